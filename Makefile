@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := $(sort $(wildcard engine/*.py kernels/*.py streams/*.py))
+# A strict editable install links each file, so it is redone when the list of files changes.
+INSTALLED := build/installed-$(firstword $(shell echo $(SOURCES) | cksum))
+
+.PHONY: install demo test lint bench clean
+
+install: $(INSTALLED)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml | $(BIN)/python
+	rm -f build/installed-*
+	$(BIN)/pip install --quiet --editable '.[test]' --config-settings editable_mode=strict
+	touch $@
+
+.venv/extra-%: pyproject.toml | $(INSTALLED)
+	$(BIN)/pip install --quiet --editable '.[$*]' --config-settings editable_mode=strict
+	touch $@
+
+demo: install
+	$(BIN)/python -c 'from sklearn.datasets import load_iris; print(load_iris(as_frame=True).frame.to_csv(index=False), end="")' \
+		| $(BIN)/evermeans fit -k 3 --ignore target
+
+test: install
+	$(BIN)/pytest
+
+lint: install .venv/extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: install .venv/extra-bench
+	$(BIN)/python -m bench $(if $(DATA),--data $(DATA)) $(ONLY)
+
+clean:
+	rm -rf .venv build *.egg-info

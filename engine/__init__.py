@@ -1,0 +1,30 @@
+"""Streaming k-means whose clusters are converged over all rows after every increment."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evermeans.errors import EvermeansError, InputError, NotFittedError, ParameterError
+    from evermeans.estimator import StreamingKMeans
+    from evermeans.report import Report
+
+__all__ = [
+    "EvermeansError",
+    "InputError",
+    "NotFittedError",
+    "ParameterError",
+    "Report",
+    "StreamingKMeans",
+]
+_HOMES = {"StreamingKMeans": "estimator", "Report": "report"}
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that `evermeans --help` does not wait for Numba."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'errors')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,3 @@
+from evermeans.streams.cli import main
+
+main()

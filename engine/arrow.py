@@ -1,0 +1,53 @@
+"""Between Arrow and NumPy, by the routes that do not make pyarrow import pandas."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from evermeans.errors import InputError
+
+
+def is_arrow(data: Any) -> bool:
+    return hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")
+
+
+def read_batches(data: Any) -> Iterator[pa.RecordBatch]:
+    """The record batches of anything with the Arrow C interface, less a dataframe's index."""
+    try:
+        for batch in _batches(data):
+            index = (batch.schema.pandas_metadata or {}).get("index_columns", [])
+            stored = [name for name in index if name in batch.schema.names]
+            yield batch.drop_columns(stored) if stored else batch
+    except pa.ArrowException as error:
+        raise InputError(f"the data cannot be read as Arrow: {error}") from error
+
+
+def _batches(data: Any) -> Any:
+    if isinstance(data, pa.RecordBatch):
+        return [data]
+    if not hasattr(data, "__arrow_c_stream__"):
+        return _column_as_table(pa.chunked_array([pa.array(data)])).to_batches()
+    try:
+        return pa.RecordBatchReader.from_stream(data)
+    except pa.ArrowInvalid:  # a stream of one column, which is no table
+        return _column_as_table(pa.chunked_array(data)).to_batches()
+
+
+def _column_as_table(column: pa.ChunkedArray) -> pa.Table:
+    return pa.Table.from_struct_array(column) if pa.types.is_struct(column.type) else pa.table([column], ["0"])
+
+
+def to_matrix(arrays: list[pa.Array]) -> NDArray[Any]:
+    """Numeric arrays as the columns of a floating-point matrix, with NaN for null."""
+    batch = pa.RecordBatch.from_arrays(arrays, [""] * len(arrays))
+    matrix: NDArray[Any] = batch.to_tensor(null_to_nan=True).to_numpy()
+    return matrix
+
+
+def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    buffers = [bitmap, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)

@@ -1,0 +1,43 @@
+"""Which columns are the features, and how to find them again in a later batch."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from evermeans.errors import InputError, quote, quote_all
+
+
+class Columns(NamedTuple):
+    """The features' layout. A model that began on plain arrays has no names, and goes by position."""
+
+    width: int
+    names: tuple[str, ...] = ()
+    lengths: tuple[int | None, ...] = ()  # of each vector column; None for a plain number
+
+    @property
+    def feature_names(self) -> list[str]:
+        if not self.names:
+            return [str(position) for position in range(self.width)]
+        names = []
+        for name, length in zip(self.names, self.lengths, strict=True):
+            names += [name] if length is None else [f"{name}[{position}]" for position in range(length)]
+        return names
+
+
+def find_columns(wanted: Sequence[str], available: Sequence[str]) -> list[int]:
+    """The position of each wanted name: spelt exactly, or else but for case and outer spaces."""
+    exact, loose = defaultdict(list), defaultdict(list)
+    taken = set(wanted)
+    for position, name in enumerate(available):
+        exact[name].append(position)
+        if name not in taken:
+            loose[name.strip().casefold()].append(position)
+    positions = []
+    for name in wanted:
+        found = exact.get(name) or loose.pop(name.strip().casefold(), [])
+        if not found:
+            raise InputError(f"there is no column {quote(name)}. The columns are {quote_all(available)}.")
+        if len(found) > 1:
+            raise InputError(f"{len(found)} columns are named {quote(name)}. Rename all but one.")
+        positions.append(found[0])
+    return positions

@@ -1,0 +1,52 @@
+"""What evermeans raises, and how its messages quote the user's text."""
+
+from collections.abc import Iterable
+
+LONGEST_QUOTE = 60
+MOST_NAMES = 12
+
+
+class EvermeansError(ValueError):
+    """The base of every error that the input or the parameters can cause. The model is left as it was."""
+
+
+class ParameterError(EvermeansError):
+    """A parameter has a value that means nothing, or that the rows learnt so far rule out."""
+
+
+class InputError(EvermeansError):
+    """The input cannot be learnt or labelled. `row` counts from 0 within the batch."""
+
+    def __init__(self, cause: str, row: int | None = None, column: str | None = None, source: str = "") -> None:
+        super().__init__(cause, row, column, source)
+        self.cause, self.row, self.column, self.source = cause, row, column, source
+
+    def within(self, source: str) -> "InputError":
+        return InputError(self.cause, self.row, self.column, source)
+
+    def __str__(self) -> str:
+        place = [self.source] if self.source else []
+        if self.row is not None:
+            place.append(f"row {self.row} (counting from 0)")
+        if self.column is not None:
+            place.append(f"column {quote(self.column)}")
+        return f"{', '.join(place)}: {self.cause}" if place else self.cause
+
+
+class NotFittedError(EvermeansError, AttributeError):
+    """The model has learnt no rows yet."""
+
+
+def printable(text: str) -> str:
+    """Text with its control characters spelt out, so that none can act on a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def quote(text: str) -> str:
+    return f'"{printable(text[:LONGEST_QUOTE])}{"..." * (len(text) > LONGEST_QUOTE)}"'
+
+
+def quote_all(names: Iterable[str]) -> str:
+    names = list(names)
+    more = f" and {len(names) - MOST_NAMES:,} more" if len(names) > MOST_NAMES else ""
+    return ", ".join(map(quote, names[:MOST_NAMES])) + more

@@ -1,0 +1,45 @@
+"""All that a model knows after an increment, apart from the points. Nothing in it ever changes."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from evermeans.columns import Columns
+from evermeans.kernels.arrays import Indices, Longs
+from evermeans.kernels.assign import PackedCenters, pack_centers
+from evermeans.kernels.moments import Moments
+from evermeans.relocation import Baseline
+from evermeans.report import Report
+from evermeans.shard import Changes
+from evermeans.solver import Clustering
+
+NEVER_LIVE = -1
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    columns: Columns
+    clustering: Clustering  # with a place for every id below n_clusters
+    moments: Moments
+    generations: Longs
+    baseline: Baseline | None
+    increments: int
+    rows: int
+    weighted: bool
+    labels: Indices  # of the last increment's rows
+    changes: Changes  # to earlier rows, in the last increment
+    report: Report
+    _packed: dict[np.dtype[np.floating], PackedCenters] = field(default_factory=dict, init=False)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_packed": {}}  # the layout follows the CPU
+
+    @property
+    def ids(self) -> slice:
+        """The ids up to the last live one."""
+        return slice(np.flatnonzero(self.clustering.live)[-1] + 1)
+
+    def packed_for(self, dtype: np.dtype[np.floating]) -> PackedCenters:
+        if dtype not in self._packed:
+            self._packed[dtype] = pack_centers(self.clustering.centers, dtype)
+        return self._packed[dtype]

@@ -1,0 +1,106 @@
+"""The one Lloyd loop: sweep, take the means, refill what is empty, and stop when nothing changes."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans.kernels.arrays import Doubles, Flags
+from evermeans.kernels.moments import Moments
+from evermeans.shard import Block, Shard
+
+
+class Limits(NamedTuple):
+    """When a run may stop short of a fixed point."""
+
+    iterations: float = math.inf
+    shift: float = 0.0  # the centres' squared moves in one iteration, summed
+
+
+class Clustering(NamedTuple):
+    """Centres (NaN where dead), and the mass and squared error of the points nearest to each."""
+
+    centers: Doubles
+    masses: Doubles
+    errors: Doubles
+    exact: bool  # each centre is the mean of its points
+
+    @property
+    def live(self) -> Flags:
+        return ~np.isnan(self.centers[:, 0])
+
+    @property
+    def inertia(self) -> float:
+        return math.fsum(self.errors.tolist())
+
+
+@dataclass
+class Solver:
+    """A shard, the moments of its clusters, and a tally of the work done on them."""
+
+    shard: Shard
+    moments: Moments
+    refills: bool = True
+    iterations: int = 0
+    examined: int = 0
+    renewed: set[int] = field(default_factory=set)  # ids that were given a new place
+
+    def append(self, block: Block) -> None:
+        self.moments.cover(block.point_survey, block.weight_survey)
+        self.shard.append(block)
+
+    def settle(self, centers: Doubles, limits: Limits) -> Clustering:
+        """Run from these centres. However it ends, every point is labelled by its nearest centre."""
+        updates, landmark, is_last = 0, b"", False
+        while True:
+            masses, means, empty = self._sweep(centers)
+            self.iterations += 1
+            following = self._refill(masses, means) if empty and self.refills and not is_last else means
+            fingerprint = following.tobytes()
+            if fingerprint == centers.tobytes():
+                return Clustering(centers, masses, self.moments.scatters(), exact=following is means)
+            if is_last or fingerprint == landmark:
+                return self._cut_short(centers, masses, means)
+            updates += 1
+            if updates & (updates - 1) == 0:  # Brent's method finds a cycle of any length
+                landmark = fingerprint
+            is_last = updates >= limits.iterations or (
+                limits.shift > 0 and following is means and np.nansum((means - centers) ** 2) <= limits.shift
+            )
+            centers = following
+
+    def measure(self, centers: Doubles) -> Clustering:
+        """Label every point by these centres, and leave them where they are."""
+        masses, means, _ = self._sweep(centers)
+        return self._cut_short(centers, masses, means)
+
+    def mean_variance(self) -> float:
+        """The variance of the labelled points, averaged over the columns."""
+        masses, means, _ = self.moments.means()
+        if not (live := masses > 0).any():
+            return 0.0
+        weights, means = masses[live, None] / masses.sum(), means[live]
+        between = (weights * (means - (weights * means).sum(axis=0)) ** 2).sum()
+        return float(self.moments.scatters().sum() / masses.sum() + between) / means.shape[1]
+
+    def _sweep(self, centers: Doubles) -> tuple[Doubles, Doubles, int]:
+        self.examined += self.shard.sweep(centers, self.moments)
+        return self.moments.means()
+
+    def _refill(self, masses: Doubles, means: Doubles) -> Doubles:
+        """The empty ids, lowest first, take the points farthest from their centres."""
+        if not self.moments.scatters().any():  # fewer distinct points than ids: spare the pass
+            return means
+        empty = np.flatnonzero(masses == 0)
+        points = self.shard.farthest(means, len(empty))
+        if not len(points):
+            return means
+        refilled = means.copy()
+        refilled[empty[: len(points)]] = points
+        self.renewed.update(empty[: len(points)].tolist())
+        return refilled
+
+    def _cut_short(self, centers: Doubles, masses: Doubles, means: Doubles) -> Clustering:
+        offsets = np.where(masses > 0, ((means - centers) ** 2).sum(axis=1), 0)
+        return Clustering(centers, masses, self.moments.scatters() + masses * offsets, exact=False)

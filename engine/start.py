@@ -1,0 +1,44 @@
+"""The centres that a model's first increment starts from."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from evermeans.errors import ParameterError
+from evermeans.kernels.arrays import Doubles
+from evermeans.kernels.draws import derive_key, uniforms
+from evermeans.kernels.seeding import GreedySeeder
+from evermeans.parameters import LARGEST_VALUE
+from evermeans.sample import Sample
+from evermeans.solver import Solver
+
+
+def given_centers(init: Any, clusters: int, width: int) -> Doubles:
+    try:
+        centers = np.array(init, np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ParameterError(f"init must be an array of numbers: {error}") from None
+    if centers.shape != (clusters, width):
+        raise ParameterError(f"init must have shape {(clusters, width)}, a row for each cluster, not {centers.shape}.")
+    if not (np.abs(centers) <= LARGEST_VALUE).all():
+        raise ParameterError(f"init must hold finite numbers within ±{LARGEST_VALUE:g}.")
+    return centers
+
+
+def drawn_centers(init: str, clusters: int, width: int, solver: Solver, key: int, threads: int) -> Doubles:
+    """Rows drawn from a sample of the solver's points, and NaN for the ids left over if it has too few."""
+    centers = np.full((clusters, width), np.nan)
+    centers[0] = 0
+    solver.measure(centers)
+    as_one = solver.measure(solver.moments.means()[1])
+    sample = Sample.draw(solver.shard, as_one, max(4096, 32 * clusters), derive_key(key, "start"), threads)
+    if init == "random":
+        # The rows with the largest draws, each raised to the power 1 / weight, are a draw by weight.
+        with np.errstate(over="ignore"):
+            waits = -np.log1p(-uniforms(key, len(sample.weights))) / sample.weights
+        rows = np.argsort(waits, kind="stable")[:clusters].astype(np.int32)
+    else:
+        rows = GreedySeeder(*sample).choose(clusters, trials=2 + int(math.log(clusters)), key=key)
+    centers[: len(rows)] = sample.points[rows]
+    return centers

@@ -1,0 +1,21 @@
+"""Names for the arrays that kernels pass around. All are C-contiguous."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Points: TypeAlias = NDArray[np.floating[Any]]  # (n, d), float32 or float64
+Doubles: TypeAlias = NDArray[np.float64]
+Singles: TypeAlias = NDArray[np.float32]
+Indices: TypeAlias = NDArray[np.int32]  # row numbers or cluster ids
+Longs: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
+Bytes: TypeAlias = NDArray[np.uint8]
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """Numba compiles again for read-only arrays, so points always go in as read-only views."""
+    view = array.view()
+    view.setflags(write=False)
+    return view

@@ -1,0 +1,81 @@
+"""The one distance that decides: squared differences in float64, added in column order."""
+
+import numpy as np
+
+from evermeans.kernels import simd
+from evermeans.kernels.arrays import Doubles, Indices, Points
+from evermeans.kernels.jit import inline, kernel
+from evermeans.kernels.simd import Vector
+from evermeans.kernels.threads import run_chunks
+
+PANEL = 2 * simd.REGISTER_LANES  # four registers of float64 keep the adders busy
+
+
+@inline
+def squared_distance(points: Points, row: int, centers: Doubles, center: int) -> float:
+    total = 0.0
+    for column in range(points.shape[1]):
+        difference = points[row, column] - centers[center, column]
+        total += difference * difference
+    return total
+
+
+@inline
+def squared_distances_to_panel(points: Points, row: int, panels: Points, panel: int) -> Vector:
+    """`squared_distance` to PANEL targets at once, one in each lane, with the same bits."""
+    total = simd.splat(0.0, PANEL)
+    for column in range(points.shape[1]):
+        difference = points[row, column] - simd.convert(simd.load(panels, (panel, column, 0), PANEL), np.float64)
+        total += difference * difference
+    return total
+
+
+def to_panels(targets: Points, room: int) -> Points:
+    """Lay targets (m, d) out as (panel, column, lane), padded with zeros to at least `room` of them."""
+    (whole, rest), width = divmod(len(targets), PANEL), targets.shape[1]
+    panels = np.zeros((-(-room // PANEL), width, PANEL), targets.dtype)
+    by_target = panels.transpose(0, 2, 1)
+    by_target[:whole] = targets[: whole * PANEL].reshape(whole, PANEL, width)
+    by_target[whole : whole + 1, :rest] = targets[whole * PANEL :]
+    return panels
+
+
+def pairwise_distances(points: Points, centers: Doubles, threads: int) -> Doubles:
+    """Squared distances (n, k) from every point to every centre."""
+    panels, distances = to_panels(centers, len(centers)), np.empty((len(points), len(centers)))
+    run_chunks(
+        lambda part: _fill_pairwise(points[part], panels, distances[part]),
+        len(points),
+        len(centers) + panels.size / 16,
+        threads,
+    )
+    return distances
+
+
+def own_distances(points: Points, labels: Indices, centers: Doubles, threads: int) -> Doubles:
+    """The squared distance from each point to the centre that its label names."""
+    distances = np.empty(len(points))
+    run_chunks(
+        lambda part: _fill_own(points[part], labels[part], centers, distances[part]),
+        len(points),
+        1 + points.shape[1] / 2,
+        threads,
+    )
+    return distances
+
+
+@kernel
+def _fill_pairwise(points: Points, panels: Points, distances: Doubles) -> None:
+    block = 64  # rows that reuse a panel while it is in the cache
+    for start in range(0, len(points), block):
+        for panel in range(len(panels)):
+            first = panel * PANEL
+            for row in range(start, min(start + block, len(points))):
+                found = squared_distances_to_panel(points, row, panels, panel)
+                simd.store_first(distances, (row, first), distances.shape[1] - first, found)
+
+
+@kernel
+def _fill_own(points: Points, labels: Indices, centers: Doubles, distances: Doubles) -> None:
+    for row in range(len(points)):
+        distances[row] = squared_distance(points, row, centers, labels[row])

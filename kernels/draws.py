@@ -1,0 +1,82 @@
+"""Random draws keyed by row number, and the weighted sample made from them."""
+
+import hashlib
+import math
+
+import numpy as np
+
+from evermeans.kernels.arrays import Doubles, Indices, Points
+from evermeans.kernels.distance import squared_distance
+from evermeans.kernels.jit import inline, kernel
+from evermeans.kernels.threads import run_chunks
+
+
+def derive_key(*parts: int | str) -> int:
+    """One key for each different list of parts, the same in every process."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), signed=True)
+
+
+@inline
+def uniform(key: int, counter: int) -> float:
+    """The draw in [0, 1) at one position of a key's stream (SplitMix64)."""
+    bits = np.uint64(key) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@kernel
+def uniforms(key: int, count: int) -> Doubles:
+    draws = np.empty(count)
+    for counter in range(count):
+        draws[counter] = uniform(key, counter)
+    return draws
+
+
+def sample_rows(
+    points: Points,
+    weights: Doubles,
+    labels: Indices,
+    centers: Doubles,
+    per_weight: Doubles,
+    per_error: float,
+    key: int,
+    threads: int,
+) -> tuple[Indices, Doubles]:
+    """Rows, and weights under which they stand for all the points.
+
+    A row's chance is at least its weight times per_weight[label] + per_error · (its squared distance).
+    """
+
+    def sample_part(part: slice) -> tuple[Indices, Doubles]:
+        rows, scaled = np.empty(part.stop - part.start, np.int32), np.empty(part.stop - part.start)
+        count = _sample(points, weights, labels, centers, per_weight, per_error, key, part.start, rows, scaled)
+        return rows[:count].copy(), scaled[:count].copy()
+
+    parts = run_chunks(sample_part, len(labels), 3 + points.shape[1] / 2, threads)
+    return np.concatenate([rows for rows, _ in parts]), np.concatenate([scaled for _, scaled in parts])
+
+
+@kernel
+def _sample(
+    points: Points,
+    weights: Doubles,
+    labels: Indices,
+    centers: Doubles,
+    per_weight: Doubles,
+    per_error: float,
+    key: int,
+    first: int,
+    rows: Indices,
+    scaled: Doubles,
+) -> int:
+    count = 0
+    for row in range(first, first + len(rows)):
+        weight = weights[row] if len(weights) else 1.0
+        chance = weight * (per_weight[labels[row]] + per_error * squared_distance(points, row, centers, labels[row]))
+        # A whole-number stride keeps weighted float32 products exact in one float64, and so quick to sum.
+        stride = max(np.floor(1 / chance), 1.0)
+        if uniform(key, row) * stride < 1 and not math.isinf(stride):
+            rows[count], scaled[count] = row, weight * stride
+            count += 1
+    return count

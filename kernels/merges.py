@@ -1,0 +1,46 @@
+"""What it costs to join two clusters (Ward's criterion)."""
+
+import numpy as np
+
+from evermeans.kernels import simd
+from evermeans.kernels.arrays import Doubles, Indices, Points
+from evermeans.kernels.distance import PANEL, squared_distances_to_panel, to_panels
+from evermeans.kernels.jit import kernel
+from evermeans.kernels.threads import run_chunks
+
+
+def cheapest_merges(centers: Doubles, masses: Doubles, families: Indices, threads: int) -> tuple[Indices, Doubles]:
+    """Each cluster's cheapest partner from another family, and the squared error that joining them adds.
+
+    The cost is infinite for a cluster without mass or without such a partner.
+    """
+    partners, costs = np.zeros(len(centers), np.int32), np.full(len(centers), np.inf)
+    panels = to_panels(centers, len(centers))
+    run_chunks(
+        lambda part: _cheapest(centers, panels, masses, families, part.start, part.stop, partners, costs),
+        len(centers),
+        2 * len(centers) + panels.size / 16,
+        threads,
+    )
+    return partners, costs
+
+
+@kernel
+def _cheapest(
+    centers: Doubles,
+    panels: Points,
+    masses: Doubles,
+    families: Indices,
+    start: int,
+    stop: int,
+    partners: Indices,
+    costs: Doubles,
+) -> None:
+    distances = np.empty(PANEL)
+    for panel in range(len(panels)):
+        for center in range(start, stop):
+            simd.store(distances, 0, squared_distances_to_panel(centers, center, panels, panel))
+            for other in range(panel * PANEL, min((panel + 1) * PANEL, len(centers))):
+                cost = distances[other % PANEL] / (1 / masses[center] + 1 / masses[other])
+                if cost < costs[center] and families[other] != families[center] and masses[center] * masses[other]:
+                    partners[center], costs[center] = other, cost

@@ -1,0 +1,225 @@
+"""The weighted update: each cluster's exact mass, sums and squares, and the means and scatters they give.
+
+Every figure that comes out is the exact value, rounded once. Kernels work it out to about 100 bits, and
+Python's integers take the rare one that falls too near a rounding boundary to call.
+"""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from evermeans.kernels import limbs, simd
+from evermeans.kernels.arrays import Bytes, Doubles, Indices, Longs, Points
+from evermeans.kernels.jit import inline, kernel
+from evermeans.kernels.limbs import LANES, LimbTable
+from evermeans.kernels.simd import Vector
+from evermeans.kernels.survey import Survey
+from evermeans.kernels.threads import run_chunks
+
+STALE_MEAN, STALE_SCATTER = 1, 2
+NEAR_UNDERFLOW = 2.0**-900
+
+
+class Moments:
+    """Running totals for `clusters` clusters of points with `width` columns."""
+
+    def __init__(self, clusters: int, width: int) -> None:
+        self._tables = [LimbTable.zeros(clusters, columns) for columns in (1, width, LANES)]  # of w, wx, wx²
+        self._stale = np.zeros(clusters, np.uint8)
+        self._masses = np.zeros(clusters)
+        self._means = np.full((clusters, width), np.nan)
+        self._scatters = np.zeros(clusters)
+
+    def copy(self) -> "Moments":
+        twin = Moments.__new__(Moments)
+        twin._tables = [LimbTable(table.digits.copy(), table.top) for table in self._tables]
+        twin._stale, twin._masses = self._stale.copy(), self._masses.copy()
+        twin._means, twin._scatters = self._means.copy(), self._scatters.copy()
+        return twin
+
+    def cover(self, values: Survey, weights: Survey) -> None:
+        """Make room for points like these. Call it before any of them is moved in."""
+        (value_high, value_low), (weight_high, weight_low) = _exponents(values), _exponents(weights)
+        for power, table in enumerate(self._tables):
+            table.cover(weight_high + power * value_high, weight_low + power * value_low)
+
+    def move(self, points: Points, weights: Doubles, rows: Indices, old: Indices, new: Indices, threads: int) -> None:
+        """Move points[rows] out of clusters `old` (-1 for none) and into `new`. No weights means all 1."""
+        tops = [table.top for table in self._tables]
+        least_rows = 32 * len(self._stale)  # a chunk's own tables must be worth clearing and adding up
+
+        def move_part(part: slice) -> list[Longs]:
+            digits = [table.digits for table in self._tables]
+            if part.start and threads > 1:
+                digits = [np.zeros_like(table) for table in digits]
+            _move(points, weights, rows[part], old[part], new[part], *digits, *tops, self._stale)
+            return digits
+
+        for digits in run_chunks(move_part, len(rows), 4 + points.shape[1] / 2, threads, least_rows):
+            for table, change in zip(self._tables, digits, strict=True):
+                if change is not table.digits:
+                    table.digits += change
+
+    def means(self) -> tuple[Doubles, Doubles, int]:
+        """Each cluster's mass and mean (NaN without mass), and the number of clusters without mass."""
+        mass, sums, _ = self._tables
+        empty, unsure = _update_means(
+            mass.digits, sums.digits, mass.top, sums.top, self._stale, self._masses, self._means
+        )
+        if unsure:
+            for cluster in np.flatnonzero(self._stale & STALE_MEAN):
+                self._mean_from_integers(int(cluster))
+        return self._masses.copy(), self._means.copy(), empty
+
+    def scatters(self) -> Doubles:
+        """Each cluster's weighted sum of squared distances to its mean."""
+        self.means()
+        digits, tops = [table.digits for table in self._tables], [table.top for table in self._tables]
+        if _update_scatters(*digits, *tops, self._stale, self._means, self._scatters):
+            for cluster in np.flatnonzero(self._stale):
+                self._scatter_from_integers(int(cluster))
+        return self._scatters.copy()
+
+    def _mean_from_integers(self, cluster: int) -> None:
+        (masses, mass_unit), (sums, unit) = self._tables[0].exact(cluster), self._tables[1].exact(cluster)
+        self._masses[cluster] = masses[0] * mass_unit
+        over, under = (unit / (masses[0] * mass_unit)).as_integer_ratio()
+        self._means[cluster] = [total * over / under for total in sums[: self._means.shape[1]]]
+        self._stale[cluster] = STALE_SCATTER
+
+    def _scatter_from_integers(self, cluster: int) -> None:
+        (masses, mass_unit), (sums, unit), (squares, square_unit) = (table.exact(cluster) for table in self._tables)
+        ratios = [value.as_integer_ratio() for value in self._means[cluster].tolist()]
+        under = max(denominator for _, denominator in ratios)
+        mean = [numerator * (under // denominator) for numerator, denominator in ratios]
+        cross = Fraction(sum(map(int.__mul__, mean, sums)), under) * unit
+        own = Fraction(sum(value * value for value in mean) * masses[0], under * under) * mass_unit
+        self._scatters[cluster] = max(sum(squares) * square_unit - 2 * cross + own, 0)
+        self._stale[cluster] = 0
+
+
+def _exponents(numbers: Survey) -> tuple[int, int]:
+    return (math.frexp(numbers.largest)[1], math.frexp(numbers.finest)[1] - 1) if numbers.largest else (0, 0)
+
+
+@kernel
+def _move(
+    points: Points,
+    weights: Doubles,
+    rows: Indices,
+    old: Indices,
+    new: Indices,
+    masses: Longs,
+    sums: Longs,
+    squares: Longs,
+    mass_top: int,
+    sum_top: int,
+    square_top: int,
+    stale: Bytes,
+) -> None:
+    width = points.shape[1]
+    mass_rounder, sum_rounder = limbs.rounder_for(mass_top), limbs.rounder_for(sum_top)
+    square_rounder = limbs.rounder_for(square_top)
+    for position in range(len(rows)):
+        row = rows[position]
+        signed = weights[row] if len(weights) else 1.0
+        for cluster in (new[position], old[position]):
+            if cluster < 0:
+                break
+            stale[cluster] = STALE_MEAN | STALE_SCATTER
+            weight = simd.splat(signed, LANES)
+            limbs.deposit(masses, cluster, 0, mass_rounder, weight)
+            for column in range(0, width, LANES):
+                values = simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)
+                for term in limbs.exact_product(weight, values):
+                    if not simd.lane_bits(term != 0):
+                        break
+                    limbs.deposit(sums, cluster, column, sum_rounder, term)
+                    high, low = limbs.exact_product(term, values)
+                    limbs.deposit(squares, cluster, 0, square_rounder, high)
+                    limbs.deposit(squares, cluster, 0, square_rounder, low)
+            signed = -signed
+    for cluster in range(len(stale)):
+        if stale[cluster] & STALE_MEAN:
+            limbs.carry(squares, cluster)  # each row adds to these many times, so they cannot wait
+
+
+@inline
+def _round_once(high: Vector, low: Vector, doubt: Vector) -> tuple[Vector, bool]:
+    """high + low, and whether an error of up to `doubt` could change any lane of it."""
+    upper = high + (low + doubt)
+    return upper, simd.lane_bits(upper == high + (low - doubt)) != 2**LANES - 1
+
+
+@kernel
+def _update_means(
+    mass_digits: Longs, sums: Longs, mass_top: int, sum_top: int, stale: Bytes, masses: Doubles, means: Doubles
+) -> tuple[int, bool]:
+    """Returns the number of clusters without mass, and whether any is still stale."""
+    mass_unit, sum_unit, width = math.ldexp(1.0, mass_top), math.ldexp(1.0, sum_top), means.shape[1]
+    empty, any_unsure = 0, False
+    for cluster in range(len(stale)):
+        if stale[cluster] & STALE_MEAN:
+            limbs.carry(mass_digits, cluster)
+            limbs.carry(sums, cluster)
+            mass, mass_low = limbs.approximate(mass_digits, cluster, 0, mass_unit)
+            rounded_mass, unsure = _round_once(mass, mass_low, mass * 2.0**-90)
+            masses[cluster] = simd.lane(rounded_mass, 0)
+            for column in range(0, width, LANES):
+                high, low = limbs.approximate(sums, cluster, column, sum_unit)
+                quotient = high / mass
+                remainder = simd.fused_multiply_add(0.0 - quotient, mass, high) + (low - quotient * mass_low)
+                mean, doubtful = _round_once(quotient, remainder / mass, simd.absolute(quotient) * 2.0**-90)
+                tiny = (simd.absolute(high) < NEAR_UNDERFLOW) | (simd.absolute(quotient) < NEAR_UNDERFLOW)
+                unsure |= doubtful or simd.lane_bits(tiny & (high != 0)) != 0
+                simd.store_first(means, (cluster, column), width - column, simd.where(mass > 0, mean, np.nan))
+            if unsure and masses[cluster] > 0:
+                any_unsure = True
+            else:
+                stale[cluster] = STALE_SCATTER
+        empty += masses[cluster] == 0
+    return empty, any_unsure
+
+
+@kernel
+def _update_scatters(
+    masses: Longs,
+    sums: Longs,
+    squares: Longs,
+    mass_top: int,
+    sum_top: int,
+    square_top: int,
+    stale: Bytes,
+    means: Doubles,
+    scatters: Doubles,
+) -> bool:
+    """Σwx² + Σc·(Wc - 2Σwx) for each stale cluster. Returns whether any is still stale."""
+    mass_unit, sum_unit, width = math.ldexp(1.0, mass_top), math.ldexp(1.0, sum_top), means.shape[1]
+    any_unsure = False
+    for cluster in range(len(stale)):
+        if not stale[cluster]:
+            continue
+        if math.isnan(means[cluster, 0]):
+            scatters[cluster], stale[cluster] = 0.0, 0
+            continue
+        limbs.carry(squares, cluster)
+        mass = limbs.approximate(masses, cluster, 0, mass_unit)
+        raw = limbs.approximate(squares, cluster, 0, math.ldexp(1.0, square_top))
+        centered = raw
+        for column in range(0, width, LANES):
+            mean = simd.load_first(means, (cluster, column), width - column, LANES)
+            high, low = limbs.approximate(sums, cluster, column, sum_unit)
+            factor = limbs.add_pairs(limbs.scale_pair(mass, mean), (high * -2.0, low * -2.0))
+            centered = limbs.add_pairs(centered, limbs.scale_pair(factor, mean))
+        total, size = (simd.splat(0.0, LANES), simd.splat(0.0, LANES)), 0.0
+        for lane in range(LANES):
+            part = simd.splat(simd.lane(centered[0], lane), LANES), simd.splat(simd.lane(centered[1], lane), LANES)
+            total, size = limbs.add_pairs(total, part), size + simd.lane(raw[0], lane)
+        doubt = simd.splat(size * (width + 256) * 2.0**-102 + NEAR_UNDERFLOW, LANES)
+        scatter, unsure = _round_once(total[0], total[1], doubt)
+        if unsure:
+            any_unsure = True
+        else:
+            scatters[cluster], stale[cluster] = simd.lane(scatter, 0), 0
+    return any_unsure

@@ -1,0 +1,166 @@
+"""The discard set: rows nested by their margin, so that a sweep meets only those near a border.
+
+Level 0 is every row. Level t + 1 holds the rows of level t whose margin, under the centres references[t], may
+be below cuts[t]. While no two centres have together moved as far as the cut from there, every row that the
+level left out keeps its label. The sieve is a cache: dropping it changes no answer.
+"""
+
+import math
+
+import numpy as np
+
+from evermeans.kernels.arrays import Doubles, Indices, Longs, Singles
+from evermeans.kernels.jit import inline, kernel
+
+MOST_LEVELS = 16
+SHRINK = 4  # a level passes on the quarter of its rows that lie nearest to a border
+SMALLEST = 128  # rows; sweeping fewer saves nothing
+SAMPLE = 32  # margins looked at to choose a cut
+UNDERFLOW = 1e-150  # a move too small for its square to show
+
+
+class Sieve:
+    def __init__(self, clusters: int, width: int) -> None:
+        self._depth = 0  # levels below level 0
+        self._cuts = np.zeros(MOST_LEVELS)
+        self._references = np.empty((0, clusters, width))
+        self._starts, self._sizes = np.zeros(MOST_LEVELS + 1, np.int64), np.zeros(MOST_LEVELS, np.int64)
+        self._members = np.empty(0, np.int32)  # each level has a region, half the size of the one before
+
+    def reserve(self, rows: int) -> None:
+        if rows <= len(self._members):
+            return
+        capacity = rows + rows // 4
+        starts = capacity - (capacity >> np.arange(MOST_LEVELS + 1))
+        members = np.empty(capacity, np.int32)
+        for level in range(self._depth):
+            members[starts[level] :][: self._sizes[level]] = self._level(level)
+        self._starts, self._members = starts, members
+        levels = min(MOST_LEVELS, 1 + (capacity // SMALLEST).bit_length() * 2 // 3)
+        if levels > len(self._references):
+            references = np.empty((levels, *self._references.shape[1:]))
+            references[: self._depth] = self._references[: self._depth]
+            self._references = references
+
+    def suspects(self, centers: Doubles) -> Indices | None:
+        """The rows whose label may differ under these centres; None for all rows. Follow it with `nest`."""
+        self._depth = _valid_depth(centers, self._references, self._cuts, self._depth)
+        return self._level(self._depth - 1) if self._depth else None
+
+    def nest(self, suspects: Indices, margins: Singles, scale: float, centers: Doubles) -> None:
+        """Build deeper levels from the suspects' new margins, which it overwrites."""
+        if len(suspects) > SMALLEST:
+            self._depth = _nest(suspects, margins, scale, centers, *self._state())
+
+    def admit(self, rows: Indices, margins: Singles, scale: float, centers: Doubles) -> None:
+        """Put new rows into the levels that cannot rule them out. Overwrites the margins."""
+        self._depth = _admit(rows, margins, scale, centers, *self._state())
+
+    def _level(self, level: int) -> Indices:
+        start = self._starts[level]
+        return self._members[start : start + self._sizes[level]]
+
+    def _state(self) -> tuple[Doubles, Doubles, Indices, Longs, Longs, int]:
+        return self._references, self._cuts, self._members, self._starts, self._sizes, self._depth
+
+
+@inline
+def _slack(centers: Doubles, references: Doubles, level: int) -> float:
+    """The most that any margin can have shrunk: the two longest moves. A birth or a death is endless."""
+    longest, next_longest = 0.0, 0.0
+    for center in range(len(centers)):
+        move = 0.0
+        for column in range(centers.shape[1]):
+            difference = centers[center, column] - references[level, center, column]
+            move += difference * difference
+        if move > next_longest:
+            longest, next_longest = max(move, longest), min(move, longest)
+        elif math.isnan(centers[center, 0]) != math.isnan(references[level, center, 0]):
+            return np.inf
+    return (math.sqrt(longest) + math.sqrt(next_longest)) * (1 + 2.0**-20) + UNDERFLOW
+
+
+@kernel
+def _valid_depth(centers: Doubles, references: Doubles, cuts: Doubles, depth: int) -> int:
+    for level in range(depth):
+        if not _slack(centers, references, level) < cuts[level]:
+            return level
+    return depth
+
+
+@inline
+def _pass_on(rows: Indices, margins: Singles, cut: float, members: Indices, start: int, stop: int) -> int:
+    """Copy the rows below the cut to members[start:stop], and their margins to the front. -1 if they overflow."""
+    kept = np.uint64(0)
+    room, first = np.uint64(stop - start), np.uint64(start)
+    for position in range(len(rows)):
+        if kept == room:
+            return -1
+        margin = margins[position]
+        members[first + kept], margins[kept] = rows[position], margin
+        kept += np.uint64(margin < cut)
+    return np.int64(kept)  # type: ignore[return-value]
+
+
+@inline
+def _choose_cut(margins: Singles, count: int, lowest: Singles) -> float:
+    """Roughly the margin that one row in SHRINK is below."""
+    for place in range(len(lowest)):
+        lowest[place] = np.inf
+    for draw in range(SAMPLE):
+        margin = margins[draw * count // SAMPLE]
+        for place in range(len(lowest)):
+            lowest[place], margin = min(lowest[place], margin), max(lowest[place], margin)
+    return np.float64(lowest[-1])
+
+
+@kernel
+def _nest(
+    rows: Indices,
+    margins: Singles,
+    scale: float,
+    centers: Doubles,
+    references: Doubles,
+    cuts: Doubles,
+    members: Indices,
+    starts: Longs,
+    sizes: Longs,
+    depth: int,
+) -> int:
+    lowest = np.empty(SAMPLE // SHRINK + 1, np.float32)
+    while len(rows) > SMALLEST and depth < len(references):
+        cut = _choose_cut(margins, len(rows), lowest)
+        kept = _pass_on(rows, margins, cut, members, starts[depth], starts[depth + 1]) if cut > 0 else -1
+        if kept < 0:
+            break
+        for center in range(len(centers)):
+            for column in range(centers.shape[1]):
+                references[depth, center, column] = centers[center, column]
+        cuts[depth], sizes[depth] = cut / scale, kept
+        rows = members[starts[depth] : starts[depth] + kept]
+        depth += 1
+    return depth
+
+
+@kernel
+def _admit(
+    rows: Indices,
+    margins: Singles,
+    scale: float,
+    centers: Doubles,
+    references: Doubles,
+    cuts: Doubles,
+    members: Indices,
+    starts: Longs,
+    sizes: Longs,
+    depth: int,
+) -> int:
+    for level in range(depth):
+        cut = (cuts[level] + _slack(centers, references, level)) * scale
+        end = starts[level] + sizes[level]
+        kept = _pass_on(rows, margins, cut, members, end, starts[level + 1])
+        if kept < 0:
+            return level
+        sizes[level] += kept
+        rows = members[end : end + kept]
+    return depth

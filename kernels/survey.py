@@ -1,0 +1,38 @@
+"""One pass over new numbers that finds what storing and summing them will take."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans.kernels import simd
+from evermeans.kernels.arrays import Points, read_only
+from evermeans.kernels.jit import kernel
+
+LANES = simd.REGISTER_LANES
+MANTISSA = 2**52 - 1
+
+
+class Survey(NamedTuple):
+    largest: float  # magnitude; NaN or infinite if any number is
+    finest: float  # every number is a whole multiple of this power of two; infinite if all are zero
+    fits_float32: bool
+
+
+def survey(values: Points) -> Survey:
+    return Survey(*_survey(read_only(values.reshape(-1))))
+
+
+@kernel
+def _survey(values: Points) -> tuple[float, float, bool]:
+    largest_bits, finest, lossy = simd.splat(np.int64(0), LANES), simd.splat(np.inf, LANES), 0
+    for start in range(0, len(values), LANES):
+        size = simd.absolute(simd.convert(simd.load_first(values, start, len(values) - start, LANES), np.float64))
+        bits = simd.reinterpret(size, np.int64)
+        largest_bits = simd.where(bits > largest_bits, bits, largest_bits)  # as integers, NaN is the largest
+        lowest_bit = size - simd.reinterpret(simd.where(bits & MANTISSA == 0, 0, bits & (bits - 1)), np.float64)
+        finest = simd.where((lowest_bit > 0) & (lowest_bit < finest), lowest_bit, finest)
+        lossy |= simd.lane_bits(simd.convert(simd.convert(size, np.float32), np.float64) != size)
+    top, bottom = 0, np.inf
+    for lane in range(LANES):
+        top, bottom = max(top, simd.lane(largest_bits, lane)), min(bottom, simd.lane(finest, lane))
+    return np.int64(top).view(np.float64), bottom, lossy == 0
