@@ -15,17 +15,29 @@ class ParameterError(EvermeansError):
 
 
 class InputError(EvermeansError):
-    """The input cannot be learnt or labelled. `row` counts from 0 within the batch."""
+    """The input cannot be learnt or labelled. `row` counts from 0 within the batch, and `line` from 1."""
 
-    def __init__(self, cause: str, row: int | None = None, column: str | None = None, source: str = "") -> None:
-        super().__init__(cause, row, column, source)
-        self.cause, self.row, self.column, self.source = cause, row, column, source
+    def __init__(
+        self,
+        cause: str,
+        row: int | None = None,
+        column: str | None = None,
+        source: str = "",
+        line: int | None = None,
+    ) -> None:
+        super().__init__(cause, row, column, source, line)
+        self.cause, self.row, self.column, self.source, self.line = cause, row, column, source, line
 
     def within(self, source: str) -> "InputError":
-        return InputError(self.cause, self.row, self.column, source)
+        """The same error, placed inside a file or a batch."""
+        return InputError(
+            self.cause, self.row, self.column, ", ".join(filter(None, [source, self.source])), self.line
+        )
 
     def __str__(self) -> str:
         place = [self.source] if self.source else []
+        if self.line is not None:
+            place.append(f"line {self.line}")
         if self.row is not None:
             place.append(f"row {self.row} (counting from 0)")
         if self.column is not None:
@@ -34,7 +46,8 @@ class InputError(EvermeansError):
 
 
 class NotFittedError(EvermeansError, AttributeError):
-    """The model has learnt no rows yet."""
+    def __str__(self) -> str:
+        return "the model has learnt no rows yet. Call fit or partial_fit first."
 
 
 def printable(text: str) -> str:

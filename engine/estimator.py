@@ -7,9 +7,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from evermeans import inference
 from evermeans.arrow import from_numpy
+from evermeans.columns import Columns
 from evermeans.errors import InputError, NotFittedError
+from evermeans.inference import Inference
 from evermeans.kernels.arrays import Doubles, Indices, Longs, read_only
 from evermeans.kernels.threads import available_threads
 from evermeans.model import Model
@@ -30,6 +31,7 @@ class StreamingKMeans(Parameters):
         columns: The names of the feature columns. None takes every column.
         init: "k-means++", "random" (rows drawn at random), or an array of starting centres.
         relocate: Move little-used centres to where they lower the squared error more.
+        missing: What to do with NaN or null: "error", "skip" the row, or fill in the column's "mean" so far.
         max_iter: The most updates of the centres in one run. None runs until nothing changes.
         tol: Stop once the centres' squared moves sum to this share of the columns' mean variance.
         random_state: The seed. The same increments and seed give the same bits.
@@ -59,27 +61,32 @@ class StreamingKMeans(Parameters):
 
     def predict(self, X: Any) -> Indices:
         """The id of each row's nearest centre, the lowest on a tie."""
-        return inference.predict(self._snapshot, X, self._threads())
+        return self._inference().predict(X)
 
     def nearest(self, X: Any) -> tuple[Indices, Doubles]:
         """The id of each row's nearest centre, and its distance from it."""
-        labels, squared = inference.nearest(self._snapshot, X, self._threads())
+        labels, squared = self._inference().nearest(X)
         return labels, np.sqrt(squared, out=squared)
 
     def transform(self, X: Any) -> Doubles:
         """Each row's distance to each centre; infinite for an id that is not live."""
-        return inference.transform(self._snapshot, X, self._threads())
+        squared = self._inference().transform(X)
+        return np.sqrt(squared, out=squared)
 
     def score(self, X: Any, y: object = None) -> float:
         """The sum of the rows' squared distances to their nearest centres, negated. `y` is ignored."""
-        return -float(inference.nearest(self._snapshot, X, self._threads())[1].sum())
+        return -float(np.nansum(self._inference().nearest(X)[1]))
 
     def assignments(self) -> pa.Table:
-        """The `row`, `cluster` and `distance` of every row learnt. Rows count from 0 in order of arrival."""
-        self._snapshot
+        """The `row`, `cluster` and `distance` of every row so far. Rows count from 0 in order of arrival."""
+        if not self.columns_:
+            raise NotFittedError
         labels, squared = self._model.assignments()
-        columns = np.arange(len(labels)), labels, np.sqrt(squared, out=squared)
-        return pa.table([from_numpy(column) for column in columns], ["row", "cluster", "distance"])
+        distances = from_numpy(np.sqrt(squared, out=squared), labels >= 0)
+        return pa.table(
+            [from_numpy(np.arange(len(labels))), from_numpy(labels), distances],
+            ["row", "cluster", "distance"],
+        )
 
     def changes(self) -> pa.Table:
         """The `row`, `previous` and `cluster` of the rows that the last increment moved or added.
@@ -88,9 +95,16 @@ class StreamingKMeans(Parameters):
         """
         snapshot = self._snapshot
         moved, added = snapshot.changes, snapshot.labels
-        rows = np.concatenate([moved.rows, np.arange(snapshot.rows - len(added), snapshot.rows)])
+        given = snapshot.numbering.given
+        rows = np.concatenate(
+            [snapshot.numbering.row_numbers(moved.rows), np.arange(given - len(added), given)]
+        )
         previous = np.concatenate([moved.previous, np.full_like(added, -1)])
-        columns = from_numpy(rows), from_numpy(previous, previous >= 0), from_numpy(np.append(moved.current, added))
+        columns = (
+            from_numpy(rows),
+            from_numpy(previous, previous >= 0),
+            from_numpy(np.append(moved.current, added)),
+        )
         return pa.table(list(columns), ["row", "previous", "cluster"])
 
     @property
@@ -156,10 +170,18 @@ class StreamingKMeans(Parameters):
         return np.array(columns.feature_names, object)
 
     @property
+    def columns_(self) -> Columns | None:
+        """The features' layout, for readers; None until a row has been learnt."""
+        return self._model.snapshot and self._model.snapshot.columns
+
+    @property
     def _snapshot(self) -> Snapshot:
         if (snapshot := self._model.snapshot) is None:
-            raise NotFittedError("the model has learnt no rows yet. Call fit or partial_fit first.")
+            raise NotFittedError
         return snapshot
+
+    def _inference(self) -> Inference:
+        return Inference(self._snapshot, self.missing, self._threads())
 
     def _threads(self) -> int:
         self.check_parameters()

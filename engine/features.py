@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,27 +10,43 @@ import pyarrow as pa
 from evermeans.arrow import is_arrow, read_batches, to_matrix
 from evermeans.columns import Columns, find_columns
 from evermeans.errors import InputError, printable, quote
-from evermeans.kernels.arrays import Doubles, Points, read_only
+from evermeans.kernels.arrays import Points, read_only
 from evermeans.kernels.survey import Survey, survey
-from evermeans.parameters import LARGEST_VALUE, LARGEST_WEIGHT, MOST_COLUMNS
-from evermeans.shard import Block
+from evermeans.parameters import LARGEST_VALUE, MOST_COLUMNS
 
 BLOCK_VALUES = 2**20  # converted at a time, so that no copy of a whole batch is ever made
-UNWEIGHTED = np.empty(0), Survey(largest=1.0, finest=1.0, fits_float32=True)
+
+
+class NamedPoints(NamedTuple):
+    """Input that a reader has already made a matrix of."""
+
+    columns: Columns
+    points: Points
+
+
+class ArrowColumns(NamedTuple):
+    """Input whose feature columns a reader has already picked out."""
+
+    names: tuple[str, ...]
+    arrays: list[pa.Array]
 
 
 class Features:
-    """One call's input. `columns` is known from the first block on, if it was not already."""
+    """One call's input. `columns` is known from the first matrix on, if it was not already."""
 
     def __init__(self, data: Any, columns: Columns | None, wanted: Sequence[str] | None) -> None:
         self._data, self.columns = data, columns
         self._wanted = () if wanted is None else tuple(map(str, wanted))
 
     def matrices(self) -> Iterator[tuple[int, Points]]:
-        """Each block's first row and its points, whose values are not checked yet."""
+        """The points a block at a time, each with its first row. Their values are not checked yet."""
         first_row = 0
         try:
-            for points in self._from_arrow() if is_arrow(self._data) else self._from_array():
+            for points in (
+                self._from_arrow()
+                if is_arrow(self._data) or isinstance(self._data, ArrowColumns)
+                else self._from_array()
+            ):
                 yield first_row, read_only(points)
                 first_row += len(points)
         except InputError as error:
@@ -38,26 +54,23 @@ class Features:
                 raise
             raise InputError(error.cause, first_row + error.row, error.column) from None
 
-    def blocks(self, sample_weight: Any) -> Iterator[Block]:
-        weights, weight_survey = UNWEIGHTED if sample_weight is None else _checked_weights(sample_weight)
-        rows = 0
-        for first_row, points in self.matrices():
-            rows = first_row + len(points)
-            if sample_weight is None or rows <= len(weights):
-                yield Block(points, weights[first_row:rows], self.check(points, first_row), weight_survey)
-        if sample_weight is not None and rows != len(weights):
-            raise InputError(f"there are {rows:,} rows, but sample_weight has {len(weights):,} values.")
-
-    def check(self, points: Points, first_row: int) -> Survey:
+    def check(self, points: Points, first_row: int, allows_missing: bool) -> Survey | None:
+        """The points' survey, or None if they have missing values."""
         found = survey(points)
-        if not found.largest <= LARGEST_VALUE:
+        if found.largest <= LARGEST_VALUE:
+            return found
+        sizes, limit = np.abs(points), np.float64(LARGEST_VALUE)
+        if (bad := sizes > limit if allows_missing else ~(sizes <= limit)).any():
             assert self.columns
-            row, column = np.argwhere(~(np.abs(points) <= np.float64(LARGEST_VALUE)))[0].tolist()
-            raise InputError(_fault(points[row, column]), first_row + row, self.columns.feature_names[column])
-        return found
+            row, column = divmod(int(bad.argmax()), points.shape[1])
+            raise InputError(
+                describe_fault(points[row, column]), first_row + row, self.columns.feature_names[column]
+            )
+        return None
 
     def _from_array(self) -> Iterator[Points]:
-        array = _as_array(self._data)
+        is_named = isinstance(self._data, NamedPoints)
+        array = self._data.points if is_named else _as_array(self._data)
         if not len(array):
             return
         if array.ndim != 2:
@@ -66,7 +79,10 @@ class Features:
                 "Use reshape(-1, 1) for one column, or reshape(1, -1) for one row."
             )
         named = Columns(len(self._wanted), self._wanted, (None,) * len(self._wanted))
-        self._expect(Columns(array.shape[1]), self.columns or (named if self._wanted else None))
+        if is_named:
+            self._expect(self._data.columns, self.columns)
+        else:
+            self._expect(Columns(array.shape[1]), self.columns or (named if self._wanted else None))
         dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
         # Rows that need no conversion cost nothing to hand over, and threads gain from longer blocks.
         step = _block_rows(array.shape[1]) * (8 if array.dtype == dtype and array.flags.c_contiguous else 1)
@@ -83,18 +99,22 @@ class Features:
             raise InputError(cause, row, self.columns.feature_names[column]) from None
 
     def _from_arrow(self) -> Iterator[Points]:
-        for batch in read_batches(self._data):
-            if not batch.num_rows:
-                continue
-            available = batch.schema.names
-            names = (self.columns and self.columns.names) or self._wanted or tuple(available)
-            arrays = [_validated(batch.column(position)) for position in find_columns(names, available)]
-            lengths = tuple(_vector_length(array) for array in arrays)
+        for names, arrays in [self._data] if isinstance(self._data, ArrowColumns) else self._pick_columns():
+            known = self.columns.lengths if self.columns and self.columns.names else (None,) * len(arrays)
+            lengths = tuple(_vector_length(*column) for column in zip(arrays, known, strict=True))
             width = sum(1 if length is None else length for length in lengths)
             self._expect(Columns(width, names, lengths), self.columns)
-            for start in range(0, batch.num_rows, step := _block_rows(width)):
-                parts = arrays if batch.num_rows <= step else [array.slice(start, step) for array in arrays]
+            for start in range(0, rows := len(arrays[0]), step := _block_rows(width)):
+                parts = arrays if rows <= step else [array.slice(start, step) for array in arrays]
                 yield _arrow_matrix(parts, names, lengths)
+
+    def _pick_columns(self) -> Iterator[ArrowColumns]:
+        for batch in read_batches(self._data):
+            if batch.num_rows and (available := batch.schema.names):
+                names = (self.columns and self.columns.names) or self._wanted or tuple(available)
+                yield ArrowColumns(
+                    names, [_validated(batch.column(place)) for place in find_columns(names, available)]
+                )
 
     def _expect(self, found: Columns, known: Columns | None) -> None:
         if known and known.names and found.names:
@@ -155,8 +175,10 @@ def _validated(array: pa.Array) -> pa.Array:
     return array
 
 
-def _vector_length(array: pa.Array) -> int | None:
-    return len(array.slice(0, 1).flatten()) if _is_list(array.type) else None
+def _vector_length(array: pa.Array, known: int | None) -> int | None:
+    if not _is_list(array.type):
+        return known if pa.types.is_null(array.type) else None
+    return known or len((array.drop_null() if array.null_count else array).slice(0, 1).flatten())
 
 
 def _cell(length: int | None) -> str:
@@ -164,19 +186,32 @@ def _cell(length: int | None) -> str:
 
 
 def _arrow_matrix(arrays: list[pa.Array], names: Sequence[str], lengths: Sequence[int | None]) -> Points:
-    flat = [_flat_numbers(*column) for column in zip(arrays, names, lengths, strict=True)]
     if all(length is None for length in lengths):
-        return to_matrix(flat)
-    parts = [to_matrix([array]).reshape(len(arrays[0]), -1) for array in flat]
+        return to_matrix([_numbers(*column) for column in zip(arrays, names, strict=True)])
+    parts = [
+        to_matrix([_numbers(array, name)]) if length is None else _vectors(array, name, length)
+        for array, name, length in zip(arrays, names, lengths, strict=True)
+    ]
     return parts[0] if len(parts) == 1 else np.hstack(parts)
 
 
-def _flat_numbers(array: pa.Array, name: str, length: int | None) -> pa.Array:
-    if length is not None:
-        sizes = np.nan_to_num(to_matrix([array.value_lengths()])[:, 0])
-        if len(odd := np.flatnonzero(sizes != length)):
-            raise InputError(f"expected {_cell(length)}, found {_cell(int(sizes[odd[0]]))}.", int(odd[0]), name)
-        array = array.flatten()
+def _vectors(array: pa.Array, name: str, length: int) -> Points:
+    """A null cell is a vector whose every value is missing."""
+    if array.null_count == len(array):
+        return np.full((len(array), length), np.nan, np.float32)
+    sizes = to_matrix([array.value_lengths()])[:, 0]
+    known = ~np.isnan(sizes)
+    if len(odd := np.flatnonzero(known & (sizes != length))):
+        raise InputError(f"expected {_cell(length)}, found {_cell(int(sizes[odd[0]]))}.", int(odd[0]), name)
+    values = to_matrix([_numbers(array.flatten(), name)]).reshape(int(known.sum()), length)
+    if not array.null_count:
+        return values
+    vectors = np.full((len(array), length), np.nan, values.dtype)
+    vectors[known] = values
+    return vectors
+
+
+def _numbers(array: pa.Array, name: str) -> pa.Array:
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     kind = array.type
@@ -185,25 +220,17 @@ def _flat_numbers(array: pa.Array, name: str, length: int | None) -> pa.Array:
     if pa.types.is_float16(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind):
         return array.cast(pa.float32())
     if not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
-        raise InputError(f"expected numbers, found {printable(str(kind))}. Name the features in `columns`.", None, name)
+        raise InputError(
+            f"expected numbers, found {printable(str(kind))}. Name the features in `columns`.", None, name
+        )
     return array
 
 
-def _fault(value: float) -> str:
+def describe_fault(value: float) -> str:
     if math.isnan(value):
-        return "expected a finite number, found a missing value (NaN or null). Fill it in, or drop the row."
+        return "expected a finite number, found a missing value (NaN or null). Fill it in, or set `missing`."
     if math.isinf(value):
         return f"expected a finite number, found {value}. Correct it, or drop the row."
-    return f"{value:g} is beyond ±{LARGEST_VALUE:g}, where sums of squares could overflow. Rescale the column."
-
-
-def _checked_weights(sample_weight: Any) -> tuple[Doubles, Survey]:
-    try:
-        weights = np.require(sample_weight, np.float64, ["C", "A", "E", "W"])
-    except (TypeError, ValueError) as error:
-        raise InputError(f"sample_weight must hold numbers: {error}") from None
-    if weights.ndim != 1:
-        raise InputError(f"sample_weight needs one number for each row, but has shape {weights.shape}.")
-    if len(odd := np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_WEIGHT)))):
-        raise InputError(f"expected a weight from 0 to {LARGEST_WEIGHT:g}, found {weights[odd[0]]}.", int(odd[0]))
-    return weights, survey(weights)
+    return (
+        f"{value:g} is beyond ±{LARGEST_VALUE:g}, where sums of squares could overflow. Rescale the column."
+    )

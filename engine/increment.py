@@ -7,11 +7,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from evermeans import relocation
-from evermeans.columns import Columns
 from evermeans.errors import InputError
+from evermeans.intake import Intake
 from evermeans.kernels.arrays import Doubles, Longs
 from evermeans.kernels.draws import derive_key
 from evermeans.kernels.moments import Moments
+from evermeans.numbering import Numbering, spread
 from evermeans.parameters import MOST_ROWS, Parameters
 from evermeans.relocation import Baseline
 from evermeans.report import Report
@@ -24,30 +25,33 @@ from evermeans.start import drawn_centers, given_centers
 def take_increment(
     parameters: Parameters,
     before: Snapshot | None,
+    numbering: Numbering,
     shard: Shard,
-    columns: Columns,
+    intake: Intake,
     blocks: Iterable[Block],
     threads: int,
 ) -> Snapshot:
-    began, earlier_rows = time.perf_counter(), len(shard)
+    began, earlier_rows, columns = time.perf_counter(), len(shard), intake.features.columns
+    assert columns
     solver = Solver(shard, before.moments.copy() if before else Moments(parameters.n_clusters, columns.width))
-    weighted = bool(before and before.weighted)
+    has_weight = before is not None
     for block in blocks:
         if len(shard) + len(block.points) > MOST_ROWS:
             raise InputError(f"a model holds at most {MOST_ROWS:,} rows.")
-        if not before and not block.weight_survey.largest:
-            raise InputError("every row has weight 0, so there is nothing to put a centre on.")
         solver.append(block)
-        weighted |= len(block.weights) > 0
+        has_weight = has_weight or not len(block.weights) or bool(block.weights.any())
+    if not has_weight:
+        raise InputError("every row has weight 0, so there is nothing to put a centre on.")
 
     increments = before.increments + 1 if before else 1
     key = derive_key(int(parameters.random_state), increments)
     clustering, baseline = _cluster(parameters, before, solver, columns.width, key, threads)
 
     generations, relocated = _generations(before, clustering, solver.renewed)
-    changes, labels = shard.changes(), shard.labels(earlier_rows)
+    changes, labels, skipped = shard.changes(), shard.labels(earlier_rows), intake.skipped
     report = Report(
         rows=len(labels),
+        skipped=len(skipped),
         iterations=solver.iterations,
         examined=solver.examined,
         moved=len(changes.rows),
@@ -57,7 +61,19 @@ def take_increment(
         seconds=time.perf_counter() - began,
     )
     return Snapshot(
-        columns, clustering, solver.moments, generations, baseline, increments, len(shard), weighted, labels, changes, report
+        columns=columns,
+        clustering=clustering,
+        moments=solver.moments,
+        generations=generations,
+        baseline=baseline,
+        increments=increments,
+        rows=len(shard),
+        numbering=numbering.extended(intake.rows, skipped),
+        means=intake.means,
+        weighted=intake.is_weighted or bool(before and before.weighted),
+        labels=spread(labels, skipped, -1),
+        changes=changes,
+        report=report,
     )
 
 
@@ -89,7 +105,9 @@ def _limits(parameters: Parameters, solver: Solver, centers: Doubles) -> Limits:
     return Limits(parameters.max_iter or math.inf, parameters.tol * solver.mean_variance())
 
 
-def _generations(before: Snapshot | None, clustering: Clustering, renewed: set[int]) -> tuple[Longs, tuple[int, ...]]:
+def _generations(
+    before: Snapshot | None, clustering: Clustering, renewed: set[int]
+) -> tuple[Longs, tuple[int, ...]]:
     """Each id's generation, and the ids that had one meaning before and have another now."""
     if not before:
         return np.where(clustering.live, 0, NEVER_LIVE), ()

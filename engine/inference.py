@@ -1,47 +1,74 @@
 """Labels and distances for rows that are not learnt. It reads one snapshot and changes nothing."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evermeans.features import Features
-from evermeans.kernels.arrays import Doubles, Indices, Points
+from evermeans.kernels.arrays import Doubles, Indices, Longs, Points
 from evermeans.kernels.assign import nearest_centers
 from evermeans.kernels.distance import own_distances, pairwise_distances
+from evermeans.missing import mend
+from evermeans.numbering import spread
 from evermeans.snapshot import Snapshot
 
-
-def predict(snapshot: Snapshot, data: Any, threads: int) -> Indices:
-    return _joined([labels for _, labels in _labelled(snapshot, data, threads)], np.empty(0, np.int32))
+NONE_SKIPPED = np.empty(0, np.int64)
 
 
-def nearest(snapshot: Snapshot, data: Any, threads: int) -> tuple[Indices, Doubles]:
-    """Each row's label and its squared distance to that centre."""
-    all_labels, distances = [], []
-    for points, labels in _labelled(snapshot, data, threads):
-        all_labels.append(labels)
-        distances.append(own_distances(points, labels, snapshot.clustering.centers, threads))
-    return _joined(all_labels, np.empty(0, np.int32)), _joined(distances, np.empty(0))
+@dataclass
+class Inference:
+    """A skipped row gets the label -1 and NaN distances."""
+
+    snapshot: Snapshot
+    missing: str
+    threads: int
+
+    def predict(self, data: Any) -> Indices:
+        return _joined([spread(labels, skipped, -1) for _, labels, skipped in self._labelled(data)], np.int32)
+
+    def nearest(self, data: Any) -> tuple[Indices, Doubles]:
+        """Each row's label and its squared distance to that centre."""
+        all_labels, distances, centers = [], [], self.snapshot.clustering.centers
+        for points, labels, skipped in self._labelled(data):
+            all_labels.append(spread(labels, skipped, -1))
+            distances.append(spread(own_distances(points, labels, centers, self.threads), skipped, np.nan))
+        return _joined(all_labels, np.int32), _joined(distances, np.float64)
+
+    def transform(self, data: Any) -> Doubles:
+        """Each row's squared distance to each centre."""
+        centers = np.nan_to_num(self.snapshot.clustering.centers[self.snapshot.ids], nan=np.inf)
+        features, parts = Features(data, self.snapshot.columns, None), []
+        for first_row, given in features.matrices():
+            points, skipped = self._mended(features, given, first_row)
+            parts.append(spread(pairwise_distances(points, centers, self.threads), skipped, np.nan))
+        return _joined(parts, np.float64).reshape(-1, len(centers))
+
+    def _labelled(self, data: Any) -> Iterator[tuple[Points, Indices, Longs]]:
+        features = Features(data, self.snapshot.columns, None)
+        for first_row, points in features.matrices():
+            labels, skipped = self._search(points), NONE_SKIPPED
+            if (
+                labels.min() < 0
+            ):  # the search met a value that is not finite, which spares a pass to look for one
+                points, skipped = self._mended(features, points, first_row)
+                labels = self._search(points)
+            yield points, labels, skipped
+
+    def _search(self, points: Points) -> Indices:
+        return nearest_centers(points, self.snapshot.packed_for(points.dtype), self.threads)
+
+    def _mended(self, features: Features, points: Points, first_row: int) -> tuple[Points, Longs]:
+        if features.check(points, first_row, allows_missing=self.missing != "error"):
+            return points, NONE_SKIPPED
+        means = self.snapshot.means
+        points, kept = mend(
+            points, means.values() if means else None, self.snapshot.columns.feature_names, first_row
+        )
+        return points, np.flatnonzero(~kept)
 
 
-def transform(snapshot: Snapshot, data: Any, threads: int) -> Doubles:
-    centers, features = snapshot.clustering.centers[snapshot.ids], Features(data, snapshot.columns, None)
-    squared = [pairwise_distances(block.points, centers, threads) for block in features.blocks(None)]
-    distances = _joined(squared, np.empty((0, len(centers))))
-    distances[:, np.isnan(centers[:, 0])] = np.inf
-    return np.sqrt(distances, out=distances)
-
-
-def _labelled(snapshot: Snapshot, data: Any, threads: int) -> Iterator[tuple[Points, Indices]]:
-    features = Features(data, snapshot.columns, None)
-    for first_row, points in features.matrices():
-        labels = nearest_centers(points, snapshot.packed_for(points.dtype), threads)
-        if labels.min() < 0:  # the search met a value that is not finite, which spares a pass to look for one
-            features.check(points, first_row)
-        yield points, labels
-
-
-def _joined(parts: list[NDArray[Any]], empty: NDArray[Any]) -> NDArray[Any]:
-    return parts[0] if len(parts) == 1 else np.concatenate([empty, *parts])
+def _joined(parts: list[NDArray[Any]], dtype: type) -> NDArray[Any]:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts or [np.empty(0, dtype)])

@@ -82,7 +82,9 @@ class LocalShard:
             rows, distances = rows[order], distances[order]
         return self._points.view()[rows].astype(np.float64)
 
-    def sample(self, centers: Doubles, per_weight: Doubles, per_error: float, key: int) -> tuple[Points, Doubles]:
+    def sample(
+        self, centers: Doubles, per_weight: Doubles, per_error: float, key: int
+    ) -> tuple[Points, Doubles]:
         points, weights, labels = self._read(slice(None)), self._weights.view(), self._labels.view()
         rows, scaled = sample_rows(points, weights, labels, centers, per_weight, per_error, key, self.threads)
         return points[rows], scaled
@@ -127,7 +129,9 @@ class LocalShard:
             moves = np.empty((3, len(some)), np.int32)
             if count := relabel(some, found, self._labels.view(), moves):
                 moved = moves[0, :count]
-                moments.move(points, self._weights.view(), moved, moves[1, :count], moves[2, :count], self.threads)
+                moments.move(
+                    points, self._weights.view(), moved, moves[1, :count], moves[2, :count], self.threads
+                )
                 self._note(moved)
         return margins
 

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from evermeans.columns import Columns
 from evermeans.errors import ParameterError
 from evermeans.features import Features
 from evermeans.increment import take_increment
+from evermeans.intake import Intake
 from evermeans.kernels.arrays import Doubles, Indices
 from evermeans.local_shard import LocalShard
+from evermeans.numbering import Numbering, spread
 from evermeans.parameters import MOST_CENTER_VALUES, Parameters
 from evermeans.report import Report
 from evermeans.shard import Changes
@@ -28,6 +29,7 @@ class Model:
         self.snapshot: Snapshot | None = None
         self._shard: LocalShard | None = None
         self._pending: int | None = None  # the increment that the shard has yet to commit or roll back
+        self._numbering = Numbering()  # of rows skipped before there was a snapshot
         self._lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -39,23 +41,43 @@ class Model:
     def learn(self, parameters: Parameters, data: Any, sample_weight: Any, threads: int) -> None:
         with self._in_step():
             before = self.snapshot
+            if before:
+                _check_unchanged(parameters, before)
             features = Features(data, before.columns if before else None, parameters.columns)
-            blocks = features.blocks(sample_weight)
+            intake = Intake(features, sample_weight, parameters.missing, before.means if before else None)
+            blocks, numbering = intake.blocks(), before.numbering if before else self._numbering
             if (first := next(blocks, None)) is None:
-                self.snapshot = before and _after_no_rows(before)
+                self._pass_by(intake, numbering.extended(intake.rows, intake.skipped))
                 return
-            assert features.columns
-            _check_shape(parameters, features.columns, before)
             if not (before and self._shard):
-                self._shard = LocalShard(parameters.n_clusters, features.columns.width, threads)
+                _check_size(parameters.n_clusters, first.points.shape[1])
+                self._shard = LocalShard(parameters.n_clusters, first.points.shape[1], threads)
             self._shard.threads, self._pending = threads, before.increments + 1 if before else 1
-            self.snapshot = take_increment(parameters, before, self._shard, features.columns, chain([first], blocks), threads)
+            blocks = chain([first], blocks)
+            self.snapshot = take_increment(
+                parameters, before, numbering, self._shard, intake, blocks, threads
+            )
 
     def assignments(self) -> tuple[Indices, Doubles]:
-        """Every row's label and squared distance."""
+        """Every row's label and squared distance; -1 and NaN for a skipped one."""
         with self._in_step():
             assert self._shard and self.snapshot
-            return self._shard.labels(0), self._shard.distances(self.snapshot.clustering.centers)
+            distances, skipped = (
+                self._shard.distances(self.snapshot.clustering.centers),
+                self.snapshot.numbering.skipped,
+            )
+            return spread(self._shard.labels(0), skipped, -1), spread(distances, skipped, np.nan)
+
+    def _pass_by(self, intake: Intake, numbering: Numbering) -> None:
+        """Note a call that brought no row to learn."""
+        if not (before := self.snapshot):
+            self._numbering = numbering
+            return
+        none, labels = np.empty(0, np.int32), np.full(intake.rows, -1, np.int32)
+        report = Report(0, intake.rows, 0, 0, 0, (), before.report.inertia, before.report.exact, 0.0)
+        self.snapshot = replace(
+            before, numbering=numbering, labels=labels, changes=Changes(none, none, none), report=report
+        )
 
     @contextmanager
     def _in_step(self) -> Iterator[None]:
@@ -78,20 +100,19 @@ class Model:
         self._pending = None
 
 
-def _check_shape(parameters: Parameters, columns: Columns, before: Snapshot | None) -> None:
-    clusters = parameters.n_clusters
-    if before and clusters != len(before.generations):
-        raise ParameterError(f"n_clusters was {len(before.generations)} and is now {clusters}. Call fit to start afresh.")
-    if parameters.columns is not None and columns.names != tuple(parameters.columns):
-        raise ParameterError("columns has changed since the first increment. Call fit to start afresh.")
-    if clusters * columns.width > MOST_CENTER_VALUES:
+def _check_unchanged(parameters: Parameters, before: Snapshot) -> None:
+    unchanged = {
+        "n_clusters": parameters.n_clusters == len(before.generations),
+        "columns": parameters.columns is None or before.columns.names == tuple(parameters.columns),
+        "missing": (parameters.missing == "mean") == (before.means is not None),
+    }
+    if changed := [name for name, is_same in unchanged.items() if not is_same]:
+        raise ParameterError(f"{changed[0]} has changed since the first increment. Call fit to start afresh.")
+
+
+def _check_size(clusters: int, width: int) -> None:
+    if clusters * width > MOST_CENTER_VALUES:
         raise ParameterError(
-            f"{clusters:,} clusters of {columns.width:,} columns are more than {MOST_CENTER_VALUES:,} values. "
+            f"{clusters:,} clusters of {width:,} columns are more than the limit of {MOST_CENTER_VALUES:,} values. "
             "Ask for fewer clusters, or give fewer columns."
         )
-
-
-def _after_no_rows(before: Snapshot) -> Snapshot:
-    none = np.empty(0, np.int32)
-    report = Report(0, 0, 0, 0, (), before.report.inertia, before.report.exact, 0.0)
-    return replace(before, labels=none, changes=Changes(none, none, none), report=report)

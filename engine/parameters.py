@@ -9,6 +9,7 @@ from typing import Any
 from evermeans.errors import ParameterError
 
 NAMED_INITS = ("k-means++", "random")
+MISSING_RULES = ("error", "skip", "mean")
 
 # Within these, no weighted sum of squares can overflow float64.
 LARGEST_VALUE = 1e120
@@ -25,6 +26,7 @@ class Parameters:
     columns: Sequence[str] | None = None
     init: Any = "k-means++"
     relocate: bool = True
+    missing: str = "error"
     max_iter: int | None = None
     tol: float = 0.0
     random_state: int = 0
@@ -41,7 +43,11 @@ class Parameters:
         if self.relocate not in (True, False):
             raise ParameterError(f"relocate must be True or False, not {self.relocate!r}.")
         if isinstance(self.init, str) and self.init not in NAMED_INITS:
-            raise ParameterError(f'init must be "k-means++", "random" or an array of centres, not {self.init!r}.')
+            raise ParameterError(
+                f'init must be "k-means++", "random" or an array of centres, not {self.init!r}.'
+            )
+        if self.missing not in MISSING_RULES:
+            raise ParameterError(f'missing must be "error", "skip" or "mean", not {self.missing!r}.')
         if self.columns is not None and not _are_distinct_names(self.columns):
             raise ParameterError(f"columns must be a list of distinct names, not {self.columns!r}.")
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Report:
     rows: int  # taken in this increment
+    skipped: int  # given, but not taken
     iterations: int  # assignment passes, the last unchanged one included
     examined: int  # rows that met the centres, over all those passes
     moved: int  # earlier rows that ended in another cluster

@@ -65,7 +65,9 @@ class Search:
     def result(self) -> tuple[Doubles, set[int]]:
         """The best centres, each under the id of the cluster that it continues, and the ids that continue none."""
         slots, weights = len(self.best.centers), self._sample.weights
-        pairs, pair_of_row = np.unique(self._first_labels * np.int64(slots) + self._labels, return_inverse=True)
+        pairs, pair_of_row = np.unique(
+            self._first_labels * np.int64(slots) + self._labels, return_inverse=True
+        )
         shared, old_masses = np.bincount(pair_of_row, weights), np.bincount(self._first_labels, weights)
         slot_of: dict[int, int] = {}
         unplaced = set(np.flatnonzero(self.best.masses).tolist())
@@ -88,7 +90,9 @@ class Search:
     def _try(self, moves: int, is_bold: bool, key: int) -> Clustering | None:
         """One round; None if it is hopeless. A bold one may not undo its own splits, and is less greedy."""
         points, weights, _ = self._sample
-        gains, halves = best_splits(points, weights, self._labels, self._distances, self.best.centers, self.best.masses, key)
+        gains, halves = best_splits(
+            points, weights, self._labels, self._distances, self.best.centers, self.best.masses, key
+        )
         if is_bold:
             gains *= _jitter(SPLIT_JITTER, derive_key(key, "splits"), len(gains))
         parents = np.argsort(-gains, kind="stable")[: min(moves, np.count_nonzero(gains))]
@@ -115,7 +119,9 @@ class Search:
             if surplus <= 0 or costs[one] == np.inf:
                 break
             if joined.isdisjoint(pair := (one, other := int(partners[one]))):
-                centers[one] += (centers[other] - centers[one]) * (masses[other] / (masses[one] + masses[other]))
+                centers[one] += (centers[other] - centers[one]) * (
+                    masses[other] / (masses[one] + masses[other])
+                )
                 centers[other] = np.nan
                 joined.update(pair)
                 surplus, total = surplus - 1, total + costs[one]

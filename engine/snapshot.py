@@ -8,6 +8,8 @@ from evermeans.columns import Columns
 from evermeans.kernels.arrays import Indices, Longs
 from evermeans.kernels.assign import PackedCenters, pack_centers
 from evermeans.kernels.moments import Moments
+from evermeans.missing import ColumnMeans
+from evermeans.numbering import Numbering
 from evermeans.relocation import Baseline
 from evermeans.report import Report
 from evermeans.shard import Changes
@@ -24,9 +26,11 @@ class Snapshot:
     generations: Longs
     baseline: Baseline | None
     increments: int
-    rows: int
+    rows: int  # in the shard
+    numbering: Numbering
+    means: ColumnMeans | None  # kept only under missing="mean"
     weighted: bool
-    labels: Indices  # of the last increment's rows
+    labels: Indices  # of the last increment's rows, with -1 for the skipped ones
     changes: Changes  # to earlier rows, in the last increment
     report: Report
     _packed: dict[np.dtype[np.floating], PackedCenters] = field(default_factory=dict, init=False)

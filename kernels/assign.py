@@ -150,7 +150,9 @@ def _assign(
         margin = second_at_least - nearest_at_most
         simd.store_first(labels, start, filled, label)
         if len(margins):
-            simd.store_first(margins, start, filled, simd.where(margin < WIDEST_MARGIN, margin, WIDEST_MARGIN))
+            simd.store_first(
+                margins, start, filled, simd.where(margin < WIDEST_MARGIN, margin, WIDEST_MARGIN)
+            )
         proven = simd.lane_bits(margin > 0)
         if proven == simd.lane_bits(label == label):
             continue
@@ -166,7 +168,9 @@ def _assign(
 
 
 @inline
-def _load_tile(points: Points, rows: Indices, start: int, origin: Points, scale: float, tile: Singles) -> None:
+def _load_tile(
+    points: Points, rows: Indices, start: int, origin: Points, scale: float, tile: Singles
+) -> None:
     """Fill tile[column, lane] from the next TILE rows; past the end, the last row stands in."""
     width, last = points.shape[1], len(rows) - 1
     for first_lane in range(0, TILE, SIDE):
@@ -176,7 +180,9 @@ def _load_tile(points: Points, rows: Indices, start: int, origin: Points, scale:
                 position = start + first_lane + offset
                 simd.prefetch(points, (rows[min(position + TILE, last)], column))
                 values = simd.load_first(points, (rows[min(position, last)], column), width - column, SIDE)
-                simd.store(tile, (column + offset, first_lane), simd.convert((values - shift) * scale, np.float32))
+                simd.store(
+                    tile, (column + offset, first_lane), simd.convert((values - shift) * scale, np.float32)
+                )
             simd.transpose_square(tile, (column, first_lane))
 
 
@@ -212,12 +218,18 @@ def _score_tile(tile: Singles, groups: Singles, half_norms: Singles, scores: Sin
 
 
 @inline
-def _rank(leaders: tuple[Vector, ...], score: Vector, center: int, scores: Singles) -> tuple[Vector, Vector, Vector]:
+def _rank(
+    leaders: tuple[Vector, ...], score: Vector, center: int, scores: Singles
+) -> tuple[Vector, Vector, Vector]:
     label, best, second = leaders
     simd.store(scores, (center, 0), score)
     wins = score < best
     loser = simd.where(wins, best, score)
-    return simd.where(wins, center, label), simd.where(wins, score, best), simd.where(loser < second, loser, second)
+    return (
+        simd.where(wins, center, label),
+        simd.where(wins, score, best),
+        simd.where(loser < second, loser, second),
+    )
 
 
 @inline

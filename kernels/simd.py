@@ -32,10 +32,12 @@ class _VectorType(types.Type):  # type: ignore[misc]
         self.dtype, self.lanes = types.unliteral(dtype), lanes
         self.is_float = isinstance(dtype, types.Float)
         self.bits = getattr(dtype, "bitwidth", 1)
-        element = {32: ir.FloatType(), 64: ir.DoubleType()}[self.bits] if self.is_float else ir.IntType(self.bits)
+        element = (
+            {32: ir.FloatType(), 64: ir.DoubleType()}[self.bits] if self.is_float else ir.IntType(self.bits)
+        )
         self.llvm = ir.VectorType(element, lanes)
         self.suffix = f"v{lanes}{'f' if self.is_float else 'i'}{self.bits}"
-        super().__init__(self.suffix)
+        super().__init__(f"{self.dtype}x{lanes}")
 
 
 @register_model(_VectorType)
@@ -75,7 +77,11 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
     """The address of values[0][values[1]], where the index is an integer or a tuple of them."""
     array = context.make_array(kinds[0])(context, builder, values[0])
     is_tuple = isinstance(kinds[1], types.BaseTuple)
-    parts = zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True) if is_tuple else [(values[1], kinds[1])]
+    parts = (
+        zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True)
+        if is_tuple
+        else [(values[1], kinds[1])]
+    )
     index = [context.cast(builder, part, kind, types.intp) for part, kind in parts]
     return cgutils.get_item_pointer(context, builder, kinds[0], array, index)
 
@@ -188,6 +194,16 @@ def lane_bits(_: Any, mask: Any) -> _Typed:
 
 
 @_operation
+def lowest_bit(_: Any, bits: Any) -> _Typed:
+    """The position of the lowest set bit in what `lane_bits` gave."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.false_bit)
+
+    return types.int64(types.int64), emit
+
+
+@_operation
 def lane(_: Any, vector: Any, index: Any) -> _Typed:
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         return builder.extract_element(*values)
@@ -240,7 +256,9 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> _Typed:
 
 def _first_lanes(context: Any, builder: Any, count: Any, lanes: int) -> Any:
     numbers = _VectorType(types.int32, lanes)
-    return builder.icmp_signed("<", numbers.llvm(list(range(lanes))), _fill(context, builder, count, types.intp, numbers))
+    return builder.icmp_signed(
+        "<", numbers.llvm(list(range(lanes))), _fill(context, builder, count, types.intp, numbers)
+    )
 
 
 @_operation

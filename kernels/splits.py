@@ -12,7 +12,13 @@ CUT_PLACES = np.array([0, 0, 0.1, 0.1, 0.25, 0.25, 0.5, 0.5])  # as shares of th
 
 
 def best_splits(
-    points: Points, weights: Doubles, labels: Indices, distances: Doubles, centers: Doubles, masses: Doubles, key: int
+    points: Points,
+    weights: Doubles,
+    labels: Indices,
+    distances: Doubles,
+    centers: Doubles,
+    masses: Doubles,
+    key: int,
 ) -> tuple[Doubles, Doubles]:
     """For each cluster, the squared error that the best of a few cuts saves, and the mean of the part cut off.
 
@@ -34,7 +40,9 @@ def best_splits(
 
 
 @kernel
-def _aim(points: Points, errors: Doubles, labels: Indices, centers: Doubles, key: int, directions: Doubles) -> None:
+def _aim(
+    points: Points, errors: Doubles, labels: Indices, centers: Doubles, key: int, directions: Doubles
+) -> None:
     """Draw each cluster's points at evenly spaced marks along the running sum of its errors."""
     spacing, to_go = np.zeros(len(centers)), np.empty(len(centers))
     drawn = np.zeros(len(centers), np.int64)
@@ -48,7 +56,9 @@ def _aim(points: Points, errors: Doubles, labels: Indices, centers: Doubles, key
         to_go[cluster] -= errors[row]
         while to_go[cluster] < 0 and drawn[cluster] < CUTS:
             for column in range(points.shape[1]):
-                directions[cluster, column, (drawn[cluster] + turn) % CUTS] = points[row, column] - centers[cluster, column]
+                directions[cluster, column, (drawn[cluster] + turn) % CUTS] = (
+                    points[row, column] - centers[cluster, column]
+                )
             to_go[cluster] += spacing[cluster]
             drawn[cluster] += 1
 
@@ -68,7 +78,9 @@ def _cut(
     for row in range(len(points)):
         cluster, along = labels[row], simd.splat(0.0, CUTS)
         for column in range(points.shape[1]):
-            along += simd.load(directions, (cluster, column, 0), CUTS) * (points[row, column] - centers[cluster, column])
+            along += simd.load(directions, (cluster, column, 0), CUTS) * (
+                points[row, column] - centers[cluster, column]
+            )
         weight = simd.where(along > simd.load(reach, (cluster, 0), CUTS), simd.splat(weights[row], CUTS), 0.0)
         simd.store(parts, (cluster, 0), simd.load(parts, (cluster, 0), CUTS) + weight)
         for column in range(points.shape[1]):

@@ -1,0 +1,17 @@
+"""Files, pipes and the command line."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evermeans.streams.ingestion import ingest
+
+__all__ = ["ingest"]
+
+
+def __getattr__(name: str) -> object:
+    """Import on first use, so that `evermeans --help` does not wait for Numba."""
+    if name != "ingest":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from evermeans.streams.ingestion import ingest
+
+    return ingest

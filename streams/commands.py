@@ -1,0 +1,146 @@
+"""What `evermeans fit` and `evermeans label` do, once their arguments are parsed."""
+
+import csv
+import io
+import json
+import logging
+import sys
+import tempfile
+from collections.abc import Callable, Generator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from evermeans.errors import InputError, printable
+from evermeans.estimator import StreamingKMeans
+from evermeans.streams import binary
+from evermeans.streams.csv_text import inert
+from evermeans.streams.ingestion import Increment, Reader, learn, screen_for
+from evermeans.streams.inputs import list_inputs
+from evermeans.streams.options import ReadOptions
+from evermeans.streams.outputs import SUFFIXES, format_suffix, open_output, refuse_overlap, signals_held
+from evermeans.streams.selection import Selection, unused_name
+from evermeans.streams.summary import Summary
+
+
+@dataclass
+class Job:
+    sources: Sequence[str]
+    parameters: dict[str, Any]
+    options: ReadOptions
+    ignore: Sequence[str]
+    output: Path | None
+    log: Path | None
+    rejects: Path | None
+
+    def __post_init__(self) -> None:
+        self.model = StreamingKMeans(**self.parameters)
+        if self.model.n_threads:
+            pa.set_cpu_count(min(self.model.n_threads, pa.cpu_count()))
+        inputs = list_inputs(list(self.sources))
+        refuse_overlap(inputs, [self.output, self.log, self.rejects])
+        selection = Selection(self.model.columns, self.options.weight, self.ignore, guess=True)
+        self.reader = Reader(inputs, selection, self.options, screen_for(self.model, self.options))
+
+
+def fit(job: Job) -> None:
+    with open_output(job.output, is_live=False) as file:
+        for _ in _learn(job):
+            pass
+        model, names = job.model, list(job.model.feature_names_in_)
+        shown = [printable(name) for name in names] if job.output is None and sys.stdout.isatty() else names
+        table: list[list[Any]] = [
+            [unused_name("cluster", names), unused_name("size", names), *map(inert, shown)]
+        ]
+        for cluster, (size, center) in enumerate(
+            zip(model.cluster_sizes_, model.cluster_centers_, strict=True)
+        ):
+            if size:
+                table.append([cluster, size.item(), *center.tolist()])
+        file.write(_as_csv(table))
+
+
+def label(job: Job, output_format: str | None, is_live: bool) -> None:
+    from evermeans.streams.sinks import open_sink
+
+    suffix = format_suffix(job.output) if job.output else ""
+    with ExitStack() as stack:
+        file, sink = stack.enter_context(open_output(job.output, is_live)), None
+        job.reader.keeps_rows = is_live
+        for increment in stack.enter_context(closing(_learn(job) if is_live else _learn_then_reread(job))):
+            labels, distances = increment.nearest(job.model)
+            with signals_held():
+                for part in increment.parts:
+                    assert part.rows is not None
+                    try:
+                        if sink is None:
+                            chosen = output_format or SUFFIXES.get(suffix, part.rows.format)
+                            chosen = (
+                                "arrow-file"
+                                if chosen == "arrow" and suffix in (".arrow", ".feather")
+                                else chosen
+                            )
+                            sink = open_sink(file, chosen, part.rows, "\t" if suffix == ".tsv" else None)
+                            stack.callback(sink.close)
+                        sink.write(part.rows, labels[: len(part)], distances[: len(part)])
+                    except InputError as error:
+                        raise error.within(part.source) from None
+                    labels, distances = labels[len(part) :], distances[len(part) :]
+                file.flush()
+
+
+def _learn(job: Job) -> Generator[Increment, None, None]:
+    summary = Summary()
+    with ExitStack() as stack:
+        log = job.log and stack.enter_context(open_output(job.log, is_live=True))
+        if job.rejects:
+            job.reader.screen.reject = _rejecter(stack.enter_context(open_output(job.rejects, is_live=True)))
+        for increment, report in stack.enter_context(closing(learn(job.reader, job.model))):
+            summary.add(increment.data.points, report, len(increment.usable))
+            if log and report:
+                log.write(json.dumps(asdict(report)).encode() + b"\n")
+                log.flush()
+            yield increment
+    for line in summary.lines(job.model, job.reader.screen):
+        logging.getLogger("evermeans").info(line)
+
+
+def _learn_then_reread(job: Job) -> Generator[Increment, None, None]:
+    with ExitStack() as stack:
+        for given in job.reader.inputs:
+            if not (given.is_file and isinstance(given.source, Path)):
+                given.spool = stack.enter_context(tempfile.TemporaryFile())
+        for _ in _learn(job):
+            pass
+        screen = replace(
+            job.reader.screen, reject=job.rejects and (lambda _error, _text: None)
+        )  # already written
+        inputs = [given.replay() for given in job.reader.inputs]
+        yield from replace(job.reader, inputs=inputs, screen=screen, keeps_rows=True).increments(lambda: 0)
+
+
+def _rejecter(file: IO[bytes]) -> Callable[[InputError, str], None]:
+    file.write(_as_csv([["source", "line", "row", "column", "cause", "text"]]))
+
+    def reject(error: InputError, text: str) -> None:
+        cells = [
+            inert(error.source),
+            error.line,
+            error.row,
+            inert(error.column or ""),
+            error.cause,
+            inert(text),
+        ]
+        file.write(_as_csv([cells]))
+        file.flush()
+
+    return reject
+
+
+def _as_csv(rows: list[list[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return binary.as_bytes(text.getvalue())

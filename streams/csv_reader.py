@@ -1,0 +1,148 @@
+"""Reads delimited text. Clean pieces go straight through pyarrow; others are tidied first, to the same result."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evermeans.arrow import from_numpy
+from evermeans.errors import InputError, quote
+from evermeans.kernels.arrays import Flags
+from evermeans.streams import binary
+from evermeans.streams.dialect import BOM, SAMPLE_RECORDS, Dialect, decide_decimal
+from evermeans.streams.feed import Feed
+from evermeans.streams.numbers import NO_MARK, TEXT, NumberReader
+from evermeans.streams.piece import Piece, not_a_number
+from evermeans.streams.records import Records, read_records
+from evermeans.streams.selection import Selection, late_number
+
+
+@dataclass(frozen=True)
+class CsvRows:
+    records: Records  # each with a field for every name
+    original: Records
+    dialect: Dialect
+    encoding: str
+    format = "csv"
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, part: slice) -> "CsvRows":
+        return replace(self, records=self.records[part], original=self.original[part])
+
+    def error(self, cause: str, row: int, column: str | None) -> InputError:
+        return InputError(cause, column=column, line=int(self.records.lines[row]))
+
+    def text(self, row: int) -> str:
+        return self.original.line(row)
+
+    def table(self) -> pa.Table:
+        """Every cell as the text that it was."""
+        names, delimiter = self.dialect.names, self.dialect.delimiter
+        cells = self.records.tidy(delimiter, len(names))[0].cells(
+            delimiter, len(names), list(range(len(names)))
+        )
+        try:
+            return pa.table([column.cast(pa.string()) for column in cells], names)
+        except (pa.ArrowInvalid, UnicodeError):
+            row = next(
+                (
+                    row
+                    for row in range(len(self))
+                    if self.text(row) != self.text(row).encode(errors="replace").decode()
+                ),
+                0,
+            )
+            raise self.error(f"this is not {self.encoding} text. Name its --encoding.", row, None) from None
+
+
+class CsvReader:
+    def __init__(self, dialect: Dialect, encoding: str, selection: Selection, numbers: NumberReader) -> None:
+        self._dialect, self._encoding, self._numbers = dialect, encoding, numbers
+        self._choice = selection.choose(dialect.names, dialect.kinds)
+        self._shape = dialect.delimiter, len(dialect.names)
+        self._is_clean = dialect.delimiter != " "  # whether the last piece was; only speed depends on it
+
+    def pieces(self, feed: Feed) -> Iterator[Piece]:
+        for records in read_records(feed, ord(self._dialect.delimiter)):
+            records = records[int(np.searchsorted(records.lines, self._dialect.first_line)) :]
+            if self._dialect.header_has_numbers:
+                records = records.where(~self._are_preamble(records))
+            if len(records):
+                piece = self._read_clean(records) if self._is_clean else None
+                yield piece or self._read_with_care(records)
+
+    def _read_clean(self, records: Records) -> Piece | None:
+        choice, dialect = self._choice, self._dialect
+        if dialect.decimal == NO_MARK:
+            self._settle_decimal(records[:SAMPLE_RECORDS].tidy(*self._shape)[0])
+        types = dict.fromkeys(choice.numeric, pa.float64()) | dict.fromkeys(choice.watched, pa.null())
+        try:
+            table = records.parse(
+                *self._shape, types, null_values=self._numbers.missing, decimal_point=dialect.decimal
+            )
+        except pa.ArrowInvalid:
+            return None
+        if table.num_rows != len(records):
+            return None
+        if all(column.null_count for column in table.columns):
+            keep = records.tidy(dialect.delimiter, 1)[2] > 0
+            records, table = records.where(keep), table.take(from_numpy(np.flatnonzero(keep)))
+        numbers = [column.combine_chunks() for column in table.columns[: len(choice.numeric)]]
+        return Piece(CsvRows(records, records, dialect, self._encoding), choice, numbers)
+
+    def _read_with_care(self, records: Records) -> Piece:
+        choice, dialect, (delimiter, width) = self._choice, self._dialect, self._shape
+        tidy, counts, used = records.tidy(delimiter, width)
+        keep = (used > 0) & ~self._are_preamble(records)
+        records, tidy, counts, used = records.where(keep), tidy.where(keep), counts[keep], used[keep]
+        piece = Piece(CsvRows(tidy, records, dialect, self._encoding), choice, [])
+        for row in np.flatnonzero((counts < dialect.least_fields) | (used > width)).tolist():
+            cause = f"expected {width} fields, found {counts[row]}. Correct the line, or set it aside with --rejects."
+            piece.faults[row] = cause, None
+        cells = tidy.cells(delimiter, width, choice.numeric + choice.watched)
+        if dialect.decimal == NO_MARK:
+            self._settle_decimal(tidy, cells)
+        is_plain = delimiter != " " and bool((counts == width).all())
+        for position, column in zip(choice.numeric, cells, strict=False):
+            found, name = self._numbers.read(column, dialect.decimal), dialect.names[position]
+            for row in np.flatnonzero(found.kinds == TEXT).tolist():
+                cause = not_a_number(quote(binary.as_text(column[row].as_py())), quote(name))
+                piece.faults.setdefault(row, (cause, name))
+            is_plain = is_plain and found.plain.nbytes >= column.nbytes
+            piece.numbers.append(from_numpy(found.values()))
+        for position, column in zip(choice.watched, cells[len(choice.numeric) :], strict=True):
+            late = self._numbers.read(column, ".").are_numbers | self._numbers.read(column, ",").are_numbers
+            if rows := [row for row in np.flatnonzero(late).tolist() if row not in piece.faults]:
+                raise piece.rows.error(late_number(dialect.names[position]), rows[0], dialect.names[position])
+        self._is_clean = is_plain
+        return piece
+
+    def _settle_decimal(self, tidy: Records, cells: list[pa.Array] | None = None) -> None:
+        """Decide from the first rows that hold more than whole numbers, however far in those come."""
+        choice, dialect = self._choice, self._dialect
+        cells = (cells or tidy.cells(*self._shape, choice.numeric))[: len(choice.numeric)]
+        names = [dialect.names[position] for position in choice.numeric]
+        dialect.decimal = decide_decimal(
+            dict(zip(names, cells, strict=True)), tidy, dialect.delimiter, self._numbers
+        )
+
+    def _are_preamble(self, records: Records) -> Flags:
+        """Which records repeat the header or a title, as where files were joined end to end."""
+        found, preamble = np.zeros(len(records), bool), self._dialect.preamble
+        spellings = [
+            bom + line + end
+            for line in preamble
+            for bom in (b"", BOM.encode())
+            for end in (b"\n", b"\r\n", b"\r")
+        ]
+        alike = np.flatnonzero(
+            np.isin(np.diff(binary.unpack(records.text)[1]), [len(line) for line in spellings])
+        )
+        if len(alike):
+            matches = pc.is_in(records.text.take(from_numpy(alike)), value_set=binary.from_bytes(spellings))
+            found[alike] = np.from_dlpack(matches.cast(pa.uint8()))
+        return found

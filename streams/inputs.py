@@ -1,0 +1,151 @@
+"""Paths, folders and pipes as byte sources, with their compression undone and their format known."""
+
+import io
+import os
+import re
+import shutil
+import stat
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+
+from evermeans.arrow import is_arrow
+from evermeans.errors import InputError, printable
+from evermeans.streams.feed import BLOCK_BYTES, Feed, blocks_of
+from evermeans.streams.prefetch import Pipeline
+
+COMPRESSIONS = {"gzip": b"\x1f\x8b", "zstd": b"\x28\xb5\x2f\xfd"} | {
+    f"bz2-{n}": b"BZh%d1AY" % n for n in range(1, 10)
+}
+FORMATS = {
+    "arrow": b"\xff\xff\xff\xff",
+    "arrow-file": b"ARROW1\0\0",
+    "parquet": b"PAR1\x15",
+    "npy": b"\x93NUMPY",
+}
+UNSUPPORTED = {
+    "a ZIP archive or an Excel workbook": b"PK\x03\x04",
+    "an Excel workbook": b"\xd0\xcf\x11\xe0",
+    "xz-compressed": b"\xfd7zXZ",
+}
+NOT_DATA = re.compile(r"[._]|~\$|(Thumbs\.db|desktop\.ini)$|.*\.md$")
+
+
+@dataclass
+class Input:
+    """One file, pipe or Arrow object. With `spool`, a pipe is copied there so that it can be read again."""
+
+    name: str
+    source: Any  # a Path, a binary file or Arrow data
+    spool: IO[bytes] | None = None
+
+    def status(self) -> os.stat_result | None:
+        try:
+            return os.stat(self.source if isinstance(self.source, Path) else self.source.fileno())
+        except (AttributeError, OSError):
+            return None
+
+    @property
+    def is_file(self) -> bool:
+        status = self.status()
+        return isinstance(self.source, io.BytesIO) or bool(status and stat.S_ISREG(status.st_mode))
+
+    def replay(self) -> "Input":
+        if not self.spool:
+            return self
+        self.spool.seek(0)
+        return Input(self.name, self.spool)
+
+
+@dataclass
+class Opened:
+    feed: Feed
+    format: str  # a key of FORMATS, or "text"
+    path: Path | None  # a plain file that holds just these bytes
+
+    @contextmanager
+    def seekable(self) -> Iterator[IO[bytes]]:
+        with self.path.open("rb") if self.path else tempfile.TemporaryFile() as file:
+            if not self.path:
+                shutil.copyfileobj(self.feed, file, BLOCK_BYTES)
+                file.seek(0)
+            yield file
+
+
+def list_inputs(source: Any) -> list[Input]:
+    if isinstance(source, list | tuple):
+        return [found for part in source for found in list_inputs(part)]
+    if is_arrow(source):
+        return [Input("", source)]
+    if isinstance(source, str) and source == "-":
+        # Not sys.stdin.buffer, whose lock a blocked reader thread would still hold when Python exits.
+        return [Input("standard input", io.FileIO(sys.stdin.fileno(), closefd=False))]
+    if hasattr(source, "read"):
+        return [Input("the stream", getattr(source, "buffer", source))]
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"expected a path, a binary file or Arrow data, found {type(source).__name__}.")
+    path = Path(source)
+    if not path.exists():
+        raise InputError("there is no such file.", source=printable(str(path)))
+    return [Input(printable(str(file)), file) for file in (_files_in(path) if path.is_dir() else [path])]
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """In the order that people number them: part-2 before part-10."""
+    files = []
+    for entry in sorted(
+        folder.iterdir(), key=lambda path: re.sub(r"\d+", lambda m: m[0].zfill(20), path.name)
+    ):
+        if not NOT_DATA.match(entry.name):
+            files += _files_in(entry) if entry.is_dir() else [entry]
+    return files
+
+
+@contextmanager
+def open_input(given: Input, pipeline: Pipeline) -> Iterator[Opened]:
+    with ExitStack() as stack:
+        is_path = isinstance(given.source, Path)
+        file = stack.enter_context(given.source.open("rb", buffering=0)) if is_path else given.source
+        is_live = not given.is_file
+        if is_live and sys.platform == "linux":
+            import fcntl
+
+            with suppress(AttributeError, OSError):  # a larger pipe lets its writer run further ahead
+                fcntl.fcntl(file.fileno(), fcntl.F_SETPIPE_SZ, BLOCK_BYTES)
+        feed = Feed(_raw_blocks(file, given.spool), is_live, pipeline)
+        if compression := _recognise(feed, COMPRESSIONS):
+            # The outer feed's waits cover the inner one's.
+            inner, feed.is_live = feed, False
+            feed = Feed(
+                blocks_of(pa.CompressedInputStream(inner, compression.split("-")[0]).read), is_live, pipeline
+            )
+        if kind := _recognise(feed, UNSUPPORTED):
+            raise InputError(f"this is {kind}, which evermeans does not read. Unpack it, or save it as CSV.")
+        path = given.source if is_path and not is_live and not compression else None
+        yield Opened(feed, _recognise(feed, FORMATS) or "text", path)
+
+
+def _raw_blocks(file: Any, spool: IO[bytes] | None) -> Iterator[bytes]:
+    for block in blocks_of(getattr(file, "read1", file.read)):
+        if isinstance(block, str):
+            raise InputError("expected bytes, found text. Open the file in binary mode, or use io.BytesIO.")
+        if spool:
+            spool.write(block)
+        yield block
+
+
+def _recognise(feed: Feed, signatures: dict[str, bytes]) -> str | None:
+    """Looks no further than it must, so that a short first line on a live pipe is not held up."""
+    size = 1
+    while len(head := feed.peek(size)) == size:
+        matches = {name: signature for name, signature in signatures.items() if signature.startswith(head)}
+        if not matches or head in matches.values():
+            return next(iter(matches), None)
+        size += 1
+    return None

@@ -1,0 +1,163 @@
+"""Reads JSON Lines: pyarrow takes clean pieces, and Python's parser finds what is wrong with the others."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.json
+
+from evermeans.errors import InputError, printable, quote
+from evermeans.streams import binary
+from evermeans.streams.dialect import SAMPLE_RECORDS
+from evermeans.streams.feed import Feed
+from evermeans.streams.piece import Piece, not_a_number
+from evermeans.streams.records import Records, read_records, split
+from evermeans.streams.scanning import NO_QUOTES
+from evermeans.streams.selection import Kind, Selection, late_number
+
+
+@dataclass(frozen=True)
+class JsonRows:
+    records: Records
+    keys: tuple[str, ...]  # of the first rows
+    types: dict[str, pa.DataType]  # of the features, which may look like integers for a while
+    is_sound: bool  # whether every line is known to be an object
+    format = "jsonl"
+
+    def __len__(self) -> int:
+        return len(self.records)
+
+    def __getitem__(self, part: slice) -> "JsonRows":
+        return replace(self, records=self.records[part])
+
+    def error(self, cause: str, row: int, column: str | None) -> InputError:
+        return InputError(cause, column=column, line=int(self.records.lines[row]))
+
+    def text(self, row: int) -> str:
+        return self.records.line(row)
+
+    def objects(self) -> list[dict[str, Any] | None]:
+        return [_parse(line) for line in self.records.text.to_pylist()]
+
+    def table(self) -> pa.Table:
+        # Not by pyarrow's parser, which would turn text that looks like a date into a timestamp.
+        objects, columns = [found or {} for found in self.objects()], {}
+        for key in dict.fromkeys([*self.keys, *(key for found in objects for key in found)]):
+            try:
+                column = pa.array([found.get(key) for found in objects])
+                columns[key] = column.cast(self.types[key]) if key in self.types else column
+            except (pa.ArrowException, OverflowError, UnicodeError):
+                raise self.error(
+                    "from here on, the values fit no one type. Write --to jsonl.", 0, key
+                ) from None
+        return pa.table(columns)
+
+
+class JsonReader:
+    def __init__(self, head: bytes, selection: Selection, missing: list[str]) -> None:
+        objects = [
+            found
+            for line in split(head, NO_QUOTES, 1)[0].text[:SAMPLE_RECORDS].to_pylist()
+            if (found := _parse(line))
+        ]
+        if not objects:
+            raise InputError("expected JSON Lines, with one whole object on each line.", line=1)
+        self._missing, self._selection = set(missing), selection
+        self._keys = list(dict.fromkeys(key for found in objects for key in found))
+        self._keys += [
+            name
+            for name in selection.columns or ()
+            if name.strip().casefold() not in {key.strip().casefold() for key in self._keys}
+        ]
+        values = [
+            [found[key] for found in objects if not self._is_missing(found.get(key))] for key in self._keys
+        ]
+        numbers = [sum(map(_is_numeric, column)) for column in values]
+        self._choice = selection.choose(
+            self._keys, [Kind.of(n, len(v) - n) for n, v in zip(numbers, values, strict=True)]
+        )
+        self._types = {
+            self._keys[position]: pa.list_(pa.float64())
+            if any(isinstance(v, list) for v in values[position])
+            else pa.float64()
+            for position in self._choice.numeric
+        }
+        self._settled = set(self._keys) - {self._keys[position] for position in self._choice.watched}
+
+    def pieces(self, feed: Feed) -> Iterator[Piece]:
+        for records in read_records(feed, NO_QUOTES):
+            yield self._read_clean(records) or self._read_with_care(records)
+
+    def _read_clean(self, records: Records) -> Piece | None:
+        longest = int(np.diff(binary.unpack(records.text)[1]).max())
+        try:
+            table = pyarrow.json.read_json(
+                pa.BufferReader(binary.joined(records.text)),
+                pyarrow.json.ReadOptions(block_size=max(2**19, 2 * longest)),
+                pyarrow.json.ParseOptions(explicit_schema=pa.schema(self._types)),
+            )
+            unsettled = [field for field in table.schema if self._is_watched(field.name)]
+        except (pa.ArrowException, UnicodeError):
+            return None
+        if table.num_rows != len(records) or any(
+            table[field.name].null_count < len(table) for field in unsettled
+        ):
+            return None
+        return Piece(
+            self._rows(records, is_sound=True),
+            self._choice,
+            [table[key].combine_chunks() for key in self._types],
+        )
+
+    def _read_with_care(self, records: Records) -> Piece:
+        records = records.where(np.array([bool(line.strip()) for line in records.text.to_pylist()]))
+        piece = Piece(self._rows(records, is_sound=False), self._choice, [])
+        columns: dict[str, list[Any]] = {key: [None] * len(records) for key in self._types}
+        for row, line in enumerate(records.text.to_pylist()):
+            if (found := _parse(line)) is None:
+                piece.faults[row] = f"expected a JSON object, found {quote(records.line(row))}.", None
+            for key, value in (found or {}).items():
+                if key not in columns:
+                    if _is_numeric(value) and self._is_watched(key):
+                        raise piece.rows.error(late_number(key), row, key)
+                elif _is_numeric(value) and isinstance(value, list) == pa.types.is_list(self._types[key]):
+                    columns[key][row] = value
+                elif not self._is_missing(value):
+                    piece.faults.setdefault(
+                        row, (not_a_number(printable(json.dumps(value)[:60]), quote(key)), key)
+                    )
+        piece.numbers = [pa.array(_as_floats(column), self._types[key]) for key, column in columns.items()]
+        return piece
+
+    def _rows(self, records: Records, is_sound: bool) -> JsonRows:
+        return JsonRows(records, tuple(self._keys), self._types, is_sound)
+
+    def _is_missing(self, value: Any) -> bool:
+        return value is None or (isinstance(value, str) and value.strip() in self._missing)
+
+    def _is_watched(self, key: str) -> bool:
+        return key not in self._settled and self._selection.is_watching(key)
+
+
+def _parse(line: bytes) -> dict[str, Any] | None:
+    with suppress(ValueError, RecursionError):
+        if isinstance(found := json.loads(binary.as_text(line)), dict):
+            return found
+    return None
+
+
+def _is_numeric(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(item is None or type(item) in (int, float) for item in value)
+    return type(value) in (int, float)
+
+
+def _as_floats(value: Any) -> Any:
+    """By way of text, since an integer too large for float64 has to come out infinite."""
+    if isinstance(value, list):
+        return [_as_floats(item) for item in value]
+    return float(str(value)) if isinstance(value, int) else value

@@ -1,0 +1,94 @@
+"""Reads one input of any format as pieces."""
+
+import logging
+import re
+from collections.abc import Iterator
+
+import pyarrow as pa
+
+from evermeans.arrow import is_arrow, read_batches
+from evermeans.errors import InputError, printable
+from evermeans.streams import table_reader
+from evermeans.streams.feed import Feed
+from evermeans.streams.inputs import Input, open_input
+from evermeans.streams.options import MOST_RECORD_BYTES, ReadOptions
+from evermeans.streams.piece import Piece
+from evermeans.streams.prefetch import Pipeline
+from evermeans.streams.selection import Selection
+
+HEAD_BYTES = 2**20
+SEEKING_READERS = {
+    "arrow-file": (table_reader.arrow_file_batches, "arrow"),
+    "parquet": (table_reader.parquet_batches, "parquet"),
+    "npy": (table_reader.npy_batches, "csv"),
+}
+
+
+def read_input(
+    given: Input, selection: Selection, options: ReadOptions, pipeline: Pipeline
+) -> Iterator[Piece]:
+    if is_arrow(given.source):
+        yield from table_reader.table_pieces(read_batches(given.source), "arrow", selection)
+        return
+    try:
+        with open_input(given, pipeline) as opened:
+            if opened.format == "text":
+                yield from _text_pieces(opened.feed, given.name, selection, options)
+            elif opened.format == "arrow":
+                yield from table_reader.table_pieces(
+                    table_reader.arrow_stream_batches(opened.feed), "arrow", selection
+                )
+            else:
+                read, output_format = SEEKING_READERS[opened.format]
+                with opened.seekable() as file:
+                    yield from table_reader.table_pieces(read(file), output_format, selection)
+    except UnicodeError as error:
+        raise InputError(f"the text cannot be decoded ({error}). Name its --encoding.") from None
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(
+            f"cannot be read: {printable(getattr(error, 'strerror', None) or str(error))}"
+        ) from None
+
+
+def _text_pieces(feed: Feed, name: str, selection: Selection, options: ReadOptions) -> Iterator[Piece]:
+    from evermeans.streams import csv_reader, dialect, json_reader, numbers, records
+
+    head = feed.take(HEAD_BYTES, options.flush_after)
+    encoding, number_reader = (
+        options.encoding or records.guess_encoding(head),
+        numbers.NumberReader(options.na),
+    )
+    feed.put_back(head)
+    records.decode(feed, encoding)
+    for head in _growing_heads(feed, options.flush_after):
+        if b"\0" in head[:HEAD_BYTES]:
+            raise InputError("this is not text, Arrow, Parquet or .npy. If it is text, name its --encoding.")
+        if re.match(rb"\s*\[\s*[\[{]", head):
+            raise InputError("this is one JSON array. Write it as JSON Lines, one object on each line.")
+        if re.match(rb"\s*\{", head):
+            return (yield from json_reader.JsonReader(head, selection, number_reader.missing).pieces(feed))
+        if found := dialect.detect(head, options, number_reader):
+            if found.header is None and options.header is None:
+                logging.getLogger("evermeans").info(
+                    f"{name} has no header; if its first row is one, say --header"
+                )
+            return (yield from csv_reader.CsvReader(found, encoding, selection, number_reader).pieces(feed))
+    # No row was found. Reading on says why, if an open quote or an endless line is the cause.
+    is_all = len(feed.peek(3 * MOST_RECORD_BYTES)) < 3 * MOST_RECORD_BYTES
+    for _ in records.read_records(feed, ord(options.delimiter or ",")):
+        if not is_all:
+            raise InputError(f"there is no row in the first {3 * MOST_RECORD_BYTES // 2**20} MiB.")
+
+
+def _growing_heads(feed: Feed, patience: float) -> Iterator[bytes]:
+    """Ever longer starts of the feed, each cut at a line end. All of it stays in the feed."""
+    head = feed.take(HEAD_BYTES, 0)
+    while True:
+        is_all = feed.is_drained
+        feed.put_back(head)
+        whole = head + b"\n" if is_all else head[: max(head.rfind(b"\n"), head.rfind(b"\r")) + 1]
+        if whole.strip():
+            yield whole
+        if is_all or len(head) > 3 * MOST_RECORD_BYTES:
+            return
+        head = feed.take(len(head)) + feed.take(max(len(head), HEAD_BYTES), patience)

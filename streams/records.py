@@ -1,0 +1,142 @@
+"""Text as records: decoded to UTF-8, cut at record ends, and numbered by line."""
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import chardet
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+
+from evermeans.arrow import from_numpy
+from evermeans.errors import InputError
+from evermeans.kernels.arrays import Flags, Indices, Longs
+from evermeans.streams import binary
+from evermeans.streams.feed import Feed
+from evermeans.streams.options import MOST_RECORD_BYTES
+from evermeans.streams.prefetch import POLL_SECONDS
+from evermeans.streams.scanning import find_records, tidy_records
+
+PIECE_BYTES = 4 * 2**20
+PIECE_RECORDS = 2**18
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+
+
+@dataclass(frozen=True)
+class Records:
+    text: pa.Array  # each with its line end
+    lines: Longs
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def __getitem__(self, part: slice) -> "Records":
+        return Records(self.text[part], self.lines[part])
+
+    def where(self, keep: Flags) -> "Records":
+        return (
+            self
+            if keep.all()
+            else Records(self.text.take(from_numpy(np.flatnonzero(keep))), self.lines[keep])
+        )
+
+    def line(self, row: int) -> str:
+        return binary.as_text(self.text[int(row)].as_py()).rstrip("\r\n")
+
+    def tidy(self, delimiter: str, width: int) -> tuple["Records", Indices, Indices]:
+        """The records with exactly `width` fields each, how many each had, and how many less trailing blanks."""
+        data, offsets = binary.unpack(self.text)
+        out = np.empty(int(offsets[-1] - offsets[0]) + len(self) * (width + 1), np.uint8)
+        ends, counts, used = np.zeros(len(self) + 1, np.int32), *np.empty((2, len(self)), np.int32)
+        tidy_records(data, offsets, ord(delimiter), width, out, ends[1:], counts, used)
+        return Records(binary.pack(out, ends), self.lines), counts, used
+
+    def parse(
+        self, delimiter: str, width: int, types: dict[int, pa.DataType], **conversions: object
+    ) -> pa.Table:
+        """The fields at these positions, by pyarrow."""
+        text, offsets = binary.joined(self.text), binary.unpack(self.text)[1]
+        block_size = max(PIECE_BYTES // 8, 2 * int(np.diff(offsets).max()), 256 * width)
+        return pyarrow.csv.read_csv(
+            pa.BufferReader(text),
+            pyarrow.csv.ReadOptions(
+                column_names=[str(position) for position in range(width)], block_size=block_size
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=bool(self.lines[-1] - self.lines[0] >= len(self))
+                or "\n" in self.line(-1).replace("\r", "\n"),
+                ignore_empty_lines=False,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types={str(position): kind for position, kind in types.items()},
+                include_columns=[str(position) for position in types],
+                **conversions,
+            ),
+        )
+
+    def cells(self, delimiter: str, width: int, positions: list[int]) -> list[pa.Array]:
+        """Those fields of tidy records, as bytes."""
+        if not len(self):
+            return [binary.from_bytes([])] * len(positions)
+        table = self.parse(delimiter, width, dict.fromkeys(positions, pa.binary()))
+        return [column.combine_chunks() for column in table.columns]
+
+
+def guess_encoding(head: bytes) -> str:
+    return chardet.detect(head, include_encodings=ENCODINGS)["encoding"] or "utf-8"
+
+
+def decode(feed: Feed, encoding: str) -> None:
+    """Make the feed give UTF-8. Bytes that mean nothing in the encoding pass through as they are."""
+    if codecs.lookup(encoding).name != "utf-8":
+        decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
+        feed.recode(lambda block: binary.as_bytes(decoder.decode(block, final=not block)))
+
+
+def split(data: bytes, delimiter: int, line: int) -> tuple[Records, int, bool]:
+    """The whole records at the start of `data`, the line after them, and whether a stray quote follows."""
+    room = min(len(data), PIECE_RECORDS) + 1
+    offsets, lines = np.empty(room, np.int32), np.empty(room, np.int64)
+    count, is_stray = find_records(np.frombuffer(data, np.uint8), delimiter, line, offsets, lines)
+    return (
+        Records(binary.pack(data, offsets[: count + 1].copy()), lines[:count].copy()),
+        int(lines[count]),
+        is_stray,
+    )
+
+
+def read_records(feed: Feed, delimiter: int) -> Iterator[Records]:
+    """All of a feed, in pieces of a few megabytes, or of whatever a slow pipe has brought."""
+    line, rest, after_cr = 1, b"", False
+    while rest or not feed.is_drained:
+        data = rest + feed.take(PIECE_BYTES, POLL_SECONDS)
+        if after_cr:
+            data = data.removeprefix(b"\n")
+        if is_last := feed.is_drained:
+            data = data.removesuffix(b"\x1a")  # the end-of-file mark of DOS
+            data += b"\n" * (not data.endswith((b"\n", b"\r")) and bool(data))
+        rest = data
+        while True:
+            records, line, is_stray = split(rest, delimiter, line)
+            offsets = binary.unpack(records.text)[1]
+            if len(too_long := np.flatnonzero(np.diff(offsets) > MOST_RECORD_BYTES)):
+                raise _too_long(int(records.lines[too_long[0]]))
+            rest = rest[offsets[-1] :]
+            if len(records):
+                yield records
+            if len(records) < PIECE_RECORDS:
+                break
+        after_cr = data.endswith(b"\r") and not rest
+        if is_stray or (is_last and rest):
+            raise InputError(
+                'a quote (") opens a field here and is not closed. Close it, or remove it.', line=line
+            )
+        if len(rest) > MOST_RECORD_BYTES:
+            raise _too_long(line)
+
+
+def _too_long(line: int) -> InputError:
+    cause = f"this record is longer than the limit of {MOST_RECORD_BYTES // 2**20} MiB. Is a quote left open?"
+    return InputError(cause, line=line)
