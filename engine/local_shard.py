@@ -7,7 +7,8 @@ import numpy as np
 
 from evermeans.growing import GrowingArray
 from evermeans.kernels.arrays import Doubles, Indices, Points, read_only
-from evermeans.kernels.assign import PackedCenters, assign, pack_centers
+from evermeans.kernels.assign import assign
+from evermeans.kernels.packing import PackedCenters, pack_centers
 from evermeans.kernels.distance import own_distances
 from evermeans.kernels.draws import sample_rows
 from evermeans.kernels.moments import Moments

@@ -6,7 +6,7 @@ import numpy as np
 
 from evermeans.columns import Columns
 from evermeans.kernels.arrays import Indices, Longs
-from evermeans.kernels.assign import PackedCenters, pack_centers
+from evermeans.kernels.packing import PackedCenters, pack_centers
 from evermeans.kernels.moments import Moments
 from evermeans.missing import ColumnMeans
 from evermeans.numbering import Numbering

@@ -96,9 +96,7 @@ def _errors_with(
                 )
                 old = simd.load(errors, row, PANEL)
                 simd.store(outcomes, (target, row), simd.where(new < old, new, old))
-            partial, total = simd.splat(0.0, LANES), 0.0
+            partial = simd.splat(0.0, LANES)
             for row in range(block, block + BLOCK, LANES):
                 partial += simd.load(outcomes, (target, row), LANES)
-            for lane in range(LANES):
-                total += simd.lane(partial, lane)
-            totals[block // BLOCK, target] = total
+            totals[block // BLOCK, target] = simd.add_lanes(partial)

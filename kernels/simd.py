@@ -20,6 +20,7 @@ _FEATURES = TARGET[2].split(",")
 _IS_ARM = TARGET[0].startswith(("aarch64", "arm64"))
 REGISTER_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx2" in _FEATURES else 4  # of float32
 REGISTER_COUNT = 32 if REGISTER_LANES == 16 or _IS_ARM else 16
+HAS_BYTE_PRODUCTS = {16: "+avx512vnni", 8: "+avxvnni"}.get(REGISTER_LANES) in _FEATURES
 
 Vector: TypeAlias = Any  # exists only inside compiled code
 _Typed: TypeAlias = tuple[Any, Callable[..., Any]]  # an intrinsic's signature and the function that emits it
@@ -212,13 +213,46 @@ def lane(_: Any, vector: Any, index: Any) -> _Typed:
 
 
 @_operation
+def add_lanes(_: Any, vector: Any) -> _Typed:
+    """The sum of a vector of floats, by adding halves."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        total = values[0]
+        while half := total.type.count // 2:
+            lower, upper = (_shuffle(builder, total, total, list(range(start, start + half))) for start in (0, half))
+            total = builder.fadd(lower, upper)
+        return builder.extract_element(total, _INT32(0))
+
+    return vector.dtype(vector), emit
+
+
+@_operation
+def add_byte_products(_: Any, totals: Any, unsigned: Any, signed: Any) -> _Typed:
+    """Add to each int32 lane the four products of the others' bytes. Needs HAS_BYTE_PRODUCTS."""
+    words, octets = ir.VectorType(_INT32, REGISTER_LANES), ir.VectorType(ir.IntType(8), 4 * REGISTER_LANES)
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER_LANES}"
+
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        parts = []
+        for start in range(0, totals.lanes, REGISTER_LANES):
+            total, *factors = (_shuffle(builder, x, x, list(range(start, start + REGISTER_LANES))) for x in values)
+            parts.append(_call(builder, name, words, [total, *(builder.bitcast(x, octets) for x in factors)]))
+        while len(parts) > 1:
+            order = list(range(2 * parts[0].type.count))
+            parts = [_shuffle(builder, parts[pair], parts[pair + 1], order) for pair in range(0, len(parts), 2)]
+        return parts[0]
+
+    return totals(totals, unsigned, signed), emit
+
+
+@_operation
 def convert(_: Any, vector: Any, dtype: Any) -> _Typed:
-    """The same numbers as np.float32 or np.float64, rounded to the nearest."""
+    """The same numbers as another NumPy type: floats from anything, or integers from whole floats."""
     result = _VectorType(dtype.instance_type, vector.lanes)
 
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        if not vector.is_float:
-            return builder.sitofp(values[0], result.llvm)
+        if vector.is_float != result.is_float:
+            return (builder.sitofp if result.is_float else builder.fptosi)(values[0], result.llvm)
         return (builder.fpext if vector.bits < result.bits else builder.fptrunc)(values[0], result.llvm)
 
     return result(vector, dtype), emit
@@ -242,6 +276,18 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> _Typed:
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return _load(builder, _address(context, builder, signature.args, values), vector)
+
+    return vector(array, index, lanes), emit
+
+
+@_operation
+def broadcast(_: Any, array: Any, index: Any, lanes: Any) -> _Typed:
+    """array[index] in every lane."""
+    vector = _VectorType(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value = builder.load(_address(context, builder, signature.args, values))
+        return _fill(context, builder, value, array.dtype, vector)
 
     return vector(array, index, lanes), emit
 

@@ -1,0 +1,91 @@
+"""Lays centres out for the screens: about a nearby origin, scaled by a power of two, in float32 and int8."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans.kernels import simd
+from evermeans.kernels.arrays import Doubles, Points, Singles
+from evermeans.kernels.jit import inline, kernel
+from evermeans.kernels.quantized import Codes, encode_centers
+from evermeans.kernels.tiles import GROUP, SIDE
+
+LANES = 8
+
+
+class PackedCenters(NamedTuple):
+    """Centres, ready for rows of one dtype. A dead centre is NaN and never wins."""
+
+    centers: Doubles  # (k, d), as given
+    negated: Singles  # (origin - centre) * scale, padded with zeros both ways
+    half_norms: Singles  # infinite for dead centres and padding
+    origin: Points  # in the rows' dtype, padded with zeros
+    scale: float  # margins come in distances times this
+    codes: Codes | None  # where the int8 screen pays
+
+
+def pack_centers(centers: Doubles, dtype: np.dtype[np.floating]) -> PackedCenters:
+    count, width = centers.shape
+    negated = np.zeros((count + -count % GROUP, width + -width % SIDE), np.float32)
+    half_norms, origin = np.empty(len(negated), np.float32), np.zeros(negated.shape[1], dtype)
+    scale = _pack(centers, negated, half_norms, origin)
+    return PackedCenters(centers, negated, half_norms, origin, scale, encode_centers(negated, width))
+
+
+@kernel
+def _pack(centers: Doubles, negated: Singles, half_norms: Singles, origin: Points) -> float:
+    count, width = centers.shape
+    middle, spans = np.zeros(len(origin)), np.empty(count)
+    for center in range(count):
+        spans[center] = centers[center, 0] * 0
+    # The mean of the centres that are no farther than most from the mean, which a few cannot drag off the data.
+    _average(centers, spans, 0.0, middle)
+    _average(centers, spans, _measure(centers, middle, spans)[0], middle)
+    for column in range(width):
+        origin[column] = middle[column]
+        middle[column] = origin[column]
+    # The cap keeps the scale within the rows' dtype, and proven gaps far above float64's own underflow.
+    exponent = min(-math.frexp(_measure(centers, middle, spans)[1])[1], 120 if origin.itemsize == 4 else 400)
+    scale = math.ldexp(1.0, exponent)
+    for center in range(len(half_norms)):
+        half_norms[center] = np.inf
+        if center < count and not math.isnan(spans[center]):
+            norm = simd.splat(0.0, LANES)
+            for column in range(0, width, LANES):
+                offset = simd.load_first(middle, column, width - column, LANES) - _load(centers, center, column)
+                rounded = simd.convert(offset * scale, np.float32)
+                simd.store_first(negated, (center, column), width - column, rounded)
+                norm += simd.convert(rounded, np.float64) * simd.convert(rounded, np.float64)
+            half_norms[center] = simd.add_lanes(norm) / 2
+    return scale
+
+
+@inline
+def _load(centers: Doubles, center: int, column: int) -> simd.Vector:
+    return simd.load_first(centers, (center, column), centers.shape[1] - column, LANES)
+
+
+@inline
+def _average(centers: Doubles, spans: Doubles, limit: float, mean: Doubles) -> None:
+    """The mean of the centres whose span is within the limit."""
+    for column in range(0, centers.shape[1], LANES):
+        total, count = simd.splat(0.0, LANES), 0
+        for center in range(len(centers)):
+            if spans[center] <= limit:
+                total, count = total + _load(centers, center, column), count + 1
+        simd.store_first(mean, column, centers.shape[1] - column, total / count)
+
+
+@inline
+def _measure(centers: Doubles, point: Doubles, spans: Doubles) -> tuple[float, float]:
+    """Fill in each centre's city-block distance to the point. Returns their mean, rounded up, and the largest."""
+    width, total, largest, live = centers.shape[1], 0.0, 0.0, 0
+    for center in range(len(centers)):
+        span = simd.splat(0.0, LANES)
+        for column in range(0, width, LANES):
+            span += simd.absolute(_load(centers, center, column) - simd.load_first(point, column, width - column, LANES))
+        spans[center] = simd.add_lanes(span)
+        if not math.isnan(spans[center]):
+            total, largest, live = total + spans[center], max(largest, spans[center]), live + 1
+    return min(total / live * 1.1 + 1e-300, largest), largest
