@@ -8,14 +8,7 @@ if TYPE_CHECKING:
     from evermeans.estimator import StreamingKMeans
     from evermeans.report import Report
 
-__all__ = [
-    "EvermeansError",
-    "InputError",
-    "NotFittedError",
-    "ParameterError",
-    "Report",
-    "StreamingKMeans",
-]
+__all__ = ["EvermeansError", "InputError", "NotFittedError", "ParameterError", "Report", "StreamingKMeans"]
 _HOMES = {"StreamingKMeans": "estimator", "Report": "report"}
 
 

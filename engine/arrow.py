@@ -37,9 +37,7 @@ def _batches(data: Any) -> Any:
 
 
 def _column_as_table(column: pa.ChunkedArray) -> pa.Table:
-    return (
-        pa.Table.from_struct_array(column) if pa.types.is_struct(column.type) else pa.table([column], ["0"])
-    )
+    return pa.Table.from_struct_array(column) if pa.types.is_struct(column.type) else pa.table([column], ["0"])
 
 
 def to_matrix(arrays: list[pa.Array]) -> NDArray[Any]:

@@ -18,21 +18,14 @@ class InputError(EvermeansError):
     """The input cannot be learnt or labelled. `row` counts from 0 within the batch, and `line` from 1."""
 
     def __init__(
-        self,
-        cause: str,
-        row: int | None = None,
-        column: str | None = None,
-        source: str = "",
-        line: int | None = None,
+        self, cause: str, row: int | None = None, column: str | None = None, source: str = "", line: int | None = None
     ) -> None:
         super().__init__(cause, row, column, source, line)
         self.cause, self.row, self.column, self.source, self.line = cause, row, column, source, line
 
     def within(self, source: str) -> "InputError":
         """The same error, placed inside a file or a batch."""
-        return InputError(
-            self.cause, self.row, self.column, ", ".join(filter(None, [source, self.source])), self.line
-        )
+        return InputError(self.cause, self.row, self.column, ", ".join(filter(None, [source, self.source])), self.line)
 
     def __str__(self) -> str:
         place = [self.source] if self.source else []

@@ -79,13 +79,10 @@ class StreamingKMeans(Parameters):
 
     def assignments(self) -> pa.Table:
         """The `row`, `cluster` and `distance` of every row so far. Rows count from 0 in order of arrival."""
-        if not self.columns_:
-            raise NotFittedError
         labels, squared = self._model.assignments()
         distances = from_numpy(np.sqrt(squared, out=squared), labels >= 0)
         return pa.table(
-            [from_numpy(np.arange(len(labels))), from_numpy(labels), distances],
-            ["row", "cluster", "distance"],
+            [from_numpy(np.arange(len(labels))), from_numpy(labels), distances], ["row", "cluster", "distance"]
         )
 
     def changes(self) -> pa.Table:
@@ -96,15 +93,9 @@ class StreamingKMeans(Parameters):
         snapshot = self._snapshot
         moved, added = snapshot.changes, snapshot.labels
         given = snapshot.numbering.given
-        rows = np.concatenate(
-            [snapshot.numbering.row_numbers(moved.rows), np.arange(given - len(added), given)]
-        )
+        rows = np.concatenate([snapshot.numbering.row_numbers(moved.rows), np.arange(given - len(added), given)])
         previous = np.concatenate([moved.previous, np.full_like(added, -1)])
-        columns = (
-            from_numpy(rows),
-            from_numpy(previous, previous >= 0),
-            from_numpy(np.append(moved.current, added)),
-        )
+        columns = (from_numpy(rows), from_numpy(previous, previous >= 0), from_numpy(np.append(moved.current, added)))
         return pa.table(list(columns), ["row", "previous", "cluster"])
 
     @property
@@ -117,7 +108,8 @@ class StreamingKMeans(Parameters):
     def cluster_sizes_(self) -> Longs | Doubles:
         """Each cluster's number of rows, or their total weight once any weights have been given."""
         snapshot = self._snapshot
-        return snapshot.clustering.masses[snapshot.ids].astype(np.float64 if snapshot.weighted else np.int64)
+        masses = snapshot.clustering.masses[snapshot.ids]
+        return masses.copy() if snapshot.weighted else masses.astype(np.int64)
 
     @property
     def generations_(self) -> Longs:
@@ -172,7 +164,7 @@ class StreamingKMeans(Parameters):
     @property
     def columns_(self) -> Columns | None:
         """The features' layout, for readers; None until a row has been learnt."""
-        return self._model.snapshot and self._model.snapshot.columns
+        return snapshot.columns if (snapshot := self._model.snapshot) else None
 
     @property
     def _snapshot(self) -> Snapshot:

@@ -63,9 +63,7 @@ class Features:
         if (bad := sizes > limit if allows_missing else ~(sizes <= limit)).any():
             assert self.columns
             row, column = divmod(int(bad.argmax()), points.shape[1])
-            raise InputError(
-                describe_fault(points[row, column]), first_row + row, self.columns.feature_names[column]
-            )
+            raise InputError(describe_fault(points[row, column]), first_row + row, self.columns.feature_names[column])
         return None
 
     def _from_array(self) -> Iterator[Points]:
@@ -112,9 +110,7 @@ class Features:
         for batch in read_batches(self._data):
             if batch.num_rows and (available := batch.schema.names):
                 names = (self.columns and self.columns.names) or self._wanted or tuple(available)
-                yield ArrowColumns(
-                    names, [_validated(batch.column(place)) for place in find_columns(names, available)]
-                )
+                yield ArrowColumns(names, [_validated(batch.column(place)) for place in find_columns(names, available)])
 
     def _expect(self, found: Columns, known: Columns | None) -> None:
         if known and known.names and found.names:
@@ -147,7 +143,7 @@ def _as_array(data: Any) -> Any:
     if hasattr(data, "tocsr"):
         raise InputError("sparse matrices are not supported. Pass X.toarray(), in batches if it is large.")
     if np.ma.isMaskedArray(data):
-        data = data.astype(np.float64).filled(np.nan)
+        data = np.ma.filled(data.astype(np.float64), np.nan)
     try:
         array = np.asarray(data)
     except ValueError:
@@ -220,9 +216,7 @@ def _numbers(array: pa.Array, name: str) -> pa.Array:
     if pa.types.is_float16(kind) or pa.types.is_boolean(kind) or pa.types.is_null(kind):
         return array.cast(pa.float32())
     if not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
-        raise InputError(
-            f"expected numbers, found {printable(str(kind))}. Name the features in `columns`.", None, name
-        )
+        raise InputError(f"expected numbers, found {printable(str(kind))}. Name the features in `columns`.", None, name)
     return array
 
 
@@ -231,6 +225,4 @@ def describe_fault(value: float) -> str:
         return "expected a finite number, found a missing value (NaN or null). Fill it in, or set `missing`."
     if math.isinf(value):
         return f"expected a finite number, found {value}. Correct it, or drop the row."
-    return (
-        f"{value:g} is beyond ±{LARGEST_VALUE:g}, where sums of squares could overflow. Rescale the column."
-    )
+    return f"{value:g} is beyond ±{LARGEST_VALUE:g}, where sums of squares could overflow. Rescale the column."

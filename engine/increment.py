@@ -105,9 +105,7 @@ def _limits(parameters: Parameters, solver: Solver, centers: Doubles) -> Limits:
     return Limits(parameters.max_iter or math.inf, parameters.tol * solver.mean_variance())
 
 
-def _generations(
-    before: Snapshot | None, clustering: Clustering, renewed: set[int]
-) -> tuple[Longs, tuple[int, ...]]:
+def _generations(before: Snapshot | None, clustering: Clustering, renewed: set[int]) -> tuple[Longs, tuple[int, ...]]:
     """Each id's generation, and the ids that had one meaning before and have another now."""
     if not before:
         return np.where(clustering.live, 0, NEVER_LIVE), ()

@@ -50,9 +50,7 @@ class Inference:
         features = Features(data, self.snapshot.columns, None)
         for first_row, points in features.matrices():
             labels, skipped = self._search(points), NONE_SKIPPED
-            if (
-                labels.min() < 0
-            ):  # the search met a value that is not finite, which spares a pass to look for one
+            if labels.min() < 0:  # the search met a value that is not finite, which spares a pass to look for one
                 points, skipped = self._mended(features, points, first_row)
                 labels = self._search(points)
             yield points, labels, skipped
@@ -64,9 +62,7 @@ class Inference:
         if features.check(points, first_row, allows_missing=self.missing != "error"):
             return points, NONE_SKIPPED
         means = self.snapshot.means
-        points, kept = mend(
-            points, means.values() if means else None, self.snapshot.columns.feature_names, first_row
-        )
+        points, kept = mend(points, means.values() if means else None, self.snapshot.columns.feature_names, first_row)
         return points, np.flatnonzero(~kept)
 
 

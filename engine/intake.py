@@ -19,9 +19,7 @@ UNWEIGHTED = np.empty(0), Survey(largest=1.0, finest=1.0, fits_float32=True)
 class Intake:
     """Once `blocks` has run out, `rows`, `skipped` and `means` tell of the whole input."""
 
-    def __init__(
-        self, features: Features, sample_weight: Any, missing: str, means: ColumnMeans | None
-    ) -> None:
+    def __init__(self, features: Features, sample_weight: Any, missing: str, means: ColumnMeans | None) -> None:
         self.features, self._missing, self.is_weighted = features, missing, sample_weight is not None
         self._weights, self._weight_survey = _checked(sample_weight) if self.is_weighted else UNWEIGHTED
         self.rows, self.means = 0, means and means.copy()
@@ -33,9 +31,7 @@ class Intake:
 
     def blocks(self) -> Iterator[Block]:
         checked, fill = self._checked_blocks(), None
-        if self._missing == "mean" and (
-            whole := list(checked)
-        ):  # the means take in the whole increment first
+        if self._missing == "mean" and (whole := list(checked)):  # the means take in the whole increment first
             self.means = self.means or ColumnMeans(whole[0][1].shape[1])
             for _, points, weights, _ in whole:
                 self.means.add(points, weights)
@@ -56,9 +52,7 @@ class Intake:
                 found = self.features.check(points, first_row, allows_missing=self._missing != "error")
                 yield first_row, points, self._weights[first_row : self.rows], found
         if self.is_weighted and self.rows != len(self._weights):
-            raise InputError(
-                f"there are {self.rows:,} rows, but sample_weight has {len(self._weights):,} values."
-            )
+            raise InputError(f"there are {self.rows:,} rows, but sample_weight has {len(self._weights):,} values.")
 
 
 def _checked(sample_weight: Any) -> tuple[Doubles, Survey]:
@@ -69,7 +63,5 @@ def _checked(sample_weight: Any) -> tuple[Doubles, Survey]:
     if weights.ndim != 1:
         raise InputError(f"sample_weight needs one number for each row, but has shape {weights.shape}.")
     if len(odd := np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_WEIGHT)))):
-        raise InputError(
-            f"expected a weight from 0 to {LARGEST_WEIGHT:g}, found {weights[odd[0]]}.", int(odd[0])
-        )
+        raise InputError(f"expected a weight from 0 to {LARGEST_WEIGHT:g}, found {weights[odd[0]]}.", int(odd[0]))
     return weights, survey(weights)

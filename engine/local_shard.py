@@ -8,10 +8,10 @@ import numpy as np
 from evermeans.growing import GrowingArray
 from evermeans.kernels.arrays import Doubles, Indices, Points, read_only
 from evermeans.kernels.assign import assign
-from evermeans.kernels.packing import PackedCenters, pack_centers
 from evermeans.kernels.distance import own_distances
 from evermeans.kernels.draws import sample_rows
 from evermeans.kernels.moments import Moments
+from evermeans.kernels.packing import PackedCenters, pack_centers
 from evermeans.kernels.relabel import relabel
 from evermeans.kernels.sieve import Sieve
 from evermeans.shard import Block, Changes
@@ -71,21 +71,21 @@ class LocalShard:
         return examined + len(points) - labelled
 
     def farthest(self, centers: Doubles, count: int) -> Doubles:
-        rows, distances = np.empty(0, np.intp), np.empty(0)
+        rows, distances = np.zeros(len(centers), np.intp), np.zeros(len(centers))
         for part in self._parts(len(self)):
-            found = own_distances(self._read(part), self._labels.view()[part], centers, self.threads)
+            labels = self._labels.view()[part]
+            found = own_distances(self._read(part), labels, centers, self.threads)
             if len(self._weights):
                 found[self._weights.view()[part] == 0] = 0
-            least = np.partition(found, -count)[-count] if count < len(found) else 0
-            keep = np.flatnonzero((found >= least) & (found > 0))
-            rows, distances = np.append(rows, keep + part.start), np.append(distances, found[keep])
-            order = np.argsort(-distances, kind="stable")[:count]
-            rows, distances = rows[order], distances[order]
-        return self._points.view()[rows].astype(np.float64)
+            earlier = distances[labels]
+            np.maximum.at(distances, labels, found)
+            records = np.flatnonzero((found == distances[labels]) & (found > earlier))
+            clusters, first = np.unique(labels[records], return_index=True)
+            rows[clusters] = part.start + records[first]
+        order = np.lexsort((rows, -distances))[: min(count, np.count_nonzero(distances))]
+        return self._points.view()[rows[order]].astype(np.float64)
 
-    def sample(
-        self, centers: Doubles, per_weight: Doubles, per_error: float, key: int
-    ) -> tuple[Points, Doubles]:
+    def sample(self, centers: Doubles, per_weight: Doubles, per_error: float, key: int) -> tuple[Points, Doubles]:
         points, weights, labels = self._read(slice(None)), self._weights.view(), self._labels.view()
         rows, scaled = sample_rows(points, weights, labels, centers, per_weight, per_error, key, self.threads)
         return points[rows], scaled
@@ -130,9 +130,7 @@ class LocalShard:
             moves = np.empty((3, len(some)), np.int32)
             if count := relabel(some, found, self._labels.view(), moves):
                 moved = moves[0, :count]
-                moments.move(
-                    points, self._weights.view(), moved, moves[1, :count], moves[2, :count], self.threads
-                )
+                moments.move(points, self._weights.view(), moved, moves[1, :count], moves[2, :count], self.threads)
                 self._note(moved)
         return margins
 

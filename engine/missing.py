@@ -43,11 +43,11 @@ class Mended(NamedTuple):
 def mend(points: Points, means: Doubles | None, names: list[str], first_row: int) -> Mended:
     """Without `means`, keep the whole rows. With them, keep the rows that have any number, and fill their gaps."""
     gaps = np.isnan(points)
-    kept = ~(gaps.any(axis=1) if means is None else gaps.all(axis=1))
+    kept = np.asarray(~(gaps.any(axis=1) if means is None else gaps.all(axis=1)))
     if means is None:
         return Mended(read_only(points[kept]), kept)
     if len(unfilled := np.argwhere(gaps & np.isnan(means) & kept[:, None])):
         row, column = unfilled[0].tolist()
-        cause = "the value is missing, and the column has had no number to take a mean of. Skip such rows, or leave it out."
+        cause = "the value is missing, and its column has had no number to take a mean of. Skip such rows instead."
         raise InputError(cause, first_row + row, names[column])
     return Mended(read_only(np.where(gaps, means, points)[kept]), kept)

@@ -1,15 +1,13 @@
 """A shard and the snapshot that describes it, kept in step whatever interrupts an increment."""
 
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from evermeans.errors import ParameterError
+from evermeans.errors import NotFittedError, ParameterError
 from evermeans.features import Features
 from evermeans.increment import take_increment
 from evermeans.intake import Intake
@@ -30,43 +28,50 @@ class Model:
         self._shard: LocalShard | None = None
         self._pending: int | None = None  # the increment that the shard has yet to commit or roll back
         self._numbering = Numbering()  # of rows skipped before there was a snapshot
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
+        vars(self).update(state, _lock=threading.RLock())
 
     def learn(self, parameters: Parameters, data: Any, sample_weight: Any, threads: int) -> None:
-        with self._in_step():
-            before = self.snapshot
-            if before:
-                _check_unchanged(parameters, before)
-            features = Features(data, before.columns if before else None, parameters.columns)
-            intake = Intake(features, sample_weight, parameters.missing, before.means if before else None)
-            blocks, numbering = intake.blocks(), before.numbering if before else self._numbering
-            if (first := next(blocks, None)) is None:
-                self._pass_by(intake, numbering.extended(intake.rows, intake.skipped))
-                return
-            if not (before and self._shard):
-                _check_size(parameters.n_clusters, first.points.shape[1])
-                self._shard = LocalShard(parameters.n_clusters, first.points.shape[1], threads)
-            self._shard.threads, self._pending = threads, before.increments + 1 if before else 1
-            blocks = chain([first], blocks)
-            self.snapshot = take_increment(
-                parameters, before, numbering, self._shard, intake, blocks, threads
-            )
+        with self._lock:
+            self._catch_up()  # in case an interrupt cut the last one short
+            try:
+                self._learn(parameters, data, sample_weight, threads)
+            finally:
+                self._catch_up()
 
     def assignments(self) -> tuple[Indices, Doubles]:
         """Every row's label and squared distance; -1 and NaN for a skipped one."""
-        with self._in_step():
-            assert self._shard and self.snapshot
+        with self._lock:
+            self._catch_up()
+            if self._shard is None or self.snapshot is None:
+                raise NotFittedError
             distances, skipped = (
                 self._shard.distances(self.snapshot.clustering.centers),
                 self.snapshot.numbering.skipped,
             )
             return spread(self._shard.labels(0), skipped, -1), spread(distances, skipped, np.nan)
+
+    def _learn(self, parameters: Parameters, data: Any, sample_weight: Any, threads: int) -> None:
+        before = self.snapshot
+        if before:
+            _check_unchanged(parameters, before)
+        features = Features(data, before.columns if before else None, parameters.columns)
+        intake = Intake(features, sample_weight, parameters.missing, before.means if before else None)
+        blocks, numbering = intake.blocks(), before.numbering if before else self._numbering
+        if (first := next(blocks, None)) is None:
+            self._pass_by(intake, numbering.extended(intake.rows, intake.skipped))
+            return
+        if not (before and self._shard):
+            _check_size(parameters.n_clusters, first.points.shape[1])
+            self._shard = LocalShard(parameters.n_clusters, first.points.shape[1], threads)
+        self._shard.threads, self._pending = threads, before.increments + 1 if before else 1
+        blocks = chain([first], blocks)
+        self.snapshot = take_increment(parameters, before, numbering, self._shard, intake, blocks, threads)
 
     def _pass_by(self, intake: Intake, numbering: Numbering) -> None:
         """Note a call that brought no row to learn."""
@@ -78,15 +83,6 @@ class Model:
         self.snapshot = replace(
             before, numbering=numbering, labels=labels, changes=Changes(none, none, none), report=report
         )
-
-    @contextmanager
-    def _in_step(self) -> Iterator[None]:
-        with self._lock:
-            self._catch_up()  # in case an interrupt cut the last one short
-            try:
-                yield
-            finally:
-                self._catch_up()
 
     def _catch_up(self) -> None:
         if self._pending is None:

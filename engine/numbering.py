@@ -28,7 +28,7 @@ class Numbering(NamedTuple):
 
     def row_numbers(self, kept_rows: NDArray[Any]) -> Longs:
         skipped = self.skipped
-        return kept_rows + np.searchsorted(skipped - np.arange(len(skipped)), kept_rows, side="right")
+        return np.asarray(kept_rows + np.searchsorted(skipped - np.arange(len(skipped)), kept_rows, side="right"))
 
 
 def spread(values: NDArray[Any], skipped: Longs, filler: float) -> NDArray[Any]:

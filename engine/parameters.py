@@ -43,9 +43,7 @@ class Parameters:
         if self.relocate not in (True, False):
             raise ParameterError(f"relocate must be True or False, not {self.relocate!r}.")
         if isinstance(self.init, str) and self.init not in NAMED_INITS:
-            raise ParameterError(
-                f'init must be "k-means++", "random" or an array of centres, not {self.init!r}.'
-            )
+            raise ParameterError(f'init must be "k-means++", "random" or an array of centres, not {self.init!r}.')
         if self.missing not in MISSING_RULES:
             raise ParameterError(f'missing must be "error", "skip" or "mean", not {self.missing!r}.')
         if self.columns is not None and not _are_distinct_names(self.columns):

@@ -65,9 +65,7 @@ class Search:
     def result(self) -> tuple[Doubles, set[int]]:
         """The best centres, each under the id of the cluster that it continues, and the ids that continue none."""
         slots, weights = len(self.best.centers), self._sample.weights
-        pairs, pair_of_row = np.unique(
-            self._first_labels * np.int64(slots) + self._labels, return_inverse=True
-        )
+        pairs, pair_of_row = np.unique(self._first_labels * np.int64(slots) + self._labels, return_inverse=True)
         shared, old_masses = np.bincount(pair_of_row, weights), np.bincount(self._first_labels, weights)
         slot_of: dict[int, int] = {}
         unplaced = set(np.flatnonzero(self.best.masses).tolist())
@@ -119,9 +117,7 @@ class Search:
             if surplus <= 0 or costs[one] == np.inf:
                 break
             if joined.isdisjoint(pair := (one, other := int(partners[one]))):
-                centers[one] += (centers[other] - centers[one]) * (
-                    masses[other] / (masses[one] + masses[other])
-                )
+                centers[one] += (centers[other] - centers[one]) * (masses[other] / (masses[one] + masses[other]))
                 centers[other] = np.nan
                 joined.update(pair)
                 surplus, total = surplus - 1, total + costs[one]

@@ -39,11 +39,12 @@ class Shard(Protocol):
         """
 
     def farthest(self, centers: Doubles, count: int) -> Doubles:
-        """Up to `count` points of positive weight that lie off their centre: farthest, then lowest row, first."""
+        """Up to `count` points of positive weight that lie off their centres, and no two from one cluster.
 
-    def sample(
-        self, centers: Doubles, per_weight: Doubles, per_error: float, key: int
-    ) -> tuple[Points, Doubles]:
+        The farthest come first, and then the lowest rows.
+        """
+
+    def sample(self, centers: Doubles, per_weight: Doubles, per_error: float, key: int) -> tuple[Points, Doubles]:
         """Weighted points that stand for them all, drawn as `kernels.draws.sample_rows` does."""
 
     def labels(self, first_row: int) -> Indices:

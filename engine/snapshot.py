@@ -6,8 +6,8 @@ import numpy as np
 
 from evermeans.columns import Columns
 from evermeans.kernels.arrays import Indices, Longs
-from evermeans.kernels.packing import PackedCenters, pack_centers
 from evermeans.kernels.moments import Moments
+from evermeans.kernels.packing import PackedCenters, pack_centers
 from evermeans.missing import ColumnMeans
 from evermeans.numbering import Numbering
 from evermeans.relocation import Baseline

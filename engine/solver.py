@@ -66,7 +66,7 @@ class Solver:
             if updates & (updates - 1) == 0:  # Brent's method finds a cycle of any length
                 landmark = fingerprint
             is_last = updates >= limits.iterations or (
-                limits.shift > 0 and following is means and np.nansum((means - centers) ** 2) <= limits.shift
+                limits.shift > 0 and following is means and float(np.nansum((means - centers) ** 2)) <= limits.shift
             )
             centers = following
 
@@ -82,14 +82,14 @@ class Solver:
             return 0.0
         weights, means = masses[live, None] / masses.sum(), means[live]
         between = (weights * (means - (weights * means).sum(axis=0)) ** 2).sum()
-        return float(self.moments.scatters().sum() / masses.sum() + between) / means.shape[1]
+        return float(self.moments.scatters().sum() / masses.sum() + between) / len(means[0])
 
     def _sweep(self, centers: Doubles) -> tuple[Doubles, Doubles, int]:
         self.examined += self.shard.sweep(centers, self.moments)
         return self.moments.means()
 
     def _refill(self, masses: Doubles, means: Doubles) -> Doubles:
-        """The empty ids, lowest first, take the points farthest from their centres."""
+        """The empty ids, lowest first, take the farthest points: one from each cluster, so that none is emptied."""
         if not self.moments.scatters().any():  # fewer distinct points than ids: spare the pass
             return means
         empty = np.flatnonzero(masses == 0)

@@ -20,9 +20,7 @@ def given_centers(init: Any, clusters: int, width: int) -> Doubles:
     except (TypeError, ValueError) as error:
         raise ParameterError(f"init must be an array of numbers: {error}") from None
     if centers.shape != (clusters, width):
-        raise ParameterError(
-            f"init must have shape {(clusters, width)}, a row for each cluster, not {centers.shape}."
-        )
+        raise ParameterError(f"init must have shape {(clusters, width)}, a row for each cluster, not {centers.shape}.")
     if not (np.abs(centers) <= LARGEST_VALUE).all():
         raise ParameterError(f"init must hold finite numbers within ±{LARGEST_VALUE:g}.")
     return centers

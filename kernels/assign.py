@@ -47,7 +47,7 @@ def assign(points: Points, rows: Indices, packed: PackedCenters, margins: Single
 
 
 def _row_ns(packed: PackedCenters) -> float:
-    count, width = packed.centers.shape
+    count, width = len(packed.centers), int(packed.centers.shape[1])
     return 2 + width / 8 + count * ((width / 4 if packed.codes else width) + 4) / 120
 
 
@@ -78,7 +78,7 @@ def _assign(
         load_tile(points, rows, start, origin, row_scale, tile)
         if codes is not None:  # noqa: SIM102, as Numba drops this branch only if the test stands alone
             if int8_pays:
-                words, limits = scratch[height : height + (width + 3) // 4].view(np.int32), scratch[2 * height]
+                words, limits = (scratch[height : height + (width + 3) // 4].view(np.int32), scratch[2 * height])
                 likeliest, error = bound_tile(tile, words, codes, half_norms, scores)
                 room = error * min(len(margins), 1)  # the sieve wants the narrow margins to be accurate
                 some = rows[start : start + filled]
@@ -94,9 +94,7 @@ def _assign(
         margin = second_at_least - nearest_at_most
         simd.store_first(labels, start, filled, label)
         if len(margins):
-            simd.store_first(
-                margins, start, filled, simd.where(margin < WIDEST_MARGIN, margin, WIDEST_MARGIN)
-            )
+            simd.store_first(margins, start, filled, simd.where(margin < WIDEST_MARGIN, margin, WIDEST_MARGIN))
         unproven = simd.lane_bits(margin > 0) ^ ALL_LANES
         for lane in range(filled if unproven else 0):
             if unproven >> lane & 1:

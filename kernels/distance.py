@@ -25,9 +25,7 @@ def squared_distances_to_panel(points: Points, row: int, panels: Points, panel: 
     """`squared_distance` to PANEL targets at once, one in each lane, with the same bits."""
     total = simd.splat(0.0, PANEL)
     for column in range(points.shape[1]):
-        difference = points[row, column] - simd.convert(
-            simd.load(panels, (panel, column, 0), PANEL), np.float64
-        )
+        difference = points[row, column] - simd.convert(simd.load(panels, (panel, column, 0), PANEL), np.float64)
         total += difference * difference
     return total
 

@@ -50,9 +50,7 @@ def sample_rows(
 
     def sample_part(part: slice) -> tuple[Indices, Doubles]:
         rows, scaled = np.empty(part.stop - part.start, np.int32), np.empty(part.stop - part.start)
-        count = _sample(
-            points, weights, labels, centers, per_weight, per_error, key, part.start, rows, scaled
-        )
+        count = _sample(points, weights, labels, centers, per_weight, per_error, key, part.start, rows, scaled)
         return rows[:count].copy(), scaled[:count].copy()
 
     parts = run_chunks(sample_part, len(labels), 3 + points.shape[1] / 2, threads)
@@ -75,9 +73,7 @@ def _sample(
     count = 0
     for row in range(first, first + len(rows)):
         weight = weights[row] if len(weights) else 1.0
-        chance = weight * (
-            per_weight[labels[row]] + per_error * squared_distance(points, row, centers, labels[row])
-        )
+        chance = weight * (per_weight[labels[row]] + per_error * squared_distance(points, row, centers, labels[row]))
         # A whole-number stride keeps weighted float32 products exact in one float64, and so quick to sum.
         stride = max(np.floor(1 / chance), 1.0)
         if uniform(key, row) * stride < 1 and not math.isinf(stride):

@@ -47,7 +47,7 @@ class LimbTable:
 
     @property
     def _bottom(self) -> int:
-        return self.top - BITS * (self.digits.shape[1] - 1)
+        return self.top - BITS * (len(self.digits[0]) - 1)
 
 
 def _on_grid(exponent: int) -> int:

@@ -9,9 +9,7 @@ from evermeans.kernels.jit import kernel
 from evermeans.kernels.threads import run_chunks
 
 
-def cheapest_merges(
-    centers: Doubles, masses: Doubles, families: Indices, threads: int
-) -> tuple[Indices, Doubles]:
+def cheapest_merges(centers: Doubles, masses: Doubles, families: Indices, threads: int) -> tuple[Indices, Doubles]:
     """Each cluster's cheapest partner from another family, and the squared error that joining them adds.
 
     The cost is infinite for a cluster without mass or without such a partner.
@@ -44,9 +42,5 @@ def _cheapest(
             simd.store(distances, 0, squared_distances_to_panel(centers, center, panels, panel))
             for other in range(panel * PANEL, min((panel + 1) * PANEL, len(centers))):
                 cost = distances[other % PANEL] / (1 / masses[center] + 1 / masses[other])
-                if (
-                    cost < costs[center]
-                    and families[other] != families[center]
-                    and masses[center] * masses[other]
-                ):
+                if cost < costs[center] and families[other] != families[center] and masses[center] * masses[other]:
                     partners[center], costs[center] = other, cost

@@ -44,18 +44,17 @@ class Moments:
         for power, table in enumerate(self._tables):
             table.cover(weight_high + power * value_high, weight_low + power * value_low)
 
-    def move(
-        self, points: Points, weights: Doubles, rows: Indices, old: Indices, new: Indices, threads: int
-    ) -> None:
+    def move(self, points: Points, weights: Doubles, rows: Indices, old: Indices, new: Indices, threads: int) -> None:
         """Move points[rows] out of clusters `old` (-1 for none) and into `new`. No weights means all 1."""
-        tops = [table.top for table in self._tables]
+        tops = self._tops()
         least_rows = 32 * len(self._stale)  # a chunk's own tables must be worth clearing and adding up
 
         def move_part(part: slice) -> list[Longs]:
             digits = [table.digits for table in self._tables]
             if part.start and threads > 1:
                 digits = [np.zeros_like(table) for table in digits]
-            _move(points, weights, rows[part], old[part], new[part], *digits, *tops, self._stale)
+            masses, sums, squares = digits
+            _move(points, weights, rows[part], old[part], new[part], masses, sums, squares, *tops, self._stale)
             return digits
 
         for digits in run_chunks(move_part, len(rows), 4 + points.shape[1] / 2, threads, least_rows):
@@ -77,11 +76,15 @@ class Moments:
     def scatters(self) -> Doubles:
         """Each cluster's weighted sum of squared distances to its mean."""
         self.means()
-        digits, tops = [table.digits for table in self._tables], [table.top for table in self._tables]
-        if _update_scatters(*digits, *tops, self._stale, self._means, self._scatters):
+        masses, sums, squares = (table.digits for table in self._tables)
+        if _update_scatters(masses, sums, squares, *self._tops(), self._stale, self._means, self._scatters):
             for cluster in np.flatnonzero(self._stale):
                 self._scatter_from_integers(int(cluster))
         return self._scatters.copy()
+
+    def _tops(self) -> tuple[int, int, int]:
+        masses, sums, squares = self._tables
+        return masses.top, sums.top, squares.top
 
     def _mean_from_integers(self, cluster: int) -> None:
         (masses, mass_unit), (sums, unit) = self._tables[0].exact(cluster), self._tables[1].exact(cluster)
@@ -91,15 +94,13 @@ class Moments:
         self._stale[cluster] = STALE_SCATTER
 
     def _scatter_from_integers(self, cluster: int) -> None:
-        (masses, mass_unit), (sums, unit), (squares, square_unit) = (
-            table.exact(cluster) for table in self._tables
-        )
+        (masses, mass_unit), (sums, unit), (squares, square_unit) = (table.exact(cluster) for table in self._tables)
         ratios = [value.as_integer_ratio() for value in self._means[cluster].tolist()]
         under = max(denominator for _, denominator in ratios)
         mean = [numerator * (under // denominator) for numerator, denominator in ratios]
         cross = Fraction(sum(map(int.__mul__, mean, sums)), under) * unit
         own = Fraction(sum(value * value for value in mean) * masses[0], under * under) * mass_unit
-        self._scatters[cluster] = max(sum(squares) * square_unit - 2 * cross + own, 0)
+        self._scatters[cluster] = max(float(sum(squares) * square_unit - 2 * cross + own), 0.0)
         self._stale[cluster] = 0
 
 
@@ -135,9 +136,7 @@ def _move(
             weight = simd.splat(signed, LANES)
             limbs.deposit(masses, cluster, 0, mass_rounder, weight)
             for column in range(0, width, LANES):
-                values = simd.convert(
-                    simd.load_first(points, (row, column), width - column, LANES), np.float64
-                )
+                values = simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)
                 for term in limbs.exact_product(weight, values):
                     if not simd.lane_bits(term != 0):
                         break
@@ -160,13 +159,7 @@ def _round_once(high: Vector, low: Vector, doubt: Vector) -> tuple[Vector, bool]
 
 @kernel
 def _update_means(
-    mass_digits: Longs,
-    sums: Longs,
-    mass_top: int,
-    sum_top: int,
-    stale: Bytes,
-    masses: Doubles,
-    means: Doubles,
+    mass_digits: Longs, sums: Longs, mass_top: int, sum_top: int, stale: Bytes, masses: Doubles, means: Doubles
 ) -> tuple[int, bool]:
     """Returns the number of clusters without mass, and whether any is still stale."""
     mass_unit, sum_unit, width = math.ldexp(1.0, mass_top), math.ldexp(1.0, sum_top), means.shape[1]
@@ -226,10 +219,7 @@ def _update_scatters(
             centered = limbs.add_pairs(centered, limbs.scale_pair(factor, mean))
         total, size = (simd.splat(0.0, LANES), simd.splat(0.0, LANES)), 0.0
         for lane in range(LANES):
-            part = (
-                simd.splat(simd.lane(centered[0], lane), LANES),
-                simd.splat(simd.lane(centered[1], lane), LANES),
-            )
+            part = (simd.splat(simd.lane(centered[0], lane), LANES), simd.splat(simd.lane(centered[1], lane), LANES))
             total, size = limbs.add_pairs(total, part), size + simd.lane(raw[0], lane)
         doubt = simd.splat(size * (width + 256) * 2.0**-102 + NEAR_UNDERFLOW, LANES)
         scatter, unsure = _round_once(total[0], total[1], doubt)

@@ -84,7 +84,9 @@ def _measure(centers: Doubles, point: Doubles, spans: Doubles) -> tuple[float, f
     for center in range(len(centers)):
         span = simd.splat(0.0, LANES)
         for column in range(0, width, LANES):
-            span += simd.absolute(_load(centers, center, column) - simd.load_first(point, column, width - column, LANES))
+            span += simd.absolute(
+                _load(centers, center, column) - simd.load_first(point, column, width - column, LANES)
+            )
         spans[center] = simd.add_lanes(span)
         if not math.isnan(spans[center]):
             total, largest, live = total + spans[center], max(largest, spans[center]), live + 1

@@ -38,7 +38,9 @@ def encode_centers(negated: Singles, width: int) -> Codes | None:
 
 
 @kernel
-def _encode(negated: Singles, codes: np.typing.NDArray[np.int8], starts: Indices, steps: Singles, norms: Singles) -> float:
+def _encode(
+    negated: Singles, codes: np.typing.NDArray[np.int8], starts: Indices, steps: Singles, norms: Singles
+) -> float:
     worst = 0.0
     for center in range(len(negated)):
         sizes, largest = simd.splat(np.float32(0), SIDE), 0.0
@@ -53,7 +55,7 @@ def _encode(negated: Singles, codes: np.typing.NDArray[np.int8], starts: Indices
             levels = simd.load(negated, (center, column), SIDE) * (LEVELS / largest)
             whole = (levels + ROUNDER) - ROUNDER
             simd.store(codes, (center, column), simd.convert(whole, np.int8))
-            total, norm, error = total + whole, norm + whole * whole, error + (levels - whole) * (levels - whole)
+            total, norm, error = (total + whole, norm + whole * whole, error + (levels - whole) * (levels - whole))
         starts[center], steps[center] = -BIAS * np.int64(simd.add_lanes(total)), largest / LEVELS
         norms[center] = math.sqrt(simd.add_lanes(norm)) * steps[center]
         worst = max(worst, math.sqrt(simd.add_lanes(error) / simd.add_lanes(norm)))
@@ -66,7 +68,9 @@ def _larger(left: Vector, right: Vector) -> Vector:
 
 
 @inline
-def bound_tile(tile: Singles, words: Indices, codes: Codes, half_norms: Singles, scores: Singles) -> tuple[Vector, Vector]:
+def bound_tile(
+    tile: Singles, words: Indices, codes: Codes, half_norms: Singles, scores: Singles
+) -> tuple[Vector, Vector]:
     """Fill scores[centre, lane] with lower bounds. Returns each lane's lowest's centre, and its error per |C|."""
     step, error = _encode_tile(tile, words, codes.worst_error)
     leaders, centers = no_leaders(), codes.words
@@ -107,9 +111,13 @@ def _encode_tile(tile: Singles, words: Indices, worst_error: float) -> tuple[Vec
 
 
 @inline
-def _lower_bound(products: Vector, step: Vector, error: Vector, codes: Codes, half_norms: Singles, center: int) -> Vector:
+def _lower_bound(
+    products: Vector, step: Vector, error: Vector, codes: Codes, half_norms: Singles, center: int
+) -> Vector:
     least = simd.broadcast(half_norms, center, TILE) - error * simd.broadcast(codes.norms, center, TILE)
-    return simd.multiply_add(simd.convert(products, np.float32) * step, simd.broadcast(codes.steps, center, TILE), least)
+    return simd.multiply_add(
+        simd.convert(products, np.float32) * step, simd.broadcast(codes.steps, center, TILE), least
+    )
 
 
 @inline
@@ -155,4 +163,5 @@ def _product(points: Points, row: int, origin: Points, scale: float, negated: Si
     for column in range(0, points.shape[1], SIDE):
         values = shifted_values(points, row, column, origin, scale)
         total = simd.multiply_add(values, simd.load(negated, (center, column), SIDE), total)
-    return simd.add_lanes(total)
+    product: float = simd.add_lanes(total)
+    return product

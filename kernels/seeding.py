@@ -43,10 +43,7 @@ class GreedySeeder:
 
     def _try(self, candidates: Indices, errors: Doubles) -> tuple[Doubles, Doubles]:
         targets = self._points[candidates].astype(np.float64)
-        outcomes, totals = (
-            np.empty((len(targets), len(errors))),
-            np.empty((len(errors) // BLOCK, len(targets))),
-        )
+        outcomes, totals = (np.empty((len(targets), len(errors))), np.empty((len(errors) // BLOCK, len(targets))))
         run_chunks(
             lambda part: _errors_with(
                 targets, self._panels, self._weights, errors, part.start, part.stop, outcomes, totals
@@ -69,9 +66,7 @@ def _draw(errors: Doubles, key: int, counter: int, candidates: Indices) -> bool:
         target, low, high = uniform(key, counter + trial) * total, 0, len(errors) - 1
         while low < high:
             middle = (low + high) // 2
-            low, high = (
-                (low, middle) if running[middle] > target or running[middle] == total else (middle + 1, high)
-            )
+            low, high = (low, middle) if running[middle] > target or running[middle] == total else (middle + 1, high)
         candidates[trial] = low
     return total > 0
 
@@ -91,9 +86,7 @@ def _errors_with(
     for block in range(start, stop, BLOCK):
         for target in range(len(targets)):
             for row in range(block, block + BLOCK, PANEL):
-                new = squared_distances_to_panel(targets, target, panels, row // PANEL) * simd.load(
-                    weights, row, PANEL
-                )
+                new = squared_distances_to_panel(targets, target, panels, row // PANEL) * simd.load(weights, row, PANEL)
                 old = simd.load(errors, row, PANEL)
                 simd.store(outcomes, (target, row), simd.where(new < old, new, old))
             partial = simd.splat(0.0, LANES)

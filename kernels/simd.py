@@ -33,9 +33,7 @@ class _VectorType(types.Type):  # type: ignore[misc]
         self.dtype, self.lanes = types.unliteral(dtype), lanes
         self.is_float = isinstance(dtype, types.Float)
         self.bits = getattr(dtype, "bitwidth", 1)
-        element = (
-            {32: ir.FloatType(), 64: ir.DoubleType()}[self.bits] if self.is_float else ir.IntType(self.bits)
-        )
+        element = {32: ir.FloatType(), 64: ir.DoubleType()}[self.bits] if self.is_float else ir.IntType(self.bits)
         self.llvm = ir.VectorType(element, lanes)
         self.suffix = f"v{lanes}{'f' if self.is_float else 'i'}{self.bits}"
         super().__init__(f"{self.dtype}x{lanes}")
@@ -79,9 +77,7 @@ def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
     array = context.make_array(kinds[0])(context, builder, values[0])
     is_tuple = isinstance(kinds[1], types.BaseTuple)
     parts = (
-        zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True)
-        if is_tuple
-        else [(values[1], kinds[1])]
+        zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True) if is_tuple else [(values[1], kinds[1])]
     )
     index = [context.cast(builder, part, kind, types.intp) for part, kind in parts]
     return cgutils.get_item_pointer(context, builder, kinds[0], array, index)

@@ -12,13 +12,7 @@ CUT_PLACES = np.array([0, 0, 0.1, 0.1, 0.25, 0.25, 0.5, 0.5])  # as shares of th
 
 
 def best_splits(
-    points: Points,
-    weights: Doubles,
-    labels: Indices,
-    distances: Doubles,
-    centers: Doubles,
-    masses: Doubles,
-    key: int,
+    points: Points, weights: Doubles, labels: Indices, distances: Doubles, centers: Doubles, masses: Doubles, key: int
 ) -> tuple[Doubles, Doubles]:
     """For each cluster, the squared error that the best of a few cuts saves, and the mean of the part cut off.
 
@@ -40,9 +34,7 @@ def best_splits(
 
 
 @kernel
-def _aim(
-    points: Points, errors: Doubles, labels: Indices, centers: Doubles, key: int, directions: Doubles
-) -> None:
+def _aim(points: Points, errors: Doubles, labels: Indices, centers: Doubles, key: int, directions: Doubles) -> None:
     """Draw each cluster's points at evenly spaced marks along the running sum of its errors."""
     spacing, to_go = np.zeros(len(centers)), np.empty(len(centers))
     drawn = np.zeros(len(centers), np.int64)

@@ -26,14 +26,10 @@ def survey(values: Points) -> Survey:
 def _survey(values: Points) -> tuple[float, float, bool]:
     largest_bits, finest, lossy = simd.splat(np.int64(0), LANES), simd.splat(np.inf, LANES), 0
     for start in range(0, len(values), LANES):
-        size = simd.absolute(
-            simd.convert(simd.load_first(values, start, len(values) - start, LANES), np.float64)
-        )
+        size = simd.absolute(simd.convert(simd.load_first(values, start, len(values) - start, LANES), np.float64))
         bits = simd.reinterpret(size, np.int64)
         largest_bits = simd.where(bits > largest_bits, bits, largest_bits)  # as integers, NaN is the largest
-        lowest_bit = size - simd.reinterpret(
-            simd.where(bits & MANTISSA == 0, 0, bits & (bits - 1)), np.float64
-        )
+        lowest_bit = size - simd.reinterpret(simd.where(bits & MANTISSA == 0, 0, bits & (bits - 1)), np.float64)
         finest = simd.where((lowest_bit > 0) & (lowest_bit < finest), lowest_bit, finest)
         lossy |= simd.lane_bits(simd.convert(simd.convert(size, np.float32), np.float64) != size)
     top, bottom = 0, np.inf

@@ -16,9 +16,7 @@ def unpack(array: pa.Array) -> tuple[Bytes, Indices]:
 
 
 def pack(data: bytes | Bytes, offsets: Indices) -> pa.Array:
-    return pa.Array.from_buffers(
-        pa.binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    )
+    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
 def from_bytes(values: Sequence[bytes]) -> pa.Array:

@@ -45,9 +45,7 @@ _SHARED_OPTIONS = [
         metavar="A,B",
         help="The features. [default: the numeric columns that are not ids]",
     ),
-    click.option(
-        "--ignore", multiple=True, callback=_names, metavar="A,B", help="Columns that are not features."
-    ),
+    click.option("--ignore", multiple=True, callback=_names, metavar="A,B", help="Columns that are not features."),
     click.option("--weight", metavar="COLUMN", help="The column of row weights."),
     click.option(
         "--missing",
@@ -61,26 +59,18 @@ _SHARED_OPTIONS = [
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--encoding", metavar="NAME", help="Of text input, such as cp1251."),
     click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
-    click.option(
-        "--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines to pass by before the table."
-    ),
-    click.option(
-        "--batch-rows", type=_POSITIVE, metavar="N", help="Rows in an increment. [default: growing]"
-    ),
+    click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines to pass by before the table."),
+    click.option("--batch-rows", type=_POSITIVE, metavar="N", help="Rows in an increment. [default: growing]"),
     click.option(
         "--flush-after",
         type=click.FloatRange(min=0),
         metavar="SECONDS",
         help="Learn what a pipe has brought once it has kept us waiting this long. [default: 60, or 1 with --learn]",
     ),
-    click.option(
-        "--init", type=click.Choice(NAMED_INITS), default=Parameters.init, help="How to seed the centres."
-    ),
+    click.option("--init", type=click.Choice(NAMED_INITS), default=Parameters.init, help="How to seed the centres."),
     click.option("--relocate/--no-relocate", default=Parameters.relocate, help="Move little-used centres."),
     click.option("--max-iter", type=_POSITIVE, metavar="N", help="Stop each run after this many updates."),
-    click.option(
-        "--tol", type=click.FloatRange(min=0), default=Parameters.tol, help="Stop when moves are this small."
-    ),
+    click.option("--tol", type=click.FloatRange(min=0), default=Parameters.tol, help="Stop when moves are this small."),
     click.option(
         "--seed",
         "random_state",
@@ -100,9 +90,7 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-@click.group(
-    context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110}
-)
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110})
 @click.version_option(package_name="evermeans")
 def evermeans() -> None:
     """Streaming k-means: converged over all the rows after every batch.
@@ -129,9 +117,7 @@ def fit(**arguments: Any) -> None:
 
 @evermeans.command()
 @click.option("--learn", is_flag=True, help="Write each increment as soon as it is learnt.")
-@click.option(
-    "--to", type=click.Choice(OUTPUT_FORMATS), help="[default: by the output's name, or like the input]"
-)
+@click.option("--to", type=click.Choice(OUTPUT_FORMATS), help="[default: by the output's name, or like the input]")
 @_shared_options
 def label(learn: bool, to: str | None, **arguments: Any) -> None:
     """Write every input row back, with its cluster and its distance from the centre.
@@ -165,13 +151,7 @@ def _job(arguments: dict[str, Any], flush_after: float) -> "Job":
 
     sources = arguments["inputs"] or ["-"]
     return Job(
-        sources,
-        parameters,
-        ReadOptions(**options),
-        arguments["ignore"],
-        output,
-        arguments["log"],
-        arguments["rejects"],
+        sources, parameters, ReadOptions(**options), arguments["ignore"], output, arguments["log"], arguments["rejects"]
     )
 
 
@@ -180,10 +160,7 @@ def main() -> NoReturn:
     handler.setFormatter(logging.Formatter("evermeans: %(message)s"))
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
-    for number in (
-        signal.SIGINT,
-        signal.SIGTERM,
-    ):  # as an exception, so that outputs are closed or cleared away
+    for number in (signal.SIGINT, signal.SIGTERM):  # as an exception, so that outputs are closed or cleared away
         signal.signal(number, lambda caught, _frame: sys.exit(128 + caught))
     try:
         with evermeans.make_context("evermeans", sys.argv[1:]) as context:

@@ -52,12 +52,8 @@ def fit(job: Job) -> None:
             pass
         model, names = job.model, list(job.model.feature_names_in_)
         shown = [printable(name) for name in names] if job.output is None and sys.stdout.isatty() else names
-        table: list[list[Any]] = [
-            [unused_name("cluster", names), unused_name("size", names), *map(inert, shown)]
-        ]
-        for cluster, (size, center) in enumerate(
-            zip(model.cluster_sizes_, model.cluster_centers_, strict=True)
-        ):
+        table: list[list[Any]] = [[unused_name("cluster", names), unused_name("size", names), *map(inert, shown)]]
+        for cluster, (size, center) in enumerate(zip(model.cluster_sizes_, model.cluster_centers_, strict=True)):
             if size:
                 table.append([cluster, size.item(), *center.tolist()])
         file.write(_as_csv(table))
@@ -78,11 +74,7 @@ def label(job: Job, output_format: str | None, is_live: bool) -> None:
                     try:
                         if sink is None:
                             chosen = output_format or SUFFIXES.get(suffix, part.rows.format)
-                            chosen = (
-                                "arrow-file"
-                                if chosen == "arrow" and suffix in (".arrow", ".feather")
-                                else chosen
-                            )
+                            chosen = "arrow-file" if chosen == "arrow" and suffix in (".arrow", ".feather") else chosen
                             sink = open_sink(file, chosen, part.rows, "\t" if suffix == ".tsv" else None)
                             stack.callback(sink.close)
                         sink.write(part.rows, labels[: len(part)], distances[: len(part)])
@@ -115,9 +107,7 @@ def _learn_then_reread(job: Job) -> Generator[Increment, None, None]:
                 given.spool = stack.enter_context(tempfile.TemporaryFile())
         for _ in _learn(job):
             pass
-        screen = replace(
-            job.reader.screen, reject=job.rejects and (lambda _error, _text: None)
-        )  # already written
+        screen = replace(job.reader.screen, reject=(lambda _error, _text: None) if job.rejects else None)  # written
         inputs = [given.replay() for given in job.reader.inputs]
         yield from replace(job.reader, inputs=inputs, screen=screen, keeps_rows=True).increments(lambda: 0)
 
@@ -126,14 +116,7 @@ def _rejecter(file: IO[bytes]) -> Callable[[InputError, str], None]:
     file.write(_as_csv([["source", "line", "row", "column", "cause", "text"]]))
 
     def reject(error: InputError, text: str) -> None:
-        cells = [
-            inert(error.source),
-            error.line,
-            error.row,
-            inert(error.column or ""),
-            error.cause,
-            inert(text),
-        ]
+        cells = [inert(error.source), error.line, error.row, inert(error.column or ""), error.cause, inert(text)]
         file.write(_as_csv([cells]))
         file.flush()
 

@@ -11,7 +11,7 @@ from evermeans.arrow import from_numpy
 from evermeans.errors import InputError, quote
 from evermeans.kernels.arrays import Flags
 from evermeans.streams import binary
-from evermeans.streams.dialect import BOM, SAMPLE_RECORDS, Dialect, decide_decimal
+from evermeans.streams.dialect import BOM, Dialect, decide_decimal
 from evermeans.streams.feed import Feed
 from evermeans.streams.numbers import NO_MARK, TEXT, NumberReader
 from evermeans.streams.piece import Piece, not_a_number
@@ -42,18 +42,12 @@ class CsvRows:
     def table(self) -> pa.Table:
         """Every cell as the text that it was."""
         names, delimiter = self.dialect.names, self.dialect.delimiter
-        cells = self.records.tidy(delimiter, len(names))[0].cells(
-            delimiter, len(names), list(range(len(names)))
-        )
+        cells = self.records.tidy(delimiter, len(names))[0].cells(delimiter, len(names), list(range(len(names))))
         try:
             return pa.table([column.cast(pa.string()) for column in cells], names)
         except (pa.ArrowInvalid, UnicodeError):
             row = next(
-                (
-                    row
-                    for row in range(len(self))
-                    if self.text(row) != self.text(row).encode(errors="replace").decode()
-                ),
+                (row for row in range(len(self)) if self.text(row) != self.text(row).encode(errors="replace").decode()),
                 0,
             )
             raise self.error(f"this is not {self.encoding} text. Name its --encoding.", row, None) from None
@@ -65,6 +59,7 @@ class CsvReader:
         self._choice = selection.choose(dialect.names, dialect.kinds)
         self._shape = dialect.delimiter, len(dialect.names)
         self._is_clean = dialect.delimiter != " "  # whether the last piece was; only speed depends on it
+        self._settle_decimal(dialect.first_rows, dialect.first_rows.cells(*self._shape, self._choice.numeric))
 
     def pieces(self, feed: Feed) -> Iterator[Piece]:
         for records in read_records(feed, ord(self._dialect.delimiter)):
@@ -77,16 +72,14 @@ class CsvReader:
 
     def _read_clean(self, records: Records) -> Piece | None:
         choice, dialect = self._choice, self._dialect
-        if dialect.decimal == NO_MARK:
-            self._settle_decimal(records[:SAMPLE_RECORDS].tidy(*self._shape)[0])
         types = dict.fromkeys(choice.numeric, pa.float64()) | dict.fromkeys(choice.watched, pa.null())
         try:
-            table = records.parse(
-                *self._shape, types, null_values=self._numbers.missing, decimal_point=dialect.decimal
-            )
+            table = records.parse(*self._shape, types, null_values=self._numbers.missing, decimal_point=dialect.decimal)
         except pa.ArrowInvalid:
             return None
-        if table.num_rows != len(records):
+        # pyarrow takes more spellings of NaN than those that are listed as missing.
+        has_nan = any(pc.any(pc.is_nan(column)).as_py() for column in table.columns[: len(choice.numeric)])
+        if has_nan or table.num_rows != len(records):
             return None
         if all(column.null_count for column in table.columns):
             keep = records.tidy(dialect.delimiter, 1)[2] > 0
@@ -104,8 +97,7 @@ class CsvReader:
             cause = f"expected {width} fields, found {counts[row]}. Correct the line, or set it aside with --rejects."
             piece.faults[row] = cause, None
         cells = tidy.cells(delimiter, width, choice.numeric + choice.watched)
-        if dialect.decimal == NO_MARK:
-            self._settle_decimal(tidy, cells)
+        self._settle_decimal(tidy, cells)
         is_plain = delimiter != " " and bool((counts == width).all())
         for position, column in zip(choice.numeric, cells, strict=False):
             found, name = self._numbers.read(column, dialect.decimal), dialect.names[position]
@@ -121,27 +113,21 @@ class CsvReader:
         self._is_clean = is_plain
         return piece
 
-    def _settle_decimal(self, tidy: Records, cells: list[pa.Array] | None = None) -> None:
+    def _settle_decimal(self, tidy: Records, cells: list[pa.Array]) -> None:
         """Decide from the first rows that hold more than whole numbers, however far in those come."""
-        choice, dialect = self._choice, self._dialect
-        cells = (cells or tidy.cells(*self._shape, choice.numeric))[: len(choice.numeric)]
-        names = [dialect.names[position] for position in choice.numeric]
-        dialect.decimal = decide_decimal(
-            dict(zip(names, cells, strict=True)), tidy, dialect.delimiter, self._numbers
-        )
+        if (dialect := self._dialect).decimal == NO_MARK:
+            named = {
+                dialect.names[position]: column for position, column in zip(self._choice.numeric, cells, strict=False)
+            }
+            dialect.decimal = decide_decimal(named, tidy, dialect.delimiter, self._numbers)
 
     def _are_preamble(self, records: Records) -> Flags:
         """Which records repeat the header or a title, as where files were joined end to end."""
         found, preamble = np.zeros(len(records), bool), self._dialect.preamble
         spellings = [
-            bom + line + end
-            for line in preamble
-            for bom in (b"", BOM.encode())
-            for end in (b"\n", b"\r\n", b"\r")
+            bom + line + end for line in preamble for bom in (b"", BOM.encode()) for end in (b"\n", b"\r\n", b"\r")
         ]
-        alike = np.flatnonzero(
-            np.isin(np.diff(binary.unpack(records.text)[1]), [len(line) for line in spellings])
-        )
+        alike = np.flatnonzero(np.isin(np.diff(binary.unpack(records.text)[1]), [len(line) for line in spellings]))
         if len(alike):
             matches = pc.is_in(records.text.take(from_numpy(alike)), value_set=binary.from_bytes(spellings))
             found[alike] = np.from_dlpack(matches.cast(pa.uint8()))

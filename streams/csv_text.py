@@ -13,13 +13,9 @@ def inert(text: str) -> str:
 
 def quoted(cells: pa.Array, delimiter: str) -> pa.Array:
     """Quotes only round the cells that need them."""
-    needs = pc.match_substring_regex(
-        cells, r'["\s]|^$' if delimiter == " " else rf'["\r\n\x{ord(delimiter):02x}]'
-    )
+    needs = pc.match_substring_regex(cells, r'["\s]|^$' if delimiter == " " else rf'["\r\n\x{ord(delimiter):02x}]')
     if not pc.any(needs).as_py():
         return cells
     mark = binary.scalar(b'"')
-    wrapped = pc.binary_join_element_wise(
-        mark, pc.replace_substring(cells, '"', '""'), mark, binary.scalar(b"")
-    )
+    wrapped = pc.binary_join_element_wise(mark, pc.replace_substring(cells, '"', '""'), mark, binary.scalar(b""))
     return pc.if_else(needs, wrapped, cells)

@@ -32,6 +32,7 @@ class Dialect:
     preamble: set[bytes]  # the header and the titles, which turn up again where files were joined end to end
     header_has_numbers: bool
     first_line: int  # of the rows
+    first_rows: Records  # tidy
     line_end: bytes
     decimal: str  # NO_MARK until the first number that shows it
 
@@ -48,25 +49,20 @@ def detect(head: bytes, options: ReadOptions, numbers: NumberReader) -> Dialect 
     if start == len(sample.records):
         return None
 
-    titles = (
-        [binary.as_text(column[header].as_py()) for column in sample.cells] if header is not None else None
-    )
+    titles = [binary.as_text(column[header].as_py()) for column in sample.cells] if header is not None else None
     names = [title.lstrip(BOM).strip() for title in titles] if titles else [None] * sample.width
     rows = sample.fits & (np.arange(len(sample.records)) >= start)
     tidy_header = None if header is None else sample.tidy.text[header].as_py()[:-1]
     return Dialect(
         delimiter=delimiter,
         names=distinct_names(names),
-        kinds=[
-            Kind.of(int((kinds >= WHOLE).sum()), int((kinds == TEXT).sum()))
-            for kinds in sample.kinds[:, rows]
-        ],
+        kinds=[Kind.of(int((kinds >= WHOLE).sum()), int((kinds == TEXT).sum())) for kinds in sample.kinds[:, rows]],
         least_fields=sample.least_fields,
         header=tidy_header,
         preamble={binary.as_bytes(sample.original.line(row).lstrip(BOM)) for row in range(start)},
-        header_has_numbers=header is not None
-        and bool((sample.kinds[:, header] != TEXT)[sample.numeric].all()),
+        header_has_numbers=header is not None and bool((sample.kinds[:, header] != TEXT)[sample.numeric].all()),
         first_line=int(sample.records.lines[start]),
+        first_rows=sample.tidy.where(rows),
         line_end=b"\r\n" if sample.original.text[start].as_py().endswith(b"\r\n") else b"\n",
         decimal=options.decimal or NO_MARK,
     )
@@ -76,10 +72,10 @@ def _guess_delimiter(head: bytes, numbers: NumberReader) -> str:
     lines = head[: 2**15].splitlines()
     text = b"\n".join((lines[:-1] or lines if len(head) > 2**15 else lines)[:100]).decode(errors="replace")
     guess = clevercsv.Detector().detect(text + "\n", DELIMITERS)
-    delimiter: str = (
-        guess and guess.delimiter
-    ) or ";"  # for one column, whose commas then stay in its numbers
-    if delimiter in text and _Sample(head, 1, delimiter, numbers).numeric.any():
+    delimiter: str = (guess and guess.delimiter) or ","
+    delimited = _Sample(head, 1, delimiter, numbers)
+    is_stray_tab = delimiter == "\t" and 2 * delimited.fits.sum() <= len(delimited.fits)
+    if delimiter in text and delimited.numeric.any() and not is_stray_tab:
         return delimiter
     spaced = _Sample(head, 1, " ", numbers)
     return " " if spaced.width > 1 and spaced.numeric.any() else delimiter
@@ -95,22 +91,16 @@ class _Sample:
         if lines and delimiter == " " and lines[0].startswith(b"# "):  # how NumPy and gnuplot write a header
             records = Records(binary.from_bytes([line.removeprefix(b"# ") for line in lines]), records.lines)
         _, self.counts, self.used = records.tidy(delimiter, 1)
-        with_digits = [
-            int(count) for count, line in zip(self.counts, lines, strict=True) if re.search(rb"\d", line)
-        ]
+        with_digits = [int(count) for count, line in zip(self.counts, lines, strict=True) if re.search(rb"\d", line)]
         tally = Counter(with_digits or self.counts.tolist() or [1])
         self.width = max(tally, key=lambda count: (tally[count], count))
         if self.width > MOST_COLUMNS:
-            raise InputError(
-                f"there are {self.width:,} columns, and the limit is {MOST_COLUMNS:,}.", line=line
-            )
+            raise InputError(f"there are {self.width:,} columns, and the limit is {MOST_COLUMNS:,}.", line=line)
         self.records, self.tidy = records, records.tidy(delimiter, self.width)[0]
         self.cells = self.tidy.cells(delimiter, self.width, list(range(self.width)))
         flat = pa.concat_arrays(self.cells)
         by_point, by_comma = numbers.read(flat, "."), numbers.read(flat, ",")
-        self.kinds: Bytes = np.where(by_point.kinds == TEXT, by_comma.kinds, by_point.kinds).reshape(
-            self.width, -1
-        )
+        self.kinds: Bytes = np.where(by_point.kinds == TEXT, by_comma.kinds, by_point.kinds).reshape(self.width, -1)
         self.values: Doubles = np.where(by_point.kinds == TEXT, by_comma.values(), by_point.values()).reshape(
             self.width, -1
         )
@@ -131,9 +121,9 @@ def _find_header(sample: _Sample, options: ReadOptions) -> tuple[int | None, int
         return 0, 1
     first, filled = int(solid[0]), (sample.kinds != MISSING).sum(axis=0)
     worded = [row for row in range(first) if sample.fits[row] and (kinds[:, row] == TEXT).any()]
-    if not worded or filled[first] > 2 * filled[worded].max():
-        if options.header or _is_header_of_numbers(sample, first):
-            return first, first + 1
+    has_only_titles = not worded or filled[first] > 2 * filled[worded].max()
+    if has_only_titles and (options.header or _is_header_of_numbers(sample, first)):
+        return first, first + 1
     if worded:
         # Of the rows of words that stand together above the numbers, the first of the fullest.
         lines, block = sample.records.lines, worded[-1:]
@@ -163,25 +153,21 @@ def _is_header_of_numbers(sample: _Sample, row: int) -> bool:
         steps = np.diff(values, axis=0)
         is_even = (steps[0] > 0) & np.isclose(steps, steps[0]).all(axis=0) & (len(values) >= 4)
     is_years = ((values >= 1800) & (values <= 2200) & (kinds == WHOLE)).all(axis=0) & (steps > 0).all(axis=0)
-    is_count = (values.T == np.arange(len(values))).all(axis=1) & (kinds == WHOLE).all(axis=0)
+    is_count = (np.arange(len(values)) == values.T).all(axis=1) & (kinds == WHOLE).all(axis=0)
     is_series = is_even | is_years | is_count
-    repeats = (values[:, place] == values.T).all(
-        axis=1
-    )  # a header repeated further down is no evidence against
+    repeats = (values[:, place] == values.T).all(axis=1)  # a header repeated further down is no evidence against
     if not is_series[place] or (is_series & ~repeats).any():
         return False
     has_words = (sample.kinds[sample.numeric, row] == TEXT).any()
     if has_words or len(values) >= 5 or not (kinds[:, ~repeats] == WHOLE).any():
         return True
     raise InputError(
-        f"{quote(sample.original.line(row))} could be a header or the first row. Say which with --header or --no-header.",
+        f"{quote(sample.original.line(row))} could be a header or the first row. Say --header or --no-header.",
         line=int(sample.records.lines[row]),
     )
 
 
-def decide_decimal(
-    cells: dict[str, pa.Array], records: Records, delimiter: str, numbers: NumberReader
-) -> str:
+def decide_decimal(cells: dict[str, pa.Array], records: Records, delimiter: str, numbers: NumberReader) -> str:
     """The decimal mark that these numeric columns show, or NO_MARK if they hold only whole numbers."""
     votes, unclear, mixed, example = {".": 0, ",": 0}, {".": 0, ",": 0}, False, None
     for name, column in cells.items():
@@ -189,9 +175,7 @@ def decide_decimal(
         for mark, other in ".,", ",.":
             votes[mark] += int(((kinds[mark] >= WHOLE) & (kinds[other] == TEXT)).sum())
             if len(
-                rows := np.flatnonzero(
-                    (kinds[other] == GROUPED) & (kinds[mark] != GROUPED) & (kinds[mark] != TEXT)
-                )
+                rows := np.flatnonzero((kinds[other] == GROUPED) & (kinds[mark] != GROUPED) & (kinds[mark] != TEXT))
             ):
                 unclear[mark] += len(rows)
                 mixed |= bool((kinds[mark] == WHOLE).any())

@@ -25,9 +25,7 @@ FIRST_ROWS, MOST_ROWS, MOST_VALUES = 2**14, 2**18, 2**23  # of an increment
 CUT = "cut"  # between pieces: an increment must end here
 
 
-def ingest(
-    source: Any, model: StreamingKMeans, batch_rows: int | None = None, **options: Any
-) -> Iterator[Report]:
+def ingest(source: Any, model: StreamingKMeans, batch_rows: int | None = None, **options: Any) -> Iterator[Report]:
     """Learn a source increment by increment, yielding each one's report.
 
     Args:
@@ -57,9 +55,7 @@ class Increment:
     def __post_init__(self) -> None:
         self.usable = np.concatenate([part.usable for part in self.parts])
         self.data = NamedPoints(self.parts[0].columns, self._join([part.points for part in self.parts]))
-        self.weights = (
-            None if self.parts[0].weights is None else self._join([part.weights for part in self.parts])
-        )
+        self.weights = None if self.parts[0].weights is None else self._join([part.weights for part in self.parts])
 
     def nearest(self, model: StreamingKMeans) -> tuple[Indices, Doubles]:
         """Every row's cluster and distance; -1 and NaN for one that is skipped."""
@@ -96,9 +92,7 @@ class Reader:
                         break
                     yield Increment([*pending, piece[:room]])
                     pending, piece = [], piece[room:]
-                if pending and (
-                    piece is CUT or pipeline.waited - pending[0].arrived > self.options.flush_after
-                ):
+                if pending and (piece is CUT or pipeline.waited - pending[0].arrived > self.options.flush_after):
                     yield Increment(pending)
                     pending = []
         finally:
@@ -136,6 +130,4 @@ def learn(reader: Reader, model: StreamingKMeans) -> Generator[tuple[Increment, 
     if not rows:
         raise InputError("there are no rows to cluster.", source=source)
     if not model.columns_:
-        raise InputError(
-            f"all {rows:,} rows were skipped or rejected, so there is nothing to cluster.", source=source
-        )
+        raise InputError(f"all {rows:,} rows were skipped or rejected, so there is nothing to cluster.", source=source)

@@ -20,15 +20,8 @@ from evermeans.errors import InputError, printable
 from evermeans.streams.feed import BLOCK_BYTES, Feed, blocks_of
 from evermeans.streams.prefetch import Pipeline
 
-COMPRESSIONS = {"gzip": b"\x1f\x8b", "zstd": b"\x28\xb5\x2f\xfd"} | {
-    f"bz2-{n}": b"BZh%d1AY" % n for n in range(1, 10)
-}
-FORMATS = {
-    "arrow": b"\xff\xff\xff\xff",
-    "arrow-file": b"ARROW1\0\0",
-    "parquet": b"PAR1\x15",
-    "npy": b"\x93NUMPY",
-}
+COMPRESSIONS = {"gzip": b"\x1f\x8b", "zstd": b"\x28\xb5\x2f\xfd"} | {f"bz2-{n}": b"BZh%d1AY" % n for n in range(1, 10)}
+FORMATS = {"arrow": b"\xff\xff\xff\xff", "arrow-file": b"ARROW1\0\0", "parquet": b"PAR1\x15", "npy": b"\x93NUMPY"}
 UNSUPPORTED = {
     "a ZIP archive or an Excel workbook": b"PK\x03\x04",
     "an Excel workbook": b"\xd0\xcf\x11\xe0",
@@ -99,9 +92,7 @@ def list_inputs(source: Any) -> list[Input]:
 def _files_in(folder: Path) -> list[Path]:
     """In the order that people number them: part-2 before part-10."""
     files = []
-    for entry in sorted(
-        folder.iterdir(), key=lambda path: re.sub(r"\d+", lambda m: m[0].zfill(20), path.name)
-    ):
+    for entry in sorted(folder.iterdir(), key=lambda path: re.sub(r"\d+", lambda m: m[0].zfill(20), path.name)):
         if not NOT_DATA.match(entry.name):
             files += _files_in(entry) if entry.is_dir() else [entry]
     return files
@@ -122,9 +113,7 @@ def open_input(given: Input, pipeline: Pipeline) -> Iterator[Opened]:
         if compression := _recognise(feed, COMPRESSIONS):
             # The outer feed's waits cover the inner one's.
             inner, feed.is_live = feed, False
-            feed = Feed(
-                blocks_of(pa.CompressedInputStream(inner, compression.split("-")[0]).read), is_live, pipeline
-            )
+            feed = Feed(blocks_of(pa.CompressedInputStream(inner, compression.split("-")[0]).read), is_live, pipeline)
         if kind := _recognise(feed, UNSUPPORTED):
             raise InputError(f"this is {kind}, which evermeans does not read. Unpack it, or save it as CSV.")
         path = given.source if is_path and not is_live and not compression else None

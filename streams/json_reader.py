@@ -51,18 +51,14 @@ class JsonRows:
                 column = pa.array([found.get(key) for found in objects])
                 columns[key] = column.cast(self.types[key]) if key in self.types else column
             except (pa.ArrowException, OverflowError, UnicodeError):
-                raise self.error(
-                    "from here on, the values fit no one type. Write --to jsonl.", 0, key
-                ) from None
+                raise self.error("from here on, the values fit no one type. Write --to jsonl.", 0, key) from None
         return pa.table(columns)
 
 
 class JsonReader:
     def __init__(self, head: bytes, selection: Selection, missing: list[str]) -> None:
         objects = [
-            found
-            for line in split(head, NO_QUOTES, 1)[0].text[:SAMPLE_RECORDS].to_pylist()
-            if (found := _parse(line))
+            found for line in split(head, NO_QUOTES, 1)[0].text[:SAMPLE_RECORDS].to_pylist() if (found := _parse(line))
         ]
         if not objects:
             raise InputError("expected JSON Lines, with one whole object on each line.", line=1)
@@ -73,9 +69,7 @@ class JsonReader:
             for name in selection.columns or ()
             if name.strip().casefold() not in {key.strip().casefold() for key in self._keys}
         ]
-        values = [
-            [found[key] for found in objects if not self._is_missing(found.get(key))] for key in self._keys
-        ]
+        values = [[found[key] for found in objects if not self._is_missing(found.get(key))] for key in self._keys]
         numbers = [sum(map(_is_numeric, column)) for column in values]
         self._choice = selection.choose(
             self._keys, [Kind.of(n, len(v) - n) for n, v in zip(numbers, values, strict=True)]
@@ -103,14 +97,10 @@ class JsonReader:
             unsettled = [field for field in table.schema if self._is_watched(field.name)]
         except (pa.ArrowException, UnicodeError):
             return None
-        if table.num_rows != len(records) or any(
-            table[field.name].null_count < len(table) for field in unsettled
-        ):
+        if table.num_rows != len(records) or any(table[field.name].null_count < len(table) for field in unsettled):
             return None
         return Piece(
-            self._rows(records, is_sound=True),
-            self._choice,
-            [table[key].combine_chunks() for key in self._types],
+            self._rows(records, is_sound=True), self._choice, [table[key].combine_chunks() for key in self._types]
         )
 
     def _read_with_care(self, records: Records) -> Piece:
@@ -127,9 +117,7 @@ class JsonReader:
                 elif _is_numeric(value) and isinstance(value, list) == pa.types.is_list(self._types[key]):
                     columns[key][row] = value
                 elif not self._is_missing(value):
-                    piece.faults.setdefault(
-                        row, (not_a_number(printable(json.dumps(value)[:60]), quote(key)), key)
-                    )
+                    piece.faults.setdefault(row, (not_a_number(printable(json.dumps(value)[:60]), quote(key)), key))
         piece.numbers = [pa.array(_as_floats(column), self._types[key]) for key, column in columns.items()]
         return piece
 

@@ -32,15 +32,13 @@ class Cells(NamedTuple):
         return self.kinds >= WHOLE
 
     def values(self) -> Doubles:
-        return np.from_dlpack(self.plain.view(pa.string()).cast(pa.float64()))
+        return np.asarray(np.from_dlpack(self.plain.view(pa.string()).cast(pa.float64())), np.float64)
 
 
 class NumberReader:
     def __init__(self, extra_missing: Sequence[str]) -> None:
         self.missing = [*USUAL_MISSING, *(spelling.strip() for spelling in extra_missing)]
-        self._spellings = binary.unpack(
-            binary.from_bytes([binary.as_bytes(spelling) for spelling in self.missing])
-        )
+        self._spellings = binary.unpack(binary.from_bytes([binary.as_bytes(spelling) for spelling in self.missing]))
 
     def read(self, cells: pa.Array, decimal: str) -> Cells:
         data, offsets = binary.unpack(cells)
@@ -63,9 +61,9 @@ def _space_at(data: Bytes, position: int, stop: int) -> int:
     """The length in UTF-8 of the space at `position`, be it plain, no-break or narrow; else 0."""
     byte = data[position]
     if byte == 0xC2 and position + 1 < stop:
-        return 2 * (data[position + 1] == 0xA0)
+        return 2 if data[position + 1] == 0xA0 else 0
     if byte == 0xE2 and position + 2 < stop:
-        return 3 * (data[position + 1] == 0x80 and (data[position + 2] == 0xAF or data[position + 2] == 0x89))
+        return 3 if data[position + 1] == 0x80 and (data[position + 2] == 0xAF or data[position + 2] == 0x89) else 0
     return int(byte <= SPACE and byte != 0)
 
 
@@ -84,9 +82,7 @@ def _copy_digits(data: Bytes, position: int, stop: int, out: Bytes, size: int) -
 
 
 @inline
-def _read_number(
-    data: Bytes, position: int, stop: int, decimal: int, out: Bytes, size: int
-) -> tuple[int, int]:
+def _read_number(data: Bytes, position: int, stop: int, decimal: int, out: Bytes, size: int) -> tuple[int, int]:
     """Write a trimmed cell's number at out[size:]. Returns its kind, and the new size."""
     if data[position] == MINUS or _is_at(data, position, stop, (0xE2, 0x88, 0x92)):
         out[size], size, position = MINUS, size + 1, position + (1 if data[position] == MINUS else 3)
@@ -143,12 +139,10 @@ def _read_cells(
 ) -> None:
     size = 0
     for cell in range(len(kinds)):
-        start, stop = np.int64(offsets[cell]), np.int64(offsets[cell + 1])
+        start, stop = offsets[cell], offsets[cell + 1]
         while start < stop and _space_at(data, start, stop):
             start += _space_at(data, start, stop)
-        while start < stop and (
-            data[stop - 1] <= SPACE or (start + 1 < stop and _space_at(data, stop - 2, stop) == 2)
-        ):
+        while start < stop and (data[stop - 1] <= SPACE or (start + 1 < stop and _space_at(data, stop - 2, stop) == 2)):
             stop -= 1 if data[stop - 1] <= SPACE else 2
         kind, end = _read_number(data, start, stop, decimal, out, size) if start < stop else (TEXT, size)
         if kind == TEXT:

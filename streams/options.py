@@ -37,9 +37,7 @@ class ReadOptions:
         if self.delimiter is not None:
             delimiter = DELIMITER_NAMES.get(self.delimiter, self.delimiter)
             if len(delimiter.encode(errors="replace")) != 1 or delimiter in '"\r\n\0':
-                raise ParameterError(
-                    f'delimiter must be one ASCII character, "tab" or "space", not {delimiter!r}.'
-                )
+                raise ParameterError(f'delimiter must be one ASCII character, "tab" or "space", not {delimiter!r}.')
             object.__setattr__(self, "delimiter", delimiter)
         try:
             codecs.getincrementaldecoder(self.encoding or "utf-8")

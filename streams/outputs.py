@@ -37,9 +37,7 @@ def refuse_overlap(inputs: list[Input], outputs: list[Path | None]) -> None:
             identity = _identity(path.stat() if path else Input("", sys.stdout).status())
         if identity is not None and identity in taken:
             name = printable(str(path or "standard output"))
-            raise ParameterError(
-                f"{name} is also an input or another output of this run. Write to another file."
-            )
+            raise ParameterError(f"{name} is also an input or another output of this run. Write to another file.")
         taken.add(identity)
 
 

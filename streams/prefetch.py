@@ -36,9 +36,7 @@ class Prefetch(Generic[Item]):
         self._stopped = pipeline.stopped
         self.ended = False
         # A daemon, since it may be blocked for ever on a pipe that nobody writes to.
-        self.thread = threading.Thread(
-            target=self._produce, args=[items], name="evermeans-reader", daemon=True
-        )
+        self.thread = threading.Thread(target=self._produce, args=[items], name="evermeans-reader", daemon=True)
         self.thread.start()
 
     def poll(self) -> Item | None:

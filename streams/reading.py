@@ -24,9 +24,7 @@ SEEKING_READERS = {
 }
 
 
-def read_input(
-    given: Input, selection: Selection, options: ReadOptions, pipeline: Pipeline
-) -> Iterator[Piece]:
+def read_input(given: Input, selection: Selection, options: ReadOptions, pipeline: Pipeline) -> Iterator[Piece]:
     if is_arrow(given.source):
         yield from table_reader.table_pieces(read_batches(given.source), "arrow", selection)
         return
@@ -35,9 +33,7 @@ def read_input(
             if opened.format == "text":
                 yield from _text_pieces(opened.feed, given.name, selection, options)
             elif opened.format == "arrow":
-                yield from table_reader.table_pieces(
-                    table_reader.arrow_stream_batches(opened.feed), "arrow", selection
-                )
+                yield from table_reader.table_pieces(table_reader.arrow_stream_batches(opened.feed), "arrow", selection)
             else:
                 read, output_format = SEEKING_READERS[opened.format]
                 with opened.seekable() as file:
@@ -45,19 +41,14 @@ def read_input(
     except UnicodeError as error:
         raise InputError(f"the text cannot be decoded ({error}). Name its --encoding.") from None
     except (OSError, pa.ArrowException) as error:
-        raise InputError(
-            f"cannot be read: {printable(getattr(error, 'strerror', None) or str(error))}"
-        ) from None
+        raise InputError(f"cannot be read: {printable(getattr(error, 'strerror', None) or str(error))}") from None
 
 
 def _text_pieces(feed: Feed, name: str, selection: Selection, options: ReadOptions) -> Iterator[Piece]:
     from evermeans.streams import csv_reader, dialect, json_reader, numbers, records
 
     head = feed.take(HEAD_BYTES, options.flush_after)
-    encoding, number_reader = (
-        options.encoding or records.guess_encoding(head),
-        numbers.NumberReader(options.na),
-    )
+    encoding, number_reader = (options.encoding or records.guess_encoding(head), numbers.NumberReader(options.na))
     feed.put_back(head)
     records.decode(feed, encoding)
     for head in _growing_heads(feed, options.flush_after):
@@ -69,9 +60,7 @@ def _text_pieces(feed: Feed, name: str, selection: Selection, options: ReadOptio
             return (yield from json_reader.JsonReader(head, selection, number_reader.missing).pieces(feed))
         if found := dialect.detect(head, options, number_reader):
             if found.header is None and options.header is None:
-                logging.getLogger("evermeans").info(
-                    f"{name} has no header; if its first row is one, say --header"
-                )
+                logging.getLogger("evermeans").info(f"{name} has no header; if its first row is one, say --header")
             return (yield from csv_reader.CsvReader(found, encoding, selection, number_reader).pieces(feed))
     # No row was found. Reading on says why, if an open quote or an endless line is the cause.
     is_all = len(feed.peek(3 * MOST_RECORD_BYTES)) < 3 * MOST_RECORD_BYTES

@@ -35,11 +35,7 @@ class Records:
         return Records(self.text[part], self.lines[part])
 
     def where(self, keep: Flags) -> "Records":
-        return (
-            self
-            if keep.all()
-            else Records(self.text.take(from_numpy(np.flatnonzero(keep))), self.lines[keep])
-        )
+        return self if keep.all() else Records(self.text.take(from_numpy(np.flatnonzero(keep))), self.lines[keep])
 
     def line(self, row: int) -> str:
         return binary.as_text(self.text[int(row)].as_py()).rstrip("\r\n")
@@ -52,17 +48,13 @@ class Records:
         tidy_records(data, offsets, ord(delimiter), width, out, ends[1:], counts, used)
         return Records(binary.pack(out, ends), self.lines), counts, used
 
-    def parse(
-        self, delimiter: str, width: int, types: dict[int, pa.DataType], **conversions: object
-    ) -> pa.Table:
+    def parse(self, delimiter: str, width: int, types: dict[int, pa.DataType], **conversions: object) -> pa.Table:
         """The fields at these positions, by pyarrow."""
         text, offsets = binary.joined(self.text), binary.unpack(self.text)[1]
         block_size = max(PIECE_BYTES // 8, 2 * int(np.diff(offsets).max()), 256 * width)
         return pyarrow.csv.read_csv(
             pa.BufferReader(text),
-            pyarrow.csv.ReadOptions(
-                column_names=[str(position) for position in range(width)], block_size=block_size
-            ),
+            pyarrow.csv.ReadOptions(column_names=[str(position) for position in range(width)], block_size=block_size),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
                 newlines_in_values=bool(self.lines[-1] - self.lines[0] >= len(self))
@@ -100,11 +92,7 @@ def split(data: bytes, delimiter: int, line: int) -> tuple[Records, int, bool]:
     room = min(len(data), PIECE_RECORDS) + 1
     offsets, lines = np.empty(room, np.int32), np.empty(room, np.int64)
     count, is_stray = find_records(np.frombuffer(data, np.uint8), delimiter, line, offsets, lines)
-    return (
-        Records(binary.pack(data, offsets[: count + 1].copy()), lines[:count].copy()),
-        int(lines[count]),
-        is_stray,
-    )
+    return (Records(binary.pack(data, offsets[: count + 1].copy()), lines[:count].copy()), int(lines[count]), is_stray)
 
 
 def read_records(feed: Feed, delimiter: int) -> Iterator[Records]:
@@ -130,9 +118,7 @@ def read_records(feed: Feed, delimiter: int) -> Iterator[Records]:
                 break
         after_cr = data.endswith(b"\r") and not rest
         if is_stray or (is_last and rest):
-            raise InputError(
-                'a quote (") opens a field here and is not closed. Close it, or remove it.', line=line
-            )
+            raise InputError('a quote (") opens a field here and is not closed. Close it, or remove it.', line=line)
         if len(rest) > MOST_RECORD_BYTES:
             raise _too_long(line)
 

@@ -35,7 +35,7 @@ def _next_of_note(data: Bytes, position: int) -> int:
         text = simd.load(data, position, STRIDE)
         found = simd.lane_bits((text == LF) | (text == CR) | (text == QUOTE))
         if found:
-            return position + simd.lowest_bit(found)
+            return position + int(simd.lowest_bit(found))
         position += STRIDE
     while position < len(data) and data[position] != LF and data[position] != CR and data[position] != QUOTE:
         position += 1
@@ -44,9 +44,7 @@ def _next_of_note(data: Bytes, position: int) -> int:
 
 @inline
 def _past_line_end(data: Bytes, position: int) -> int:
-    return position + (
-        2 if data[position] == CR and position + 1 < len(data) and data[position + 1] == LF else 1
-    )
+    return position + (2 if data[position] == CR and position + 1 < len(data) and data[position + 1] == LF else 1)
 
 
 @kernel
@@ -83,14 +81,7 @@ def find_records(data: Bytes, delimiter: int, line: int, offsets: Indices, lines
 
 @kernel
 def tidy_records(
-    data: Bytes,
-    offsets: Indices,
-    delimiter: int,
-    width: int,
-    out: Bytes,
-    ends: Indices,
-    counts: Indices,
-    used: Indices,
+    data: Bytes, offsets: Indices, delimiter: int, width: int, out: Bytes, ends: Indices, counts: Indices, used: Indices
 ) -> None:
     """Write each record again with exactly `width` fields, single delimiters and LF, for a strict parser.
 
@@ -105,9 +96,7 @@ def tidy_records(
             stop -= 1
         while position <= stop:
             start = position
-            while position < stop and (
-                data[position] == SPACE or (data[position] == TAB and delimiter == SPACE)
-            ):
+            while position < stop and (data[position] == SPACE or (data[position] == TAB and delimiter == SPACE)):
                 position += 1
             is_quoted = position < stop and data[position] == QUOTE
             if is_quoted or delimiter == SPACE:

@@ -62,9 +62,7 @@ class Screen:
             weights = None
             if self.weight_name is not None:
                 weight_column = Columns(1, (self.weight_name,), (None,))
-                weights = self._matrix(weight_column.names, piece.numbers[count:], weight_column)[1][
-                    :, 0
-                ].astype(float)
+                weights = self._matrix(weight_column.names, piece.numbers[count:], weight_column)[1][:, 0].astype(float)
         except InputError as error:
             raise piece.rows.error(error.cause, error.row or 0, error.column) from None
 
@@ -74,41 +72,31 @@ class Screen:
             for row in np.flatnonzero(~usable).tolist():
                 if self.missing == "error" or not np.isnan(weights[row]):
                     cause = f"expected a weight from 0 to {LARGEST_WEIGHT:g}, found {weights[row]}."
-                    faults.setdefault(
-                        row, (MISSING_CAUSE if np.isnan(weights[row]) else cause, self.weight_name)
-                    )
+                    faults.setdefault(row, (MISSING_CAUSE if np.isnan(weights[row]) else cause, self.weight_name))
         has_gaps = not survey(points).largest <= LARGEST_VALUE
         names = self.columns.feature_names if has_gaps else []
         if has_gaps:
             sizes = np.abs(points)
             bad = (
-                ~(sizes <= np.float64(LARGEST_VALUE))
-                if self.missing == "error"
-                else sizes > np.float64(LARGEST_VALUE)
+                ~(sizes <= np.float64(LARGEST_VALUE)) if self.missing == "error" else sizes > np.float64(LARGEST_VALUE)
             )
             for row in np.flatnonzero(bad.any(axis=1))[: None if self.reject else 1].tolist():
                 value = points[row, column := int(bad[row].argmax())]
-                faults.setdefault(
-                    row, (MISSING_CAUSE if np.isnan(value) else describe_fault(value), names[column])
-                )
+                faults.setdefault(row, (MISSING_CAUSE if np.isnan(value) else describe_fault(value), names[column]))
         for row in sorted(faults):
-            error = piece.rows.error(faults[row][0], row, faults[row][1])
+            fault = piece.rows.error(faults[row][0], row, faults[row][1])
             if not self.reject:
-                raise error
-            self.reject(error.within(source), piece.rows.text(row))
+                raise fault
+            self.reject(fault.within(source), piece.rows.text(row))
             usable[row] = False
         self.rejected += len(faults)
         if has_gaps:
-            self.missing_cells += Counter(
-                dict(zip(names, np.isnan(points[usable]).sum(axis=0).tolist(), strict=True))
-            )
+            self.missing_cells += Counter(dict(zip(names, np.isnan(points[usable]).sum(axis=0).tolist(), strict=True)))
         if self.weight_name is not None:
             self.missing_cells += Counter({self.weight_name: int((~usable).sum()) - len(faults)})
         return Screened(piece.rows, source, self.columns, points, weights, usable, piece.is_batch, arrived)
 
-    def _matrix(
-        self, names: tuple[str, ...], arrays: list[object], known: Columns | None
-    ) -> tuple[Columns, Points]:
+    def _matrix(self, names: tuple[str, ...], arrays: list[object], known: Columns | None) -> tuple[Columns, Points]:
         features = Features(ArrowColumns(names, arrays), known, None)
         parts = [points for _, points in features.matrices()]
         points = parts[0] if len(parts) == 1 else np.concatenate(parts)

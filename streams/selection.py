@@ -70,7 +70,8 @@ class Selection:
         return self._has_chosen and name not in self.ignore and not (self.guess and _ID.fullmatch(name))
 
     def _first_choice(self, names: list[str], kinds: list[Kind], weight: int | None) -> list[str]:
-        ignored, taken = set(find_columns(list(dict.fromkeys(self.ignore)), names)), []
+        ignored = set(find_columns(list(dict.fromkeys(self.ignore)), names))
+        taken: list[str] = []
         left_out: dict[str, list[str]] = {}
         for position, (name, kind) in enumerate(zip(names, kinds, strict=True)):
             is_padding = kind is Kind.EMPTY and name.startswith(_UNNAMED)
@@ -90,13 +91,9 @@ class Selection:
                 (left_out.setdefault(reason, []) if reason else taken).append(name)
         reasons = "; ".join(f"{quote_all(some)} ({reason})" for reason, some in left_out.items())
         if not taken:
-            raise InputError(
-                f"no numeric column is left to cluster: {reasons}. Check --columns and --delimiter."
-            )
+            raise InputError(f"no numeric column is left to cluster: {reasons}. Check --columns and --delimiter.")
         if self.guess:
-            logging.getLogger("evermeans").info(
-                f"took {quote_all(taken)}" + (reasons and f"; left out {reasons}")
-            )
+            logging.getLogger("evermeans").info(f"took {quote_all(taken)}" + (reasons and f"; left out {reasons}"))
         return taken
 
 
@@ -111,13 +108,9 @@ def distinct_names(titles: Sequence[str | None]) -> list[str]:
     """A different name for each column. None stands for a table that has no header."""
     names: dict[str, None] = {}
     for position, title in enumerate(titles, 1):
-        names[
-            unused_name(f"column_{position}" if title is None else title or f"{_UNNAMED}{position}", names)
-        ] = None
+        names[unused_name(f"column_{position}" if title is None else title or f"{_UNNAMED}{position}", names)] = None
     return list(names)
 
 
 def unused_name(wanted: str, taken: Container[str]) -> str:
-    return next(
-        name for copy in itertools.count(1) if (name := wanted + f"_{copy}" * (copy > 1)) not in taken
-    )
+    return next(name for copy in itertools.count(1) if (name := wanted + f"_{copy}" * (copy > 1)) not in taken)

@@ -41,11 +41,7 @@ class TableSink:
         self._schema = schema = first.table().schema
         for name, kind in zip(_added_names(schema.names), (pa.int32(), pa.float64()), strict=True):
             schema = schema.append(pa.field(name, kind))
-        writers = {
-            "parquet": pyarrow.parquet.ParquetWriter,
-            "arrow": pa.ipc.new_stream,
-            "arrow-file": pa.ipc.new_file,
-        }
+        writers = {"parquet": pyarrow.parquet.ParquetWriter, "arrow": pa.ipc.new_stream, "arrow-file": pa.ipc.new_file}
         self._writer, self._labelled = writers[output_format](file, schema), schema
 
     def write(self, rows: Rows, labels: Indices, distances: Doubles) -> None:
@@ -77,12 +73,8 @@ class CsvSink:
             return
         header = like.dialect.header if like and self._is_alike(like) else None
         names = [] if header else [inert(name) for name in self._names]
-        cells = quoted(
-            binary.from_bytes([*map(binary.as_bytes, names + _added_names(self._names))]), self._delimiter
-        )
-        self._send(
-            self._delimiter.encode().join([header] * bool(header) + cells.to_pylist()) + self._line_end, first
-        )
+        cells = quoted(binary.from_bytes([*map(binary.as_bytes, names + _added_names(self._names))]), self._delimiter)
+        self._send(self._delimiter.encode().join([header] * bool(header) + cells.to_pylist()) + self._line_end, first)
 
     def write(self, rows: Rows, labels: Indices, distances: Doubles) -> None:
         if isinstance(rows, CsvRows) and self._is_alike(rows):
@@ -95,9 +87,7 @@ class CsvSink:
         if self._delimiter == " " or self._has_decimal_commas:
             cluster, distance = quoted(cluster, self._delimiter), quoted(distance, self._delimiter)
         cells += [cluster, _concatenate(distance, self._line_end)]
-        self._send(
-            binary.joined(pc.binary_join_element_wise(*cells, binary.scalar(self._delimiter.encode()))), rows
-        )
+        self._send(binary.joined(pc.binary_join_element_wise(*cells, binary.scalar(self._delimiter.encode()))), rows)
 
     def close(self) -> None:
         self._file.flush()
@@ -107,9 +97,7 @@ class CsvSink:
 
     def _send(self, text: Any, rows: Rows) -> None:
         try:
-            self._file.write(
-                text if self._encoding == "utf-8" else self._encoder.encode(binary.as_text(bytes(text)))
-            )
+            self._file.write(text if self._encoding == "utf-8" else self._encoder.encode(binary.as_text(bytes(text))))
         except UnicodeEncodeError:
             cause = f"these rows cannot be written in the first input's encoding, {self._encoding}. Write --to jsonl."
             raise rows.error(cause, 0, None) from None
@@ -118,9 +106,7 @@ class CsvSink:
 class JsonSink:
     def __init__(self, file: IO[bytes], first: Rows) -> None:
         self._file = file
-        self._added = _added_names(
-            list(first.keys) if isinstance(first, JsonRows) else first.table().column_names
-        )
+        self._added = _added_names(list(first.keys) if isinstance(first, JsonRows) else first.table().column_names)
 
     def write(self, rows: Rows, labels: Indices, distances: Doubles) -> None:
         if isinstance(rows, JsonRows):
@@ -194,9 +180,7 @@ def _open_objects(rows: JsonRows, added: list[str]) -> pa.Array:
     lines = []
     for row, found in enumerate(rows.objects()):
         if clash := [name for name in added if name in (found or {})]:
-            raise rows.error(
-                "the first rows have no such key, so it would be overwritten. Rename it.", row, clash[0]
-            )
+            raise rows.error("the first rows have no such key, so it would be overwritten. Rename it.", row, clash[0])
         line = json.dumps({"rejected": rows.text(row)}) if found is None else rows.text(row).rstrip()
         lines.append(binary.as_bytes(line[:-1] + "," * (found != {})))
     return binary.from_bytes(lines)
@@ -221,9 +205,7 @@ def _as_json(column: pa.Array) -> pa.Array:
         return binary.from_bytes([json.dumps(cell, default=str).encode() for cell in column.to_pylist()])
     text = _as_text(column)
     if pc.any(pc.match_substring_regex(text, r'["\\\x00-\x1f]')).as_py():
-        text = binary.from_bytes(
-            [json.dumps(cell.decode(), ensure_ascii=False).encode() for cell in text.to_pylist()]
-        )
+        text = binary.from_bytes([json.dumps(cell.decode(), ensure_ascii=False).encode() for cell in text.to_pylist()])
     else:
         text = _concatenate(b'"', text, b'"')
     return pc.if_else(column.is_valid(), text, binary.scalar(b"null"))

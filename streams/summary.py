@@ -53,7 +53,8 @@ class Summary:
             for value in _placeholders(column):
                 suspects.setdefault(value, []).append(quote(name))
         for value, names in list(suspects.items())[:3]:
-            yield f"{value:.15g} is common in {_some(names)}, and far from the rest. If it means missing, add --na={value:.15g}"
+            advice = f"If it means missing, add --na={value:.15g}"
+            yield f"{value:.15g} is common in {_some(names)}, and far from the rest. {advice}"
 
 
 def _placeholders(column: Points) -> Iterator[float]:
@@ -73,6 +74,4 @@ def _count(number: int, noun: str) -> str:
 
 
 def _some(items: list[str]) -> str:
-    return ", ".join(items[:MOST_LISTED]) + f" and {len(items) - MOST_LISTED:,} more" * (
-        len(items) > MOST_LISTED
-    )
+    return ", ".join(items[:MOST_LISTED]) + f" and {len(items) - MOST_LISTED:,} more" * (len(items) > MOST_LISTED)

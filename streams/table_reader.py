@@ -42,9 +42,7 @@ class TableRows:
         return pa.Table.from_batches([self.batch])
 
 
-def table_pieces(
-    batches: Iterator[pa.RecordBatch], output_format: str, selection: Selection
-) -> Iterator[Piece]:
+def table_pieces(batches: Iterator[pa.RecordBatch], output_format: str, selection: Selection) -> Iterator[Piece]:
     is_batched, first_row, schema = output_format == "arrow", 0, None
     for number, batch in enumerate(batches, 1):
         rows = TableRows(batch, output_format, number if is_batched else None, first_row)
@@ -57,8 +55,7 @@ def table_pieces(
                 schema, names = batch.schema, distinct_names(batch.schema.names)
                 index = (schema.pandas_metadata or {}).get("index_columns", [])
                 kinds = [
-                    Kind.INDEX if name in index else _kind(batch.column(p), selection)
-                    for p, name in enumerate(names)
+                    Kind.INDEX if name in index else _kind(batch.column(p), selection) for p, name in enumerate(names)
                 ]
                 choice = selection.choose(names, kinds)
         except (InputError, pa.ArrowInvalid) as error:
@@ -68,9 +65,7 @@ def table_pieces(
             if (column := batch.column(position)).null_count < len(column) and is_numeric(column.type):
                 row = pc.indices_nonzero(column.is_valid())[0].as_py()
                 raise rows.error(late_number(names[position]), row, names[position])
-        yield Piece(
-            rows, choice, [batch.column(position) for position in choice.numeric], is_batch=is_batched
-        )
+        yield Piece(rows, choice, [batch.column(position) for position in choice.numeric], is_batch=is_batched)
 
 
 def _kind(column: pa.Array, selection: Selection) -> Kind:
@@ -92,9 +87,7 @@ def arrow_stream_batches(feed: Feed) -> Iterator[pa.RecordBatch]:
                 yield batch
         except (pa.ArrowException, OSError) as error:
             if not feed.ran_out:
-                raise InputError(
-                    f"the Arrow stream is damaged: {error}", source=f"batch {count + 1}"
-                ) from None
+                raise InputError(f"the Arrow stream is damaged: {error}", source=f"batch {count + 1}") from None
         if feed.ran_out:  # a whole stream stops at its end marker, before the end of the bytes is seen
             cause = "the Arrow stream is cut off here, before its end marker. Check that its writer finished."
             raise InputError(cause, source=f"batch {count + 1}")
@@ -110,9 +103,7 @@ def parquet_batches(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
 
     parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**20)
     groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
-    values = sum(
-        group.column(column).num_values for group in groups[:1] for column in range(group.num_columns)
-    )
+    values = sum(group.column(column).num_values for group in groups[:1] for column in range(group.num_columns))
     row_bytes = max(
         (max(group.total_byte_size, 8 * values) / max(group.num_rows, 1) for group in groups[:1]), default=1
     )
@@ -122,9 +113,7 @@ def parquet_batches(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
 def npy_batches(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
     try:
         version = np.lib.format.read_magic(file)
-        read_header = (
-            np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-        )
+        read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
         shape, is_by_column, dtype = read_header(file)
     except ValueError as error:
         raise InputError(f"the .npy header is damaged: {error}") from None
@@ -139,7 +128,5 @@ def npy_batches(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
     for first in range(0, rows, step):
         # Mapped afresh each time, so that the pages already read do not count as this process's memory.
         mapped = np.memmap(file, dtype, "r", start, (rows, width), "F" if is_by_column else "C")
-        columns = mapped[first : first + step].T.astype(
-            "u1" if dtype.kind == "b" else dtype.newbyteorder("="), "C"
-        )
+        columns = mapped[first : first + step].T.astype("u1" if dtype.kind == "b" else dtype.newbyteorder("="), "C")
         yield pa.RecordBatch.from_arrays([from_numpy(column) for column in columns], names)

@@ -1,0 +1,72 @@
+"""Slow, obvious versions of what the fast paths compute. Nothing here imports evermeans."""
+
+from fractions import Fraction
+
+import numpy as np
+
+
+def squared_distances(points, centers):
+    """Squared differences added in column order, in float64; infinite to a dead centre."""
+    total = np.zeros((len(points), len(centers)))
+    for column in range(centers.shape[1]):
+        total += (points[:, column, None].astype(np.float64) - centers[:, column]) ** 2
+    return np.where(np.isnan(total), np.inf, total)
+
+
+def nearest(points, centers):
+    return squared_distances(points, centers).argmin(axis=1)
+
+
+def means(points, weights, labels, clusters):
+    centers = np.full((clusters, points.shape[1]), np.nan)
+    for cluster in range(clusters):
+        members = [
+            (Fraction(w), x)
+            for w, x in zip(weights[labels == cluster], points[labels == cluster].tolist(), strict=True)
+        ]
+        if mass := sum(weight for weight, _ in members):
+            for column in range(points.shape[1]):
+                centers[cluster, column] = sum(weight * Fraction(point[column]) for weight, point in members) / mass
+    return centers
+
+
+def scatter(points, weights, center):
+    rows = zip(weights.tolist(), points.tolist(), strict=True)
+    return float(
+        sum(Fraction(w) * (Fraction(x) - Fraction(c)) ** 2 for w, row in rows for x, c in zip(row, center, strict=True))
+    )
+
+
+def refill(points, weights, labels, centers):
+    """The empty ids, lowest first, take the farthest rows of positive weight, one from each cluster."""
+    distances = squared_distances(points, centers)[np.arange(len(points)), labels]
+    rows = sorted(
+        (row for row in range(len(points)) if weights[row] and distances[row]), key=lambda row: -distances[row]
+    )
+    donors = {}
+    for row in rows:
+        donors.setdefault(labels[row], row)
+    for cluster, row in zip(np.flatnonzero(np.isnan(centers[:, 0])), donors.values(), strict=False):
+        centers[cluster] = points[row]
+    return centers
+
+
+class IncrementalKMeans:
+    """The published method: assign the new rows, update the means, and reassign all rows until nothing changes."""
+
+    def __init__(self, centers):
+        self.centers = np.array(centers, np.float64)
+        self.points, self.weights = np.empty((0, self.centers.shape[1])), np.empty(0)
+
+    def partial_fit(self, points, weights=None):
+        self.points = np.vstack([self.points, points])
+        self.weights = np.append(self.weights, np.ones(len(points)) if weights is None else weights)
+        self.iterations = 0
+        while True:
+            self.labels = nearest(self.points, self.centers)
+            self.iterations += 1
+            updated = means(self.points, self.weights, self.labels, len(self.centers))
+            updated = refill(self.points, self.weights, self.labels, updated)
+            if np.array_equal(updated, self.centers, equal_nan=True):
+                return
+            self.centers = updated

@@ -1,0 +1,78 @@
+"""Seeded data for the tests, and the checks that many of them share."""
+
+from itertools import pairwise
+
+import naive
+import numpy as np
+from hypothesis import strategies as st
+
+SEEDS = st.integers(0, 2**32 - 1)
+KINDS = ["grid", "duplicates", "blobs", "offset", "mixed scales", "far groups"]
+
+
+def column(*values, dtype=np.float64):
+    return np.array(values, dtype).reshape(-1, 1)
+
+
+def mixture(rows, width, clusters, spread, seed=0):
+    rng = np.random.default_rng(seed)
+    centers = rng.normal(0, spread, (clusters, width))
+    return (centers[rng.integers(clusters, size=rows)] + rng.normal(size=(rows, width))).astype(np.float32)
+
+
+@st.composite
+def point_sets(draw, rows, widths):
+    """Points of one awkward kind, at a magnitude from 1e-30 to 1e30, in float32 or float64."""
+    rng, shape = np.random.default_rng(draw(SEEDS)), (draw(rows), draw(widths))
+    blobs = mixture(*shape, 5, 2, rng.integers(2**32)) + rng.normal(0, 1e-9, shape)
+    points = {
+        "grid": rng.integers(-3, 4, shape).astype(float),
+        "duplicates": blobs[rng.integers(min(4, len(blobs)), size=len(blobs))],
+        "blobs": blobs,
+        "offset": blobs + 1e9,
+        "mixed scales": blobs * 10.0 ** rng.integers(-6, 7, shape[1]),
+        "far groups": blobs + 1e6 * rng.integers(2, size=(shape[0], 1)),
+    }[draw(st.sampled_from(KINDS))]
+    points = points * draw(st.sampled_from([1, 1, 1, 1e-30, 1e-12, 2.0**-60, 1e15, 1e30]))
+    return points.astype(np.float32) if draw(st.booleans()) and np.abs(points).max() < 1e38 else points
+
+
+@st.composite
+def weights_for(draw, rows):
+    rng = np.random.default_rng(draw(SEEDS))
+    choices = [None, rng.integers(0, 4, rows).astype(float), rng.random(rows), 10.0 ** rng.uniform(-20, 20, rows)]
+    weights = choices[draw(st.integers(0, 3))]
+    if weights is not None:
+        weights[0] = 1
+    return weights
+
+
+@st.composite
+def streams(draw, most_rows, most_columns):
+    """Batches of (points, weights), and how many clusters to ask for."""
+    points = draw(point_sets(st.integers(1, 30) | st.integers(most_rows // 2, most_rows), st.integers(1, most_columns)))
+    if draw(st.booleans()):
+        points = points[np.argsort(points[:, 0], kind="stable")]
+    weights = draw(weights_for(len(points)))
+    cuts = sorted(draw(st.sets(st.integers(1, len(points)), max_size=4)) | {0, len(points)})
+    parts = [slice(start, stop) for start, stop in pairwise(cuts)]
+    return [(points[part], None if weights is None else weights[part]) for part in parts], draw(st.integers(1, 9))
+
+
+def labels_of(model):
+    return model.assignments()["cluster"].to_numpy()
+
+
+def assert_fixed_point(model, points, weights=None):
+    weights = np.ones(len(points)) if weights is None else weights
+    centers, labels = model.cluster_centers_, labels_of(model)
+    assert model.exact_
+    np.testing.assert_array_equal(labels, naive.nearest(points, centers))
+    np.testing.assert_array_equal(centers, naive.means(points, weights, labels, len(centers)))
+
+
+def fingerprint(model):
+    """Every bit of a model that a user can see, less its timing and its count of rows examined."""
+    tables = model.assignments().to_pydict(), model.changes().to_pydict()
+    arrays = model.cluster_centers_, model.cluster_sizes_, model.generations_, model.labels_
+    return tables, [array.tobytes() for array in arrays], model.inertia_, model.n_iter_, model.n_samples_seen_

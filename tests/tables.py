@@ -1,0 +1,33 @@
+"""Reads bytes as the command line would, and gives back the matrix that the model would see."""
+
+import io
+import itertools
+
+import numpy as np
+
+from evermeans import StreamingKMeans
+from evermeans.streams.ingestion import Reader, screen_for
+from evermeans.streams.inputs import list_inputs
+from evermeans.streams.options import ReadOptions
+from evermeans.streams.selection import Selection
+
+
+class Trickle(io.RawIOBase):
+    """A pipe that gives its bytes in pieces of these sizes."""
+
+    def __init__(self, data, sizes):
+        self._data, self._sizes = io.BytesIO(data), itertools.cycle(sizes)
+
+    def read(self, size):
+        return self._data.read(min(size, next(self._sizes)))
+
+
+def read(*sources, **options):
+    """The features' names and their rows, with None for a missing value."""
+    sources = [source.encode() if isinstance(source, str) else source for source in sources]
+    inputs = list_inputs([io.BytesIO(source) if isinstance(source, bytes) else source for source in sources])
+    settings = ReadOptions(**options)
+    reader = Reader(inputs, Selection(guess=True), settings, screen_for(StreamingKMeans(missing="skip"), settings))
+    parts = [increment.data for increment in reader.increments(lambda: 0)]
+    points = np.vstack([part.points for part in parts])
+    return parts[0].columns.feature_names, np.where(np.isnan(points), None, points).tolist()

@@ -1,0 +1,174 @@
+"""What the estimator takes, and what it refuses."""
+
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+import scipy.sparse
+from samples import assert_fixed_point, column, labels_of, mixture
+
+from evermeans import InputError, NotFittedError, ParameterError, StreamingKMeans
+
+VECTORS = [[1.0, 2.0], [3.0, 6.0]]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        VECTORS,
+        np.array(VECTORS, np.float16),
+        pa.record_batch({"a": pa.array([1, 3], pa.uint8()), "b": pa.array([2, 6], pa.float16())}),
+        pa.table({"a": pa.chunked_array([[1], [3]]), "b": [Decimal("2.0"), Decimal("6.0")]}),
+        pa.table({"a": pa.array([1, 3]).dictionary_encode(), "b": [2, 6]}).to_reader(),
+        pa.table({"v": [[9.0], *VECTORS]}).slice(1),
+        pa.array(VECTORS, pa.list_(pa.float32(), 2)),
+        pa.table({"a": [1, 3], "v": pa.array([[2], [6]], pa.large_list(pa.int64()))}),
+        pd.DataFrame(VECTORS, index=[70, 50]),
+        pd.Series(VECTORS),
+    ],
+)
+def test_every_form_of_the_same_rows_gives_the_same_centre(data):
+    assert StreamingKMeans(1).fit(data).cluster_centers_.tolist() == [[2, 4]]
+
+
+def test_columns_picks_features_by_name():
+    frame = pd.DataFrame({"name": ["a", "b"], "x": [1, 3], "v": VECTORS, "flag": [True, False]})
+    model = StreamingKMeans(1, columns=["v", "x", "flag"]).fit(frame)
+
+    assert model.feature_names_in_.tolist() == ["v[0]", "v[1]", "x", "flag"]
+    assert model.cluster_centers_.tolist() == [[2, 4, 2, 0.5]]
+    assert model.predict(frame.rename(columns={"x": " X"})).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ([1, 2, 3], r"shape \(3,\). Use reshape"),
+        ([[1, 2], [3]], "rows of equal length"),
+        ([[1, 2], [3, "x"]], r'row 1 .*column "1": expected a number, found "x"'),
+        (np.array([[1j]]), "real numbers"),
+        (np.ma.masked_equal([[1, 2]], 2), "missing value"),
+        (scipy.sparse.eye(2).tocsr(), "sparse"),
+        ("trips.csv", "found str"),
+        (np.empty((0, 2)), "no rows"),
+        (np.empty((2, 0)), "from 1 to 100,000 columns"),
+        (pa.table({"x": [1], "city": ["Oslo"]}), 'column "city": expected numbers, found string'),
+        (pa.table({"v": [[1, 2], [3]]}), r'row 1 .*column "v": expected a list of 2 numbers, found a list of 1'),
+        (pa.table({"v": [None, [1, 2]]}), r'row 0 .*column "v\[0\]".*missing'),
+        (pa.table([[1], [2]], ["x", "x"]), '2 columns are named "x"'),
+    ],
+)
+def test_bad_input_names_its_place_and_cause(data, message):
+    with pytest.raises(InputError, match=message):
+        StreamingKMeans(1).fit(data)
+
+
+def test_damaged_list_offsets_never_reach_a_kernel():
+    offsets = np.array([0, 2, 2, 6], np.int32)
+    damaged = pa.Array.from_buffers(
+        pa.list_(pa.float64()), 3, [None, pa.py_buffer(offsets)], children=[pa.array([1.0] * 6)]
+    )
+    offsets[2] = 10**6
+    with pytest.raises(InputError, match="damaged"):
+        StreamingKMeans(1).fit(pa.record_batch({"v": damaged}))
+
+
+@pytest.mark.parametrize(
+    ("weights", "message"),
+    [
+        ([1], "2 rows, but sample_weight has 1"),
+        ([1, 1, 1], "has 3"),
+        ([1, -1], "row 1"),
+        ([np.nan, 1], "row 0"),
+        ([0, 0], "weight 0"),
+    ],
+)
+def test_bad_weights(weights, message):
+    with pytest.raises(InputError, match=message):
+        StreamingKMeans(1).partial_fit(VECTORS, sample_weight=weights)
+
+
+@pytest.mark.parametrize(
+    "parameters",
+    [
+        {"n_clusters": 0},
+        {"n_clusters": 2.5},
+        {"n_threads": 0},
+        {"max_iter": 0},
+        {"tol": -1},
+        {"random_state": -1},
+        {"relocate": "no"},
+        {"missing": "zero"},
+        {"columns": "x"},
+        {"init": "kmeans"},
+        {"init": [[1, 2]]},
+    ],
+)
+def test_bad_parameters_are_refused_by_name(parameters):
+    with pytest.raises(ParameterError, match=next(iter(parameters))):
+        StreamingKMeans(**parameters).fit(VECTORS)
+
+
+def test_too_many_centre_values_are_refused_before_any_work():
+    with pytest.raises(ParameterError, match="limit of 50,000,000"):
+        StreamingKMeans(100_000).fit(np.zeros((1, 501)))
+
+
+def test_a_model_refuses_another_shape_or_another_k():
+    model = StreamingKMeans(1).fit(VECTORS)
+    with pytest.raises(InputError, match="expected 2 columns, found 1"):
+        model.partial_fit(column(1))
+    model.n_clusters = 2
+    with pytest.raises(ParameterError, match="n_clusters has changed"):
+        model.partial_fit(VECTORS)
+
+
+def test_an_unfitted_model_says_so():
+    model = StreamingKMeans()
+    assert not hasattr(model, "cluster_centers_")
+    for call in model.assignments, model.changes, lambda: model.predict(VECTORS):
+        with pytest.raises(NotFittedError):
+            call()
+
+
+def test_skipped_rows_keep_their_numbers_and_get_no_cluster():
+    model = StreamingKMeans(2, init=column(0, 10), missing="skip", relocate=False)
+    for batch in [np.nan], [0, np.nan, 2, 10], [np.nan], [40, np.nan, 44]:
+        model.partial_fit(column(*batch))
+
+    assert labels_of(model).tolist() == [-1, 0, -1, 0, 0, -1, 1, -1, 1]
+    assert model.assignments()["distance"].to_pylist() == [None, 4, None, 2, 6, None, 2, None, 2]
+    assert model.changes().to_pydict() == {
+        "row": [4, 6, 7, 8],
+        "previous": [1, None, None, None],
+        "cluster": [0, 1, -1, 1],
+    }
+    assert (model.report_.rows, model.report_.skipped, model.n_samples_seen_) == (2, 1, 5)
+    assert model.predict(column(np.nan, 50)).tolist() == [-1, 1]
+    assert model.score(column(np.nan, 50)) == -64
+    with pytest.raises(InputError, match="found inf"):
+        model.partial_fit(column(np.nan, np.inf))
+
+
+def test_skipping_is_the_same_as_never_giving_the_rows():
+    points, weights = mixture(3000, 3, 4, 2), np.random.default_rng(0).random(3000)
+    points[::7, 1] = np.nan
+    whole = ~np.isnan(points).any(axis=1)
+
+    model = StreamingKMeans(4, missing="skip").fit(points, sample_weight=weights)
+    plain = StreamingKMeans(4).fit(points[whole], sample_weight=weights[whole])
+
+    assert_fixed_point(plain, points[whole], weights[whole])
+    np.testing.assert_array_equal(model.labels_[whole], plain.labels_)
+
+
+def test_mean_fills_from_the_values_seen_so_far_and_skips_rows_with_none():
+    model = StreamingKMeans(9, missing="mean").partial_fit([[np.nan, 1], [2, 2], [4, 3], [np.nan, np.nan]])
+    model.partial_fit([[np.nan, 4], [12, 5]])
+
+    assert sorted(model.cluster_centers_.tolist()) == [[2, 2], [3, 1], [4, 3], [6, 4], [12, 5]]
+    assert model.nearest([[np.nan, 4]])[1].tolist() == [0]
+    with pytest.raises(InputError, match=r'column "0".*no number to take a mean of'):
+        StreamingKMeans(1, missing="mean").fit([[np.nan, 1]])

@@ -1,0 +1,194 @@
+"""Promises 2 to 6: good in any order, cheap, repeatable, whole, and stable ids."""
+
+import copy
+import itertools
+import pickle
+import sys
+import threading
+
+import numpy as np
+import pytest
+from samples import assert_fixed_point, column, fingerprint, labels_of, mixture
+from sklearn.cluster import KMeans
+
+from evermeans import InputError, StreamingKMeans
+
+GRID = np.array(list(itertools.product(range(7), repeat=2))) * 5.0
+LAYOUTS = {
+    "grid": (GRID, [120] * 49),
+    "unbalanced": (GRID[::6][:8] * 3, [2000] * 3 + [60] * 5),
+    "curve": (np.c_[np.arange(40) * 6, np.sin(np.arange(40) / 3) * 20], [100] * 40),
+    "wide": (np.random.default_rng(0).normal(size=(30, 64)), [150] * 30),
+}
+
+
+def feed(model, points, increments):
+    for batch in np.array_split(points, increments):
+        model.partial_fit(batch)
+    return model
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("seed", range(3))
+def test_one_cluster_after_another_ends_within_a_percent_of_the_planted_optimum(layout, seed):
+    centers, sizes = LAYOUTS[layout]
+    points = np.repeat(centers, sizes, axis=0)
+    points += np.random.default_rng(seed).normal(size=points.shape)
+    best = KMeans(len(centers), init=centers, n_init=1).fit(points).inertia_
+
+    assert feed(StreamingKMeans(len(centers), random_state=seed), points, 50).inertia_ < 1.01 * best
+    assert StreamingKMeans(len(centers), random_state=seed).fit(points).inertia_ < 1.01 * best
+    assert feed(StreamingKMeans(len(centers), random_state=seed, relocate=False), points, 50).inertia_ > 1.1 * best
+
+
+def test_a_small_far_group_late_in_a_long_stream_gets_a_centre_and_one_id_changes_its_meaning():
+    points = np.repeat([[0.0, 0], [6, 0], [60, 0]], 30_000, axis=0) + mixture(90_000, 2, 1, 0)
+    model = feed(StreamingKMeans(3), np.random.default_rng(0).permutation(points), 10)
+    lone, generations = model.predict([[60, 0]])[0], model.generations_
+
+    model.partial_fit(mixture(20, 2, 1, 0) + 500)
+
+    (moved,) = model.report_.relocated
+    assert model.predict([[60, 0], [500, 500]]).tolist() == [lone, moved]
+    assert model.cluster_sizes_[[lone, moved]].tolist() == [30_000, 20]
+    np.testing.assert_array_equal(model.generations_ - generations, np.arange(3) == moved)
+
+
+def test_a_steady_stream_keeps_its_ids():
+    batches = np.array_split(mixture(200_000, 8, 12, 4), 100)
+    model = StreamingKMeans(12).partial_fit(batches[0])
+    first = model.labels_
+
+    assert not any(model.partial_fit(batch).report_.relocated for batch in batches[1:])
+    assert (labels_of(model)[: len(first)] == first).mean() > 0.999
+
+
+def test_an_id_first_filled_is_not_relocated_but_one_refilled_is():
+    model = StreamingKMeans(3, relocate=False).partial_fit(column(0)).partial_fit(column(14, 26, 40))
+    assert (model.report_.relocated, model.generations_.tolist()) == ((), [0, 0, 0])
+
+    model = StreamingKMeans(3, init=column(0, 20, 40), relocate=False).partial_fit(column(0, 14, 26, 40))
+    model.partial_fit(column(*[9] * 9, *[31] * 9))
+    assert (model.report_.relocated, model.generations_.tolist()) == ((1,), [0, 1, 0])
+
+
+def test_an_id_without_rows_is_a_gap():
+    model = StreamingKMeans(4, init=column(0, 100, 10, 200)).fit(column(0, 0, 10))
+
+    np.testing.assert_array_equal(model.cluster_centers_, column(0, np.nan, 10))
+    assert (model.cluster_sizes_.tolist(), model.n_clusters_) == ([2, 0, 1], 2)
+    assert model.predict(column(99)).tolist() == [2]
+    assert model.transform(column(4)).tolist() == [[4, np.inf, 6]]
+
+
+@pytest.mark.parametrize(("rows", "width", "clusters"), [(60_000, 8, 16), (6000, 70, 130)])
+def test_one_to_eight_threads_give_the_same_bits(rows, width, clusters):
+    points, weights = (mixture(rows, width, clusters, 0.7) * np.float64(1.1), np.random.default_rng(0).random(rows))
+
+    def result(threads):
+        model = StreamingKMeans(clusters, n_threads=threads).fit(points[: rows // 2])
+        return fingerprint(model.partial_fit(points[rows // 2 :], sample_weight=weights[rows // 2 :]))
+
+    expected = result(1)
+    assert all(result(threads) == expected for threads in range(2, 9))
+
+
+def test_dropping_the_caches_between_increments_changes_no_bit():
+    points = mixture(30_000, 3, 10, 2)
+    kept, dropped = StreamingKMeans(10), StreamingKMeans(10)
+    for batch in np.array_split(points[np.argsort(points[:, 0] > 0, kind="stable")], 12):
+        kept.partial_fit(batch)
+        dropped = pickle.loads(pickle.dumps(dropped)).partial_fit(batch)  # a pickle holds no cache
+
+        assert fingerprint(kept) == fingerprint(dropped)
+    assert kept.report_.examined < dropped.report_.examined
+
+
+def test_the_dtype_and_layout_of_equal_values_change_no_bit():
+    points = mixture(9000, 5, 6, 1)
+    forms = [points.astype(np.float64), np.asfortranarray(points), points.astype(">f8"), points.tolist()]
+    expected = fingerprint(StreamingKMeans(6).fit(points))
+    assert all(fingerprint(StreamingKMeans(6).fit(form)) == expected for form in forms)
+
+
+def test_the_callers_data_is_neither_changed_nor_kept():
+    points, weights, start = mixture(500, 3, 4, 3), np.ones(500), np.eye(4, 3)
+    originals = points.copy(), weights.copy(), start.copy()
+    model = StreamingKMeans(4, init=start).partial_fit(points, sample_weight=weights)
+    expected = fingerprint(model)
+    for given, original in zip((points, weights, start), originals, strict=True):
+        np.testing.assert_array_equal(given, original)
+        given[...] = 7
+    model.cluster_centers_[...] = 7
+
+    assert fingerprint(model) == expected
+    assert_fixed_point(model.partial_fit(originals[0][:5]), np.vstack([originals[0], originals[0][:5]]))
+
+
+def test_a_bad_row_late_in_a_large_batch_leaves_no_trace():
+    points = mixture(300_000, 2, 3, 5)
+    model, untouched = (StreamingKMeans(3).partial_fit(points[:1000]) for _ in range(2))
+    bad = np.asfortranarray(points * np.float64(1.1))
+    bad[-1, 1] = np.inf
+
+    with pytest.raises(InputError, match=r'batch 2, row 299999 \(counting from 0\), column "1"'):
+        model.partial_fit(bad, sample_weight=np.full(len(bad), 2))
+
+    assert fingerprint(model) == fingerprint(untouched)
+    assert fingerprint(model.partial_fit(points[:500])) == fingerprint(untouched.partial_fit(points[:500]))
+
+
+def interrupt_at(step, action):
+    """Raise KeyboardInterrupt at that line of evermeans' own code. Returns how many lines ran."""
+    lines = 0
+
+    def trace(frame, event, _argument):
+        nonlocal lines
+        lines += event == "line"
+        if event == "line" and lines == step:
+            raise KeyboardInterrupt
+        return trace if frame.f_globals.get("__name__", "").startswith("evermeans") else None
+
+    sys.settrace(trace)
+    try:
+        action()
+    except KeyboardInterrupt:
+        pass
+    finally:
+        sys.settrace(None)
+    return lines
+
+
+def test_ctrl_c_at_any_line_leaves_the_model_as_it_was_before_or_after():
+    first, second, third = (
+        mixture(600, 2, 3, 2),
+        mixture(100, 2, 2, 9, seed=1) * np.float64(1.1),
+        mixture(50, 2, 3, 2),
+    )
+    start = StreamingKMeans(3).partial_fit(first)
+    before, after = copy.deepcopy(start), copy.deepcopy(start).partial_fit(second)
+    outcomes = {
+        model.n_samples_seen_: (fingerprint(model), fingerprint(model.partial_fit(third))) for model in (before, after)
+    }
+    total, seen = interrupt_at(0, lambda: copy.deepcopy(start).partial_fit(second)), set()
+
+    for step in [*range(1, 150), *range(150, total - 150, total // 150), *range(total - 150, total)]:
+        model = copy.deepcopy(start)
+        interrupt_at(step, lambda model=model: model.partial_fit(second))
+        seen.add(rows := model.n_samples_seen_)
+        assert (fingerprint(model), fingerprint(model.partial_fit(third))) == outcomes[rows]
+    assert seen == {600, 700}
+
+
+def test_predict_sees_whole_snapshots_while_other_threads_learn():
+    points = mixture(40_000, 3, 5, 20)
+    model = StreamingKMeans(5).partial_fit(points[:2000])
+    expected = model.predict(points[:100])
+    learners = [threading.Thread(target=feed, args=(model, part, 40)) for part in np.array_split(points[2000:], 2)]
+    for learner in learners:
+        learner.start()
+    while any(learner.is_alive() for learner in learners):
+        np.testing.assert_array_equal(model.predict(points[:100]), expected)
+        learners[0].join(0.0005)
+
+    assert model.cluster_sizes_.sum() == 40_000
