@@ -1,0 +1,1 @@
+"""Benchmarks. Each section prints a Markdown table: `python -m bench [--data FOLDER] [SECTION...]`."""

@@ -1,0 +1,29 @@
+import argparse
+import importlib
+import os
+import platform
+from pathlib import Path
+
+SECTIONS = ["increments", "predict", "throughput", "quality", "formats", "footprint"]
+
+parser = argparse.ArgumentParser(prog="python -m bench")
+parser.add_argument("--data", type=Path, help="a folder of the public sets, as NAME.csv.gz")
+parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
+arguments = parser.parse_args()
+if unknown := set(arguments.sections) - set(SECTIONS):
+    parser.error(f"there is no section {unknown.pop()}")
+
+# Before NumPy loads: an OpenBLAS that takes this CPU for an older one would slow the peers.
+cpu = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
+os.environ.pop("OPENBLAS_L2_SIZE", None)
+if "avx2" in cpu:
+    os.environ["OPENBLAS_CORETYPE"] = "SkylakeX" if "avx512f" in cpu else "Haswell"
+
+sections = [importlib.import_module(f"bench.{name}") for name in arguments.sections or SECTIONS]
+name = next((line.split(": ")[1] for line in cpu.splitlines() if line.startswith("model name")), platform.machine())
+print(f"{name}, {os.cpu_count()} cores, Python {platform.python_version()}")
+for pool in importlib.import_module("threadpoolctl").threadpool_info():
+    print(f"{Path(pool['filepath']).name}: {pool['num_threads']} threads {pool.get('architecture', '')}")
+for section in sections:
+    print(f"\n## {section.__doc__}\n")
+    section.run(arguments.data)

@@ -1,0 +1,65 @@
+"""The data, clock and table that the sections share."""
+
+import statistics
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from scipy.spatial.distance import cdist
+
+EVERMEANS = f"{sys.executable} -m evermeans"
+
+
+def mixture(rows, width, clusters, spread, seed=0):
+    """Centres from N(0, spread²), and float32 rows at unit noise about them, in random order."""
+    rng = np.random.default_rng(seed)
+    centers = rng.normal(0, spread, (clusters, width))
+    return (centers[rng.integers(clusters, size=rows)] + rng.normal(size=(rows, width))).astype(np.float32)
+
+
+def public_set(folder, name):
+    return pd.read_csv(folder / f"{name}.csv.gz").drop(columns="class", errors="ignore").to_numpy(np.float64).copy()
+
+
+def as_table(points):
+    return pa.table({f"x{position}": column for position, column in enumerate(np.ascontiguousarray(points.T))})
+
+
+def sse(points, centers):
+    """Over all rows, in float64, and without evermeans."""
+    parts = np.array_split(points, 1 + len(points) // 50_000)
+    return sum(cdist(part, centers, "sqeuclidean").min(axis=1).sum() for part in parts)
+
+
+def fed(model, batches):
+    for batch in batches:
+        model.partial_fit(batch)
+    return model
+
+
+def race(*runners, rounds, pause=0.0):
+    """Each runner's median seconds and last result, taking turns. The pause lets a peer's threads stop spinning."""
+    seconds, results = [[] for _ in runners], [None] * len(runners)
+    for _ in range(rounds):
+        for place, runner in enumerate(runners):
+            time.sleep(pause)
+            began = time.perf_counter()
+            results[place] = runner()
+            seconds[place].append(time.perf_counter() - began)
+    return [statistics.median(times) for times in seconds], results
+
+
+def shell(command):
+    return subprocess.run(command, shell=True, check=True, capture_output=True).stdout
+
+
+def print_header(*names):
+    print_row(*names)
+    print("|" + "---|" * len(names))
+
+
+def print_row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
