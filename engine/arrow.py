@@ -1,12 +1,13 @@
 """Between Arrow and NumPy, by the routes that do not make pyarrow import pandas."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from evermeans.columns import find_columns
 from evermeans.errors import InputError
 
 
@@ -14,15 +15,22 @@ def is_arrow(data: Any) -> bool:
     return hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")
 
 
-def read_batches(data: Any) -> Iterator[pa.RecordBatch]:
-    """The record batches of anything with the Arrow C interface, less a dataframe's index."""
+def read_batches(data: Any, wanted: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
+    """The record batches of anything with the Arrow C interface. They may hold just the wanted columns."""
+    if hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas converts it all, index too, and can fail on any
+        names = [str(name) for name in data.columns]
+        data = data.iloc[:, find_columns(wanted or names, names)].reset_index(drop=True)
     try:
-        for batch in _batches(data):
+        batches = _batches(data)
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise InputError(f"the data cannot be read as Arrow: {error}") from error
+    try:
+        for batch in batches:
             index = (batch.schema.pandas_metadata or {}).get("index_columns", [])
             stored = [name for name in index if name in batch.schema.names]
             yield batch.drop_columns(stored) if stored else batch
     except pa.ArrowException as error:
-        raise InputError(f"the data cannot be read as Arrow: {error}") from error
+        raise InputError(f"the Arrow stream failed: {error}") from error
 
 
 def _batches(data: Any) -> Any:

@@ -43,11 +43,10 @@ class StreamingKMeans(Parameters):
 
     def partial_fit(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Self:
         """Take X as one increment, whole or not at all. `y` is ignored."""
-        threads, before = self._threads(), self._model.snapshot
         try:
-            self._model.learn(self, X, sample_weight, threads)
+            self._model.learn(self, X, sample_weight, self._threads())
         except InputError as error:
-            raise error.within(f"batch {before.increments + 1 if before else 1}") from None
+            raise error.within(f"batch {self._model.batches + 1}") from None
         return self
 
     def fit(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Self:
@@ -142,7 +141,7 @@ class StreamingKMeans(Parameters):
 
     @property
     def n_samples_seen_(self) -> int:
-        return self._snapshot.rows
+        return self._snapshot.numbering.kept
 
     @property
     def n_clusters_(self) -> int:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from evermeans.arrow import is_arrow, read_batches, to_matrix
 from evermeans.columns import Columns, find_columns
 from evermeans.errors import InputError, printable, quote
-from evermeans.kernels.arrays import Points, read_only
+from evermeans.kernels.arrays import Flags, Points, read_only
 from evermeans.kernels.survey import Survey, survey
 from evermeans.parameters import LARGEST_VALUE, MOST_COLUMNS
 
@@ -59,8 +59,7 @@ class Features:
         found = survey(points)
         if found.largest <= LARGEST_VALUE:
             return found
-        sizes, limit = np.abs(points), np.float64(LARGEST_VALUE)
-        if (bad := sizes > limit if allows_missing else ~(sizes <= limit)).any():
+        if (bad := are_bad_values(points, allows_missing)).any():
             assert self.columns
             row, column = divmod(int(bad.argmax()), points.shape[1])
             raise InputError(describe_fault(points[row, column]), first_row + row, self.columns.feature_names[column])
@@ -83,7 +82,7 @@ class Features:
             self._expect(Columns(array.shape[1]), self.columns or (named if self._wanted else None))
         dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
         # Rows that need no conversion cost nothing to hand over, and threads gain from longer blocks.
-        step = _block_rows(array.shape[1]) * (8 if array.dtype == dtype and array.flags.c_contiguous else 1)
+        step = _block_rows(array.shape[1]) * (32 if array.dtype == dtype and array.flags.c_contiguous else 1)
         for start in range(0, len(array), step):
             yield self._as_floats(array[start : start + step], dtype)
 
@@ -107,7 +106,7 @@ class Features:
                 yield _arrow_matrix(parts, names, lengths)
 
     def _pick_columns(self) -> Iterator[ArrowColumns]:
-        for batch in read_batches(self._data):
+        for batch in read_batches(self._data, (self.columns and self.columns.names) or self._wanted):
             if batch.num_rows and (available := batch.schema.names):
                 names = (self.columns and self.columns.names) or self._wanted or tuple(available)
                 yield ArrowColumns(names, [_validated(batch.column(place)) for place in find_columns(names, available)])
@@ -218,6 +217,11 @@ def _numbers(array: pa.Array, name: str) -> pa.Array:
     if not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
         raise InputError(f"expected numbers, found {printable(str(kind))}. Name the features in `columns`.", None, name)
     return array
+
+
+def are_bad_values(points: Points, allows_missing: bool) -> Flags:
+    sizes, limit = np.abs(points), np.float64(LARGEST_VALUE)
+    return np.asarray(sizes > limit if allows_missing else ~(sizes <= limit))
 
 
 def describe_fault(value: float) -> str:

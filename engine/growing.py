@@ -1,44 +1,80 @@
-"""An array that grows at its end without holding two copies of itself."""
+"""An array that grows at its end. On Linux it does so without a copy, and spare room takes no memory."""
 
+import mmap
+import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+LEAST_MAPPED = 2**20
+MADV_POPULATE_WRITE = 23
+Memory = bytearray | memoryview | mmap.mmap
+
 
 class GrowingArray:
     def __init__(self, dtype: DTypeLike, *row_shape: int) -> None:
-        self._buffer: NDArray[Any] = np.empty((0, *row_shape), dtype)
+        self._store: tuple[Memory, np.dtype[Any]] = bytearray(), np.dtype((dtype, row_shape))  # and a row's type
         self._length = 0
+
+    @classmethod
+    def around(cls, array: NDArray[Any]) -> "GrowingArray":
+        """Takes the array's memory over, where `extend` would copy it."""
+        growing = cls(array.dtype, *array.shape[1:])
+        growing._store, growing._length = (array.data.cast("B"), growing._store[1]), len(array)
+        return growing
 
     def __len__(self) -> int:
         return self._length
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_buffer": self.view(), "_length": self._length}
+        return {
+            "_store": (bytearray(memoryview(self._store[0])[: self.view().nbytes]), self._store[1]),
+            "_length": self._length,
+        }
 
     def view(self) -> NDArray[Any]:
-        """The rows. Let go of it before the next `extend`, or that has to copy them."""
-        return self._buffer[: self._length]
+        """The rows. Let go of it before the next `extend`, or that may have to copy them."""
+        return np.frombuffer(*self._store, self._length)
 
     def extend(self, count: int, values: Any) -> None:
-        length = self._length + count
-        if length > len(self._buffer):
-            shape = (max(length, self._length + self._length // 8), *self._buffer.shape[1:])
-            try:
-                self._buffer.resize(shape)  # realloc, which remaps large blocks and copies nothing
-            except ValueError:  # something else, such as a debugger, refers to the buffer
-                self._replace(np.empty(shape, self._buffer.dtype))
-        self._buffer[self._length : length] = values
+        (memory, row), length = self._store, self._length + count
+        if length * row.itemsize > len(memory):
+            size = (length + length // 2) * row.itemsize
+            if not _remap(memory, size):
+                self._move(_allocate(size), row)
+        _populate(self._store[0], self._length * row.itemsize, length * row.itemsize)
+        np.frombuffer(*self._store, length)[self._length :] = values
         self._length = length
 
     def truncate(self, length: int) -> None:
         self._length = min(length, self._length)
 
     def widen(self, dtype: DTypeLike) -> None:
-        if self._buffer.dtype != dtype:
-            self._replace(np.empty(self.view().shape, dtype))
+        if (row := np.dtype((dtype, self._store[1].shape))) != self._store[1]:
+            self._move(_allocate(self._length * row.itemsize), row)
 
-    def _replace(self, buffer: NDArray[Any]) -> None:
-        buffer[: self._length] = self.view()
-        self._buffer = buffer
+    def _move(self, memory: Memory, row: np.dtype[Any]) -> None:
+        np.frombuffer(memory, row, self._length)[:] = self.view()
+        self._store = memory, row
+
+
+def _allocate(size: int) -> Memory:
+    is_mapped = sys.platform == "linux" and size >= LEAST_MAPPED
+    return mmap.mmap(-1, size, mmap.MAP_PRIVATE) if is_mapped else bytearray(size)
+
+
+def _remap(memory: Memory, size: int) -> bool:
+    if isinstance(memory, mmap.mmap):
+        with suppress(BufferError):  # a view of the rows is still alive, so they may not move
+            memory.resize(size)
+    return len(memory) >= size
+
+
+def _populate(memory: Memory, start: int, stop: int) -> None:
+    """Have the pages mapped in one call: a fault for each would cost more than clustering the rows does."""
+    if isinstance(memory, mmap.mmap) and stop - start > 8 * mmap.PAGESIZE:
+        start -= start % mmap.PAGESIZE
+        with suppress(OSError):  # before Linux 5.14
+            memory.madvise(MADV_POPULATE_WRITE, start, stop - start)

@@ -67,7 +67,6 @@ def take_increment(
         generations=generations,
         baseline=baseline,
         increments=increments,
-        rows=len(shard),
         numbering=numbering.extended(intake.rows, skipped),
         means=intake.means,
         weighted=intake.is_weighted or bool(before and before.weighted),
@@ -94,8 +93,7 @@ def _cluster(
     settled, baseline = solver.settle(centers, limits), before.baseline if before else None
     if not (parameters.relocate and relocation.has_cause(settled, baseline, rows)):
         return settled, baseline
-    relocated = relocation.relocate(solver, settled, limits, key, threads)
-    return relocated, relocation.baseline_after(relocated, rows, improved=relocated is not settled)
+    return relocation.relocate(solver, settled, baseline, limits, key, threads)
 
 
 def _limits(parameters: Parameters, solver: Solver, centers: Doubles) -> Limits:

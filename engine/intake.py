@@ -7,10 +7,10 @@ import numpy as np
 
 from evermeans.errors import InputError
 from evermeans.features import Features
-from evermeans.kernels.arrays import Doubles, Longs, Points
+from evermeans.kernels.arrays import Doubles, Flags, Longs, Points
 from evermeans.kernels.survey import Survey, survey
 from evermeans.missing import ColumnMeans, mend
-from evermeans.parameters import LARGEST_WEIGHT
+from evermeans.parameters import LARGEST_WEIGHT, SMALLEST_WEIGHT
 from evermeans.shard import Block
 
 UNWEIGHTED = np.empty(0), Survey(largest=1.0, finest=1.0, fits_float32=True)
@@ -55,13 +55,21 @@ class Intake:
             raise InputError(f"there are {self.rows:,} rows, but sample_weight has {len(self._weights):,} values.")
 
 
+def are_weights(weights: Doubles) -> Flags:
+    return np.asarray((weights == 0) | ((weights >= SMALLEST_WEIGHT) & (weights <= LARGEST_WEIGHT)))
+
+
+def describe_weight(weight: float) -> str:
+    return f"expected a weight of 0, or from {SMALLEST_WEIGHT:g} to {LARGEST_WEIGHT:g}, found {weight}."
+
+
 def _checked(sample_weight: Any) -> tuple[Doubles, Survey]:
     try:
-        weights = np.require(sample_weight, np.float64, ["C", "A", "E", "W"])
-    except (TypeError, ValueError) as error:
+        weights = np.require(np.ma.filled(np.asanyarray(sample_weight, np.float64), np.nan), None, ["C", "A", "E", "W"])
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"sample_weight must hold numbers: {error}") from None
     if weights.ndim != 1:
         raise InputError(f"sample_weight needs one number for each row, but has shape {weights.shape}.")
-    if len(odd := np.flatnonzero(~((weights >= 0) & (weights <= LARGEST_WEIGHT)))):
-        raise InputError(f"expected a weight from 0 to {LARGEST_WEIGHT:g}, found {weights[odd[0]]}.", int(odd[0]))
+    if len(odd := np.flatnonzero(~are_weights(weights))):
+        raise InputError(describe_weight(weights[odd[0]]), int(odd[0]))
     return weights, survey(weights)

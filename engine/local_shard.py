@@ -32,7 +32,14 @@ class LocalShard:
         self._committed = GrowingArray(np.int32)  # the labels at the last commit
         self._moved: list[Indices] | None = []  # rows that may differ from that; None for too many to list
         self._moved_count = 0
-        self.drop_caches()
+        self._drop_caches()
+
+    @classmethod
+    def around(cls, points: Points, weights: Doubles, clusters: int, threads: int) -> "LocalShard":
+        """A shard of just these points, which it does not copy."""
+        shard = cls(clusters, points.shape[1], threads)
+        shard._points, shard._weights = GrowingArray.around(points), GrowingArray.around(weights)
+        return shard
 
     def __len__(self) -> int:
         return len(self._points)
@@ -40,7 +47,7 @@ class LocalShard:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_sieve": Sieve(*self._shape), "_swept_with": b""}
 
-    def drop_caches(self) -> None:
+    def _drop_caches(self) -> None:
         self._sieve, self._swept_with = Sieve(*self._shape), b""
 
     def append(self, block: Block) -> None:
@@ -113,7 +120,7 @@ class LocalShard:
         self._moved, self._moved_count = [], 0
 
     def roll_back(self) -> None:
-        self.drop_caches()
+        self._drop_caches()
         for array in self._points, self._weights, self._labels:
             array.truncate(len(self._committed))
         if len(self._weights) < len(self):

@@ -30,9 +30,9 @@ class ColumnMeans:
 
     def values(self) -> Doubles:
         """NaN for a column that has had none."""
-        totals, shares = self._totals.means()[1].reshape(2, -1)
-        with np.errstate(invalid="ignore"):
-            return np.asarray(totals / shares)
+        sums = self._totals.exact_sums(0)
+        pairs = zip(sums[: len(sums) // 2], sums[len(sums) // 2 :], strict=True)
+        return np.array([total / weight if weight else np.nan for total, weight in pairs])
 
 
 class Mended(NamedTuple):

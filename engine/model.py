@@ -1,5 +1,6 @@
 """A shard and the snapshot that describes it, kept in step whatever interrupts an increment."""
 
+import copy
 import threading
 from dataclasses import replace
 from itertools import chain
@@ -25,13 +26,16 @@ class Model:
 
     def __init__(self) -> None:
         self.snapshot: Snapshot | None = None
+        self.batches = 0  # empty ones too
         self._shard: LocalShard | None = None
         self._pending: int | None = None  # the increment that the shard has yet to commit or roll back
         self._numbering = Numbering()  # of rows skipped before there was a snapshot
         self._lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_lock": None}
+        with self._lock:
+            self._catch_up()
+            return vars(self) | {"_lock": None, "_shard": copy.deepcopy(self._shard)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.RLock())
@@ -41,6 +45,7 @@ class Model:
             self._catch_up()  # in case an interrupt cut the last one short
             try:
                 self._learn(parameters, data, sample_weight, threads)
+                self.batches += 1
             finally:
                 self._catch_up()
 

@@ -9,26 +9,27 @@ from evermeans.kernels.arrays import Longs
 
 
 class Numbering(NamedTuple):
-    """The skipped rows are kept in runs that at least halve in length, so that adding some copies little."""
-
     given: int = 0
+    kept: int = 0
+    # For each skipped row, the kept rows before it. Each run is at most half the last, so adding one copies little.
     runs: tuple[Longs, ...] = ()
 
     def extended(self, rows: int, skipped: Longs) -> "Numbering":
-        runs, run = self.runs, self.given + skipped
-        if len(run):
+        runs = self.runs
+        if len(skipped):
+            run = self.kept + skipped - np.arange(len(skipped))
             while runs and len(runs[-1]) < 2 * len(run):
                 runs, run = runs[:-1], np.concatenate([runs[-1], run])
             runs = (*runs, run)
-        return Numbering(self.given + rows, runs)
+        return Numbering(self.given + rows, self.kept + rows - len(skipped), runs)
 
     @property
     def skipped(self) -> Longs:
-        return np.concatenate([np.empty(0, np.int64), *self.runs])
+        kept_before: Longs = np.concatenate([np.empty(0, np.int64), *self.runs])
+        return kept_before + np.arange(len(kept_before))
 
     def row_numbers(self, kept_rows: NDArray[Any]) -> Longs:
-        skipped = self.skipped
-        return np.asarray(kept_rows + np.searchsorted(skipped - np.arange(len(skipped)), kept_rows, side="right"))
+        return np.asarray(kept_rows + sum(np.searchsorted(run, kept_rows, side="right") for run in self.runs), np.int64)
 
 
 def spread(values: NDArray[Any], skipped: Longs, filler: float) -> NDArray[Any]:

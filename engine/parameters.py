@@ -14,6 +14,7 @@ MISSING_RULES = ("error", "skip", "mean")
 # Within these, no weighted sum of squares can overflow float64.
 LARGEST_VALUE = 1e120
 LARGEST_WEIGHT = 1e40
+SMALLEST_WEIGHT = 1e-200  # but for 0; below it, products would lose bits to underflow
 MOST_ROWS = 2**31 - 1
 MOST_COLUMNS = 100_000
 MOST_CLUSTERS = 100_000

@@ -7,11 +7,12 @@ import numpy as np
 
 from evermeans.kernels.arrays import Doubles
 from evermeans.kernels.draws import derive_key
-from evermeans.sample import Sample
-from evermeans.search import TOLERANCE, Search, trial_limits, worthwhile
+from evermeans.sample import Sample, sample_size
+from evermeans.search import TOLERANCE, Proposal, Search, trial_limits, worthwhile
 from evermeans.solver import Clustering, Limits, Solver
 
 SURPRISE = 0.01  # of the squared error
+THOROUGH_GROWTH = 1.25  # of the rows, between thorough searches
 SECOND_SAMPLE = 4  # times as large as the first
 
 
@@ -21,11 +22,8 @@ class Baseline(NamedTuple):
     masses: Doubles
     errors: Doubles
     rows: int
+    thorough_rows: int  # at the last thorough one
     next_rows: int  # at which growth alone is cause for another
-
-
-def baseline_after(clustering: Clustering, rows: int, improved: bool) -> Baseline:
-    return Baseline(clustering.masses, clustering.errors, rows, rows * (2 if improved else 4))
 
 
 def has_cause(clustering: Clustering, baseline: Baseline | None, rows: int) -> bool:
@@ -45,45 +43,48 @@ def has_cause(clustering: Clustering, baseline: Baseline | None, rows: int) -> b
 
 def improve_start(solver: Solver, centers: Doubles, key: int, threads: int) -> Doubles:
     """Better centres for a first increment, found before any time goes into settling all its rows."""
-    search = _search(solver, solver.measure(centers), key, threads)
-    search.run()
-    return search.result()[0]
+    return _search(solver, solver.measure(centers), True, derive_key(key, "first"), threads).proposal().centers
 
 
-def relocate(solver: Solver, settled: Clustering, limits: Limits, key: int, threads: int) -> Clustering:
+def relocate(
+    solver: Solver, settled: Clustering, baseline: Baseline | None, limits: Limits, key: int, threads: int
+) -> tuple[Clustering, Baseline]:
     """A better clustering of the solver's points, or else `settled` itself, with the points labelled to match."""
-    clusters, rows = len(settled.centers), len(solver.shard)
-    search = _search(solver, settled, key, threads)
-    search.run()
-    if not worthwhile(search.start, search.best, clusters):
-        return settled
-    centers, renewed = search.result()
-
-    # A small gain may be the sample's own noise, and a fresh sample is cheaper to ask than all the rows.
-    size = SECOND_SAMPLE * _sample_size(clusters, rows)
-    if rows > size and search.best.inertia > 0.95 * search.start.inertia:
-        judge = Sample.draw(solver.shard, settled, size, derive_key(key, "judge"), threads).solver(clusters)
-        close = trial_limits(settled, clusters, TOLERANCE / 10)
-        current, proposed = judge.settle(settled.centers, close), judge.settle(centers, close)
-        if not worthwhile(current, proposed, clusters):
-            return settled
-        centers = proposed.centers
-
-    renewed_before = set(solver.renewed)
-    solver.renewed |= renewed
-    relocated = solver.settle(centers, limits)
-    if relocated.inertia < settled.inertia:
-        return relocated
-    solver.measure(settled.centers)
-    solver.renewed = renewed_before
-    return settled
+    rows, best = len(solver.shard), settled
+    thorough_rows = baseline.thorough_rows if baseline and rows < THOROUGH_GROWTH * baseline.thorough_rows else rows
+    proposal = _propose(solver, settled, thorough_rows == rows, key, threads)
+    if proposal and (centers := _second_opinion(solver, settled, proposal, key, threads)) is not None:
+        renewed = solver.renewed
+        solver.renewed = renewed | proposal.renewed
+        best = solver.settle(centers, limits)
+        if not best.inertia < settled.inertia:
+            solver.measure(settled.centers)
+            best, solver.renewed = settled, renewed
+    return best, Baseline(best.masses, best.errors, rows, thorough_rows, rows * (4 if best is settled else 2))
 
 
-def _search(solver: Solver, clustering: Clustering, key: int, threads: int) -> Search:
-    size = _sample_size(len(clustering.centers), len(solver.shard))
-    sample = Sample.draw(solver.shard, clustering, size, derive_key(key, "sample"), threads)
-    return Search(sample, clustering.centers, key)
+def _propose(solver: Solver, settled: Clustering, is_thorough: bool, key: int, threads: int) -> Proposal | None:
+    search = _search(solver, settled, is_thorough, key, threads)
+    return search.proposal() if worthwhile(search.start, search.best, len(settled.centers)) else None
 
 
-def _sample_size(clusters: int, rows: int) -> int:
-    return max(4096, 64 * clusters, rows // 32)
+def _second_opinion(solver: Solver, settled: Clustering, proposal: Proposal, key: int, threads: int) -> Doubles | None:
+    """A small gain may be the sample's own noise, and a fresh sample is cheaper to ask than all the rows."""
+    clusters, size = len(settled.centers), SECOND_SAMPLE * _sample_size(solver, settled)
+    if len(solver.shard) <= 3 * size or proposal.error_ratio < 0.95:
+        return proposal.centers
+    judge = Sample.draw(solver.shard, settled, size, derive_key(key, "judge"), threads).solver(clusters)
+    close = trial_limits(settled, clusters, TOLERANCE / 10)
+    current, proposed = judge.settle(settled.centers, close), judge.settle(proposal.centers, close)
+    return proposed.centers if worthwhile(current, proposed, clusters) else None
+
+
+def _search(solver: Solver, clustering: Clustering, is_thorough: bool, key: int, threads: int) -> Search:
+    sample = Sample.draw(solver.shard, clustering, _sample_size(solver, clustering), derive_key(key, "sample"), threads)
+    search = Search(sample, clustering.centers, key)
+    search.run(is_thorough)
+    return search
+
+
+def _sample_size(solver: Solver, clustering: Clustering) -> int:
+    return max(sample_size(64, clustering.centers, len(solver.shard)), len(solver.shard) // 64)

@@ -8,8 +8,11 @@ from evermeans.kernels.arrays import Doubles, Points, read_only
 from evermeans.kernels.moments import Moments
 from evermeans.kernels.survey import survey
 from evermeans.local_shard import LocalShard
-from evermeans.shard import Block, Shard
+from evermeans.shard import Shard
 from evermeans.solver import Clustering, Solver
+
+LEAST_ROWS = 4096
+SMALL_VALUES = 2**21
 
 
 class Sample(NamedTuple):
@@ -33,7 +36,12 @@ class Sample(NamedTuple):
         return cls(read_only(points), weights, threads)
 
     def solver(self, clusters: int) -> Solver:
-        width = self.points.shape[1]
-        solver = Solver(LocalShard(clusters, width, self.threads), Moments(clusters, width), refills=False)
-        solver.append(Block(self.points, self.weights, survey(self.points), survey(self.weights)))
-        return solver
+        moments = Moments(clusters, self.points.shape[1])
+        moments.cover(survey(self.points), survey(self.weights))
+        return Solver(LocalShard.around(self.points, self.weights, clusters, self.threads), moments, refills=False)
+
+
+def sample_size(per_cluster: int, centers: Doubles, rows: int) -> int:
+    """That many rows for each cluster, or fewer where those would be much of the model's memory."""
+    clusters, width = len(centers), len(centers[0])
+    return max(LEAST_ROWS, min(per_cluster * clusters, max(16 * clusters, rows // 8, SMALL_VALUES // width)))

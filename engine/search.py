@@ -5,6 +5,8 @@ cheapest, and settles again. It is kept if the error fell. Adding before removin
 k-means: the new centres show what they are worth before any old one has to go.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from evermeans.kernels.arrays import Doubles, Indices
@@ -16,9 +18,16 @@ from evermeans.solver import Clustering, Limits
 
 MOST_ITERATIONS = 30  # in one trial
 TOLERANCE = 5e-4
+LEAST_PATIENCE, MOST_PATIENCE = 3, 12  # failed rounds in a row; a far miss counts twice
 # The most that a bold round multiplies a gain or a cost by, at random, before it ranks them.
 SPLIT_JITTER, JOIN_JITTER = 16, 4
 HOPELESS = 6  # joins that cost this many times what the splits gained are not tried
+
+
+class Proposal(NamedTuple):
+    centers: Doubles
+    renewed: set[int]  # the ids that continue no old cluster
+    error_ratio: float  # new to old, on the sample
 
 
 def worthwhile(before: Clustering, after: Clustering, clusters: int, share: float = 1.0) -> bool:
@@ -46,24 +55,24 @@ class Search:
         self.start = self._solver.settle(centers, self._limits)
         self._keep(self.start)
 
-    def run(self) -> None:
-        """Go on until enough rounds in a row have failed. Near misses count least."""
+    def run(self, is_thorough: bool) -> None:
+        """Go on until enough rounds in a row have failed: a few, unless it is thorough or has found something."""
         # With many clusters, one misplaced centre matters less and a round costs more.
-        patience = min(max(320 // self._clusters, 3), 12)
+        patience = min(max(320 // self._clusters, LEAST_PATIENCE), MOST_PATIENCE)
         rounds, failures, moves = 0, 0, self._spare
-        while failures < patience and self.best.inertia:
+        while failures < (patience if is_thorough else LEAST_PATIENCE) and self.best.inertia:
             rounds += 1
             trial = self._try(moves, failures > 0, derive_key(self._key, rounds))
             if trial and worthwhile(self.best, trial, self._clusters, share=0.5):
                 self._keep(trial)
-                failures = 0
+                failures, is_thorough = 0, True
                 continue
             is_near = trial and trial.inertia < self.best.inertia * (1 + 0.5 / self._clusters)
             failures += 1 if is_near or moves > 1 else 2
             moves = (moves // 2 if moves > 4 else moves - 1) or min(self._spare, 1 + rounds % 3)
 
-    def result(self) -> tuple[Doubles, set[int]]:
-        """The best centres, each under the id of the cluster that it continues, and the ids that continue none."""
+    def proposal(self) -> Proposal:
+        """The best centres, each under the id of the cluster that it continues."""
         slots, weights = len(self.best.centers), self._sample.weights
         pairs, pair_of_row = np.unique(self._first_labels * np.int64(slots) + self._labels, return_inverse=True)
         shared, old_masses = np.bincount(pair_of_row, weights), np.bincount(self._first_labels, weights)
@@ -79,7 +88,7 @@ class Search:
         slot_of.update(zip(renewed, sorted(unplaced), strict=False))
         centers = np.full((self._clusters, self.best.centers.shape[1]), np.nan)
         centers[list(slot_of)] = self.best.centers[list(slot_of.values())]
-        return centers, set(renewed)
+        return Proposal(centers, set(renewed), self.best.inertia / self.start.inertia if self.start.inertia else 1)
 
     def _keep(self, clustering: Clustering) -> None:
         self.best, shard = clustering, self._solver.shard

@@ -26,7 +26,6 @@ class Snapshot:
     generations: Longs
     baseline: Baseline | None
     increments: int
-    rows: int  # in the shard
     numbering: Numbering
     means: ColumnMeans | None  # kept only under missing="mean"
     weighted: bool

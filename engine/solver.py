@@ -56,11 +56,13 @@ class Solver:
         while True:
             masses, means, empty = self._sweep(centers)
             self.iterations += 1
-            following = self._refill(masses, means) if empty and self.refills and not is_last else means
+            following = self._refill(masses, means) if empty and self.refills else means
             fingerprint = following.tobytes()
             if fingerprint == centers.tobytes():
-                return Clustering(centers, masses, self.moments.scatters(), exact=following is means)
-            if is_last or fingerprint == landmark:
+                return Clustering(centers, masses, self.moments.scatters(), exact=True)
+            # A limit never leaves a centre without rows, or an id empty that could be filled.
+            is_whole = not empty or (following is means and (np.isnan(centers[:, 0]) == (masses == 0)).all())
+            if (is_last and is_whole) or fingerprint == landmark:
                 return self._cut_short(centers, masses, means)
             updates += 1
             if updates & (updates - 1) == 0:  # Brent's method finds a cycle of any length

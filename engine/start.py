@@ -10,7 +10,7 @@ from evermeans.kernels.arrays import Doubles
 from evermeans.kernels.draws import derive_key, uniforms
 from evermeans.kernels.seeding import GreedySeeder
 from evermeans.parameters import LARGEST_VALUE
-from evermeans.sample import Sample
+from evermeans.sample import Sample, sample_size
 from evermeans.solver import Solver
 
 
@@ -32,7 +32,9 @@ def drawn_centers(init: str, clusters: int, width: int, solver: Solver, key: int
     centers[0] = 0
     solver.measure(centers)
     as_one = solver.measure(solver.moments.means()[1])
-    sample = Sample.draw(solver.shard, as_one, max(4096, 32 * clusters), derive_key(key, "start"), threads)
+    sample = Sample.draw(
+        solver.shard, as_one, sample_size(32, centers, len(solver.shard)), derive_key(key, "start"), threads
+    )
     if init == "random":
         # The rows with the largest draws, each raised to the power 1 / weight, are a draw by weight.
         with np.errstate(over="ignore"):

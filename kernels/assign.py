@@ -19,6 +19,7 @@ from evermeans.kernels.tiles import SIDE, TILE, load_tile, no_leaders, score_til
 
 UNDERFLOW = 2.0**-100  # above all that float32 can lose near zero, in scaled units
 WIDEST_MARGIN = 1e30
+TWO_TILES = 2 * TILE
 ALL_LANES = -1 if TILE == 64 else 2**TILE - 1
 
 
@@ -69,13 +70,15 @@ def _assign(
     aligned = -np.int64(scratch.ctypes.data) // 4 % SIDE
     scratch = scratch[aligned : aligned + len(scratch) - TILE].reshape(-1, TILE)
     tile, scores = scratch[:height], scratch[2 * height + 1 :]
+    upcoming = np.empty(TWO_TILES, np.int32)
     rounding = (width + 16) * 2.0**-24
     # A scale that float32 cannot hold would void the bound; NaN sends every row to float64 instead.
     row_scale = scale if origin.itemsize == 8 or scale > 2.0**-126 else np.nan
     leaders, int8_pays = no_leaders(), codes is not None
     for start in range(0, len(rows), TILE):
         filled = min(TILE, len(rows) - start)
-        load_tile(points, rows, start, origin, row_scale, tile)
+        simd.store(upcoming, 0, simd.load_first(rows, start, len(rows) - start, TWO_TILES))  # row 0 fills the end
+        load_tile(points, upcoming, origin, row_scale, tile)
         if codes is not None:  # noqa: SIM102, as Numba drops this branch only if the test stands alone
             if int8_pays:
                 words, limits = (scratch[height : height + (width + 3) // 4].view(np.int32), scratch[2 * height])

@@ -14,6 +14,7 @@ import numba
 import platformdirs
 from numba.core.caching import FunctionCache
 from numba.core.registry import cpu_target
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -65,7 +66,9 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            found = super().load_overload(signature, context)
+            # The base class would first import all that Numba can compile, a third of the time to start.
+            rtsys.initialize(context)
+            found = self._load_overload(signature, context)
         except (OSError, EOFError, pickle.UnpicklingError):
             found = None
             with suppress(OSError):

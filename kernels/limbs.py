@@ -61,10 +61,10 @@ def rounder_for(top: int) -> float:
 
 
 @inline
-def deposit(digits: Longs, cluster: int, column: int, rounder: float, term: Vector) -> None:
-    """Add LANES terms to the sums from `column` on."""
+def deposit(digits: Longs, cluster: int, column: int, rounder: float, term: Vector, usual_limbs: int) -> None:
+    """Add LANES terms to the sums from `column` on. Looking for the end within `usual_limbs` would mispredict."""
     for limb in range(1, digits.shape[1]):
-        if not simd.lane_bits(term != 0):
+        if (limb == 1 or limb > usual_limbs) and not simd.lane_bits(term != 0):
             break
         offset = simd.splat(rounder, LANES)
         rounded = term + offset

@@ -42,5 +42,9 @@ def _cheapest(
             simd.store(distances, 0, squared_distances_to_panel(centers, center, panels, panel))
             for other in range(panel * PANEL, min((panel + 1) * PANEL, len(centers))):
                 cost = distances[other % PANEL] / (1 / masses[center] + 1 / masses[other])
-                if cost < costs[center] and families[other] != families[center] and masses[center] * masses[other]:
+                if (
+                    cost < costs[center]
+                    and families[other] != families[center]
+                    and min(masses[center], masses[other]) > 0
+                ):
                     partners[center], costs[center] = other, cost

@@ -82,6 +82,10 @@ class Moments:
                 self._scatter_from_integers(int(cluster))
         return self._scatters.copy()
 
+    def exact_sums(self, cluster: int) -> list[int]:
+        """Each column's weighted sum, in one unit."""
+        return self._tables[1].exact(cluster)[0][: len(self._means[0])]
+
     def _tops(self) -> tuple[int, int, int]:
         masses, sums, squares = self._tables
         return masses.top, sums.top, squares.top
@@ -134,16 +138,16 @@ def _move(
                 break
             stale[cluster] = STALE_MEAN | STALE_SCATTER
             weight = simd.splat(signed, LANES)
-            limbs.deposit(masses, cluster, 0, mass_rounder, weight)
+            limbs.deposit(masses, cluster, 0, mass_rounder, weight, 1)
             for column in range(0, width, LANES):
                 values = simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)
                 for term in limbs.exact_product(weight, values):
                     if not simd.lane_bits(term != 0):
                         break
-                    limbs.deposit(sums, cluster, column, sum_rounder, term)
+                    limbs.deposit(sums, cluster, column, sum_rounder, term, 2)
                     high, low = limbs.exact_product(term, values)
-                    limbs.deposit(squares, cluster, 0, square_rounder, high)
-                    limbs.deposit(squares, cluster, 0, square_rounder, low)
+                    limbs.deposit(squares, cluster, 0, square_rounder, high, 3)
+                    limbs.deposit(squares, cluster, 0, square_rounder, low, 3)
             signed = -signed
     for cluster in range(len(stale)):
         if stale[cluster] & STALE_MEAN:

@@ -21,17 +21,12 @@ class GreedySeeder:
         self._weights = np.pad(weights, (0, -len(weights) % BLOCK))
         self._panels = to_panels(points, len(self._weights))
 
-    def choose(self, count: int, trials: int, key: int, nearest: Doubles | None = None) -> Indices:
-        """Up to `count` rows, fewer if every point lies on a centre by then.
-
-        `nearest` has each point's squared distance to the centres that there already are, if any.
-        """
-        errors = self._weights.copy()
-        if nearest is not None:
-            errors[: len(nearest)] *= nearest
+    def choose(self, count: int, trials: int, key: int) -> Indices:
+        """Up to `count` rows, fewer if every point lies on a centre by then."""
+        errors = self._weights
         chosen: list[int] = []
         for step in range(count):
-            is_first = nearest is None and not chosen
+            is_first = step == 0
             candidates = np.empty(1 if is_first else trials, np.int32)
             if not _draw(errors, key, step * trials, candidates):
                 break

@@ -209,6 +209,17 @@ def lane(_: Any, vector: Any, index: Any) -> _Typed:
 
 
 @_operation
+def every(_: Any, vector: Any, step: Any, first: Any) -> _Typed:
+    """vector[first::step], for constants."""
+    order = list(range(first.literal_value, vector.lanes, step.literal_value))
+
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return _shuffle(builder, values[0], values[0], order)
+
+    return _VectorType(vector.dtype, len(order))(vector, step, first), emit
+
+
+@_operation
 def add_lanes(_: Any, vector: Any) -> _Typed:
     """The sum of a vector of floats, by adding halves."""
 

@@ -26,6 +26,7 @@ def survey(values: Points) -> Survey:
 def _survey(values: Points) -> tuple[float, float, bool]:
     largest_bits, finest, lossy = simd.splat(np.int64(0), LANES), simd.splat(np.inf, LANES), 0
     for start in range(0, len(values), LANES):
+        simd.prefetch(values, start + 512)
         size = simd.absolute(simd.convert(simd.load_first(values, start, len(values) - start, LANES), np.float64))
         bits = simd.reinterpret(size, np.int64)
         largest_bits = simd.where(bits > largest_bits, bits, largest_bits)  # as integers, NaN is the largest

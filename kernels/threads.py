@@ -44,16 +44,16 @@ def run_chunks(
     threads = min(threads, int(total_ns / LEAST_SHARE_NS), MAX_THREADS)
     chunks = min(threads * (1 + int(total_ns / threads / MOST_CHUNK_NS)), rows // least_rows)
     step = -(-rows // (chunks * CHUNK_MULTIPLE)) * CHUNK_MULTIPLE
-    waiting = deque(range(0, rows, step))
+    waiting = deque((task, start) for start in range(0, rows, step))  # so that an idle helper holds no array
     results: dict[int, Result] = {}
 
     def work() -> None:
         while True:
             try:
-                start = waiting.popleft()
+                call, start = waiting.popleft()
             except IndexError:
                 return
-            results[start] = task(slice(start, min(start + step, rows)))
+            results[start] = call(slice(start, min(start + step, rows)))
 
     helpers: list[Future[None]] = []
     try:

@@ -10,6 +10,8 @@ from evermeans.kernels.simd import Vector
 SIDE = simd.REGISTER_LANES
 GROUP = 4  # centres scored at once
 TILE = SIDE * simd.REGISTER_COUNT // (2 * GROUP)  # rows scored at once: their scores fill half the registers
+NARROW = 4  # columns, up to which a whole transpose would mostly move padding
+NARROW_SPAN = NARROW * SIDE
 
 Leaders = tuple[Vector, Vector, Vector]  # each lane's best centre, its score, and the next-lowest score
 
@@ -21,17 +23,35 @@ def shifted_values(points: Points, row: int, column: int, origin: Points, scale:
 
 
 @inline
-def load_tile(points: Points, rows: Indices, start: int, origin: Points, scale: float, tile: Singles) -> None:
-    """Fill tile[column, lane] from the next TILE rows; past the end, the last row stands in."""
-    width, last = points.shape[1], len(rows) - 1
+def load_tile(points: Points, rows: Indices, origin: Points, scale: float, tile: Singles) -> None:
+    """Fill tile[column, lane] from the first TILE rows, and fetch the next TILE into the cache."""
+    width = points.shape[1]
+    if width <= NARROW < SIDE:
+        _load_narrow_tile(points, rows, origin, scale, tile)
+        return
     for first_lane in range(0, TILE, SIDE):
         for column in range(0, width, SIDE):
             for offset in range(SIDE):
-                position = start + first_lane + offset
-                simd.prefetch(points, (rows[np.uint64(min(position + TILE, last))], column))
-                row = rows[np.uint64(min(position, last))]
+                row, later_row = rows[np.uint64(first_lane + offset)], rows[np.uint64(TILE + first_lane + offset)]
+                simd.prefetch(points, (later_row, column))
                 simd.store(tile, (column + offset, first_lane), shifted_values(points, row, column, origin, scale))
             simd.transpose_square(tile, (column, first_lane))
+
+
+@inline
+def _load_narrow_tile(points: Points, rows: Indices, origin: Points, scale: float, tile: Singles) -> None:
+    """Line the rows up end to end in the tile's spare lines, then pick each column out."""
+    shift = simd.load(origin, 0, NARROW)
+    for lane in range(TILE):
+        simd.prefetch(points, (rows[TILE + lane], 0))
+        values = simd.load_first(points, (rows[lane], 0), points.shape[1], NARROW)
+        simd.store(tile, (NARROW, NARROW * lane), simd.convert((values - shift) * scale, np.float32))
+    for first_lane in range(0, TILE, SIDE):
+        lined_up = simd.load(tile, (NARROW, NARROW * first_lane), NARROW_SPAN)
+        simd.store(tile, (0, first_lane), simd.every(lined_up, NARROW, 0))
+        simd.store(tile, (1, first_lane), simd.every(lined_up, NARROW, 1))
+        simd.store(tile, (2, first_lane), simd.every(lined_up, NARROW, 2))
+        simd.store(tile, (3, first_lane), simd.every(lined_up, NARROW, 3))
 
 
 @inline

@@ -1,6 +1,8 @@
 """The command line: it parses, calls the commands, and turns what goes wrong into a message and a status."""
 
+import atexit
 import csv
+import gc
 import logging
 import os
 import signal
@@ -160,7 +162,9 @@ def main() -> NoReturn:
     handler.setFormatter(logging.Formatter("evermeans: %(message)s"))
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
-    for number in (signal.SIGINT, signal.SIGTERM):  # as an exception, so that outputs are closed or cleared away
+    atexit.register(gc.freeze)  # a last collection over all of Numba's objects would take a fifth of a second
+    # As an exception, so that outputs are closed or cleared away.
+    for number in signal.SIGINT, signal.SIGTERM:
         signal.signal(number, lambda caught, _frame: sys.exit(128 + caught))
     try:
         with evermeans.make_context("evermeans", sys.argv[1:]) as context:

@@ -77,9 +77,7 @@ class CsvReader:
             table = records.parse(*self._shape, types, null_values=self._numbers.missing, decimal_point=dialect.decimal)
         except pa.ArrowInvalid:
             return None
-        # pyarrow takes more spellings of NaN than those that are listed as missing.
-        has_nan = any(pc.any(pc.is_nan(column)).as_py() for column in table.columns[: len(choice.numeric)])
-        if has_nan or table.num_rows != len(records):
+        if table.num_rows != len(records):
             return None
         if all(column.null_count for column in table.columns):
             keep = records.tidy(dialect.delimiter, 1)[2] > 0

@@ -12,7 +12,7 @@ from evermeans.streams import binary
 
 # fmt: off
 USUAL_MISSING = (
-    "", "NA", "N/A", "n/a", "N/a", "na", "n.a.", "N.A.", "NaN", "nan", "NAN", "-nan", "-NaN", "null", "NULL", "Null",
+    "", "NA", "N/A", "n/a", "N/a", "na", "n.a.", "N.A.", "null", "NULL", "Null",
     "None", "none", "nil", "missing", "<NA>", "\\N", "#N/A", "#NA", "#NULL!", "?", ".", "..", "-", "--",
     "\N{EN DASH}", "\N{EM DASH}",
 )
@@ -20,6 +20,7 @@ USUAL_MISSING = (
 
 TEXT, MISSING, WHOLE, FRACTION, GROUPED = range(5)  # what a cell is; GROUPED is whole, with separators
 SPACE, APOSTROPHE, PLUS, COMMA, MINUS, POINT, ZERO, NINE, EXPONENT = b" '+,-.09e"
+NAN = tuple(b"nan")
 NO_MARK = "\x01"  # as the decimal mark, while only whole numbers have been seen
 
 
@@ -126,6 +127,22 @@ def _is_among(data: Bytes, start: int, stop: int, spellings: Bytes, offsets: Ind
     return False
 
 
+@inline
+def _is_nan(data: Bytes, start: int, stop: int) -> bool:
+    """NaN as C reads it, and so pyarrow: in any case, with a sign, or as in -nan(ind)."""
+    start += start < stop and (data[start] == MINUS or data[start] == PLUS)
+    if stop - start < 3 or (data[start] | SPACE, data[start + 1] | SPACE, data[start + 2] | SPACE) != NAN:
+        return False
+    for position in range(start + 4, stop - 1):
+        if not (
+            ZERO <= data[position] <= NINE
+            or ord("a") <= data[position] | SPACE <= ord("z")
+            or data[position] == ord("_")
+        ):
+            return False
+    return stop - start == 3 or (data[start + 3] == ord("(") and data[stop - 1] == ord(")"))
+
+
 @kernel
 def _read_cells(
     data: Bytes,
@@ -146,6 +163,7 @@ def _read_cells(
             stop -= 1 if data[stop - 1] <= SPACE else 2
         kind, end = _read_number(data, start, stop, decimal, out, size) if start < stop else (TEXT, size)
         if kind == TEXT:
-            kind = MISSING if _is_among(data, start, stop, spellings, spelling_offsets) else TEXT
-            out[size], out[size + 1], out[size + 2], end = ord("n"), ord("a"), ord("n"), size + 3
+            is_missing = _is_among(data, start, stop, spellings, spelling_offsets) or _is_nan(data, start, stop)
+            kind = MISSING if is_missing else TEXT
+            (out[size], out[size + 1], out[size + 2]), end = NAN, size + 3
         kinds[cell], ends[cell], size = kind, end, end

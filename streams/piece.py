@@ -8,6 +8,8 @@ import pyarrow as pa
 from evermeans.errors import InputError
 from evermeans.streams.selection import Choice
 
+Faults = dict[int, tuple[str, str | None]]  # each bad row's cause and column
+
 
 class Rows(Protocol):
     """Input rows as they came, which `label` writes back."""
@@ -33,7 +35,7 @@ class Piece:
     rows: Rows
     choice: Choice
     numbers: list[pa.Array]  # the columns of `choice.numeric`, null or NaN where a cell is missing or bad
-    faults: dict[int, tuple[str, str | None]] = field(default_factory=dict)  # a bad row's cause and column
+    faults: Faults = field(default_factory=dict)
     is_batch: bool = False  # whether the input itself marks it as one increment
 
 

@@ -26,7 +26,7 @@ SEEKING_READERS = {
 
 def read_input(given: Input, selection: Selection, options: ReadOptions, pipeline: Pipeline) -> Iterator[Piece]:
     if is_arrow(given.source):
-        yield from table_reader.table_pieces(read_batches(given.source), "arrow", selection)
+        yield from table_reader.table_pieces(read_batches(given.source, selection.needed), "arrow", selection)
         return
     try:
         with open_input(given, pipeline) as opened:

@@ -8,11 +8,12 @@ import numpy as np
 
 from evermeans.columns import Columns
 from evermeans.errors import InputError
-from evermeans.features import ArrowColumns, Features, describe_fault
+from evermeans.features import ArrowColumns, Features, are_bad_values, describe_fault
+from evermeans.intake import are_weights, describe_weight
 from evermeans.kernels.arrays import Doubles, Flags, Points
 from evermeans.kernels.survey import survey
-from evermeans.parameters import LARGEST_VALUE, LARGEST_WEIGHT
-from evermeans.streams.piece import Piece, Rows
+from evermeans.parameters import LARGEST_VALUE
+from evermeans.streams.piece import Faults, Piece, Rows
 
 MISSING_CAUSE = "the value is missing. Fill it in, or say what to do with --missing skip or --missing mean."
 
@@ -56,45 +57,48 @@ class Screen:
     rejected: int = 0
 
     def screen(self, piece: Piece, source: str, arrived: float) -> Screened:
-        count = len(piece.choice.features)
+        count, weights = len(piece.choice.features), None
         try:
             self.columns, points = self._matrix(piece.choice.names, piece.numbers[:count], self.columns)
-            weights = None
             if self.weight_name is not None:
-                weight_column = Columns(1, (self.weight_name,), (None,))
-                weights = self._matrix(weight_column.names, piece.numbers[count:], weight_column)[1][:, 0].astype(float)
+                one_number = Columns(1, (self.weight_name,), (None,))
+                weights = self._matrix(one_number.names, piece.numbers[count:], one_number)[1][:, 0].astype(float)
         except InputError as error:
             raise piece.rows.error(error.cause, error.row or 0, error.column) from None
 
-        usable, faults = np.ones(len(points), bool), dict(piece.faults)
-        if weights is not None:
-            usable = (weights >= 0) & (weights <= LARGEST_WEIGHT)
-            for row in np.flatnonzero(~usable).tolist():
-                if self.missing == "error" or not np.isnan(weights[row]):
-                    cause = f"expected a weight from 0 to {LARGEST_WEIGHT:g}, found {weights[row]}."
-                    faults.setdefault(row, (MISSING_CAUSE if np.isnan(weights[row]) else cause, self.weight_name))
-        has_gaps = not survey(points).largest <= LARGEST_VALUE
-        names = self.columns.feature_names if has_gaps else []
-        if has_gaps:
-            sizes = np.abs(points)
-            bad = (
-                ~(sizes <= np.float64(LARGEST_VALUE)) if self.missing == "error" else sizes > np.float64(LARGEST_VALUE)
-            )
-            for row in np.flatnonzero(bad.any(axis=1))[: None if self.reject else 1].tolist():
-                value = points[row, column := int(bad[row].argmax())]
-                faults.setdefault(row, (MISSING_CAUSE if np.isnan(value) else describe_fault(value), names[column]))
-        for row in sorted(faults):
-            fault = piece.rows.error(faults[row][0], row, faults[row][1])
+        is_finite = survey(points).largest <= LARGEST_VALUE
+        usable = np.ones(len(points), bool) if weights is None else are_weights(weights)
+        faults = {} if weights is None else self._weight_faults(weights, ~usable)
+        faults |= {} if is_finite else self._value_faults(points, self.columns.feature_names)
+        for row, (cause, column) in sorted((faults := faults | piece.faults).items()):
+            fault = piece.rows.error(cause, row, column)
             if not self.reject:
                 raise fault
             self.reject(fault.within(source), piece.rows.text(row))
             usable[row] = False
+
         self.rejected += len(faults)
-        if has_gaps:
-            self.missing_cells += Counter(dict(zip(names, np.isnan(points[usable]).sum(axis=0).tolist(), strict=True)))
+        if not is_finite:
+            gaps = np.isnan(points[usable]).sum(axis=0).tolist()
+            self.missing_cells += Counter(dict(zip(self.columns.feature_names, gaps, strict=True)))
         if self.weight_name is not None:
             self.missing_cells += Counter({self.weight_name: int((~usable).sum()) - len(faults)})
         return Screened(piece.rows, source, self.columns, points, weights, usable, piece.is_batch, arrived)
+
+    def _weight_faults(self, weights: Doubles, odd: Flags) -> Faults:
+        rows = np.flatnonzero(odd if self.missing == "error" else odd & ~np.isnan(weights)).tolist()
+        return {
+            row: (MISSING_CAUSE if np.isnan(weights[row]) else describe_weight(weights[row]), self.weight_name)
+            for row in rows
+        }
+
+    def _value_faults(self, points: Points, names: list[str]) -> Faults:
+        bad = are_bad_values(points, allows_missing=self.missing != "error")
+        faults: Faults = {}
+        for row in np.flatnonzero(bad.any(axis=1))[: None if self.reject else 1].tolist():
+            value = points[row, column := int(bad[row].argmax())]
+            faults[row] = MISSING_CAUSE if np.isnan(value) else describe_fault(value), names[column]
+        return faults
 
     def _matrix(self, names: tuple[str, ...], arrays: list[object], known: Columns | None) -> tuple[Columns, Points]:
         features = Features(ArrowColumns(names, arrays), known, None)

@@ -55,6 +55,11 @@ class Selection:
     _has_chosen: bool = False
     _empty: set[str] = field(default_factory=set)
 
+    @property
+    def needed(self) -> list[str]:
+        """The columns to read; none while that is yet to be chosen."""
+        return [] if self.columns is None else [*self.columns, *([] if self.weight is None else [self.weight])]
+
     def choose(self, names: list[str], kinds: list[Kind]) -> Choice:
         weight = None if self.weight is None else find_columns([self.weight], names)[0]
         if self.columns is None:

@@ -57,6 +57,8 @@ def test_columns_picks_features_by_name():
         (pa.table({"x": [1], "city": ["Oslo"]}), 'column "city": expected numbers, found string'),
         (pa.table({"v": [[1, 2], [3]]}), r'row 1 .*column "v": expected a list of 2 numbers, found a list of 1'),
         (pa.table({"v": [None, [1, 2]]}), r'row 0 .*column "v\[0\]".*missing'),
+        (pd.DataFrame([[1, 2]], columns=["x", "x"]), '2 columns are named "x"'),
+        (pd.DataFrame({"x": [2**70, 1]}), "cannot be read as Arrow"),
         (pa.table([[1], [2]], ["x", "x"]), '2 columns are named "x"'),
     ],
 )
@@ -172,3 +174,12 @@ def test_mean_fills_from_the_values_seen_so_far_and_skips_rows_with_none():
     assert model.nearest([[np.nan, 4]])[1].tolist() == [0]
     with pytest.raises(InputError, match=r'column "0".*no number to take a mean of'):
         StreamingKMeans(1, missing="mean").fit([[np.nan, 1]])
+
+
+def test_a_mean_filled_in_is_rounded_once():
+    assert StreamingKMeans(3, missing="mean").fit([[0.1, 1]] * 3 + [[np.nan, 1]]).n_clusters_ == 1
+
+
+def test_a_dataframes_other_columns_and_index_may_hold_anything():
+    frame = pd.DataFrame({"x": [1, 3], "note": ["a", 1]}, index=["a", 1])
+    assert StreamingKMeans(1, columns=["x"]).fit(frame).cluster_centers_.tolist() == [[2]]

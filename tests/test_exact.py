@@ -6,7 +6,7 @@ import naive
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from samples import SEEDS, assert_fixed_point, labels_of, mixture, streams
+from samples import SEEDS, assert_fixed_point, column, labels_of, mixture, streams
 
 from evermeans import StreamingKMeans
 from evermeans.kernels.moments import Moments
@@ -131,3 +131,9 @@ def test_transform_score_and_assignments_use_the_one_distance():
     np.testing.assert_array_equal(model.assignments()["distance"], np.sqrt(squared.min(axis=1)))
     np.testing.assert_array_equal(model.nearest(points)[1], np.sqrt(squared.min(axis=1)))
     assert model.score(points) == -squared.min(axis=1).sum()
+
+
+def test_a_limit_never_leaves_a_centre_without_rows():
+    points = column(17, 17, 16, 17, 1, 16)
+    model = StreamingKMeans(3, init=column(17, 17, 16), relocate=False, max_iter=1).fit(points)
+    assert sorted(model.cluster_sizes_) == [1, 2, 3]

@@ -192,3 +192,20 @@ def test_predict_sees_whole_snapshots_while_other_threads_learn():
         learners[0].join(0.0005)
 
     assert model.cluster_sizes_.sum() == 40_000
+
+
+def test_a_copy_taken_while_another_thread_learns_is_whole():
+    points = mixture(50_000, 3, 5, 2)
+    model = StreamingKMeans(5).partial_fit(points[:49_000])
+    learner = threading.Thread(target=feed, args=(model, points[49_000:], 200))
+    learner.start()
+    while learner.is_alive():
+        twin = copy.deepcopy(model)
+        np.testing.assert_array_equal(labels_of(twin), twin.predict(points[: twin.n_samples_seen_]))
+
+
+def test_the_scale_of_the_weights_does_not_stop_relocation():
+    model = StreamingKMeans(3)
+    for start in 0, 100, 200:
+        model.partial_fit(column(0, 1, 2, 3) + start, sample_weight=[1e-170] * 4)
+    assert sorted(model.cluster_centers_[:, 0]) == [1.5, 101.5, 201.5]
