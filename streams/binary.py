@@ -34,6 +34,14 @@ def joined(array: pa.Array) -> pa.Buffer:
     return pa.py_buffer(data[offsets[0] : offsets[-1]])
 
 
+def as_file(array: pa.Array) -> pa.BufferReader:
+    """A copy in Arrow's own memory: a parser's thread that lets go of Python's at exit aborts the process."""
+    text = joined(array)
+    copy = pa.allocate_buffer(len(text))
+    pa.FixedSizeBufferWriter(copy).write(text)
+    return pa.BufferReader(copy)
+
+
 def as_text(value: bytes) -> str:
     """Bytes that are not UTF-8 survive this, and `as_bytes` gives them back."""
     return value.decode(errors="surrogateescape")

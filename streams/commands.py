@@ -14,15 +14,23 @@ from typing import IO, Any
 
 import pyarrow as pa
 
-from evermeans.errors import InputError, printable
+from evermeans.errors import InputError, ParameterError, printable
 from evermeans.estimator import StreamingKMeans
 from evermeans.streams import binary
-from evermeans.streams.csv_text import inert
+from evermeans.streams.cells import inert
 from evermeans.streams.ingestion import Increment, Reader, learn, screen_for
 from evermeans.streams.inputs import list_inputs
 from evermeans.streams.options import ReadOptions
-from evermeans.streams.outputs import SUFFIXES, format_suffix, open_output, refuse_overlap, signals_held
+from evermeans.streams.outputs import (
+    SUFFIXES,
+    UNWRITTEN_SUFFIXES,
+    format_suffix,
+    open_output,
+    refuse_overlap,
+    signals_held,
+)
 from evermeans.streams.selection import Selection, unused_name
+from evermeans.streams.sinks import Labeller
 from evermeans.streams.summary import Summary
 
 
@@ -47,6 +55,8 @@ class Job:
 
 
 def fit(job: Job) -> None:
+    if (suffix := format_suffix(job.output)) in (*UNWRITTEN_SUFFIXES, *SUFFIXES) and suffix != ".csv":
+        raise ParameterError(f"fit writes CSV, not {suffix} files. Choose another name.")
     with open_output(job.output, is_live=False) as file:
         for _ in _learn(job):
             pass
@@ -60,27 +70,19 @@ def fit(job: Job) -> None:
 
 
 def label(job: Job, output_format: str | None, is_live: bool) -> None:
-    from evermeans.streams.sinks import open_sink
-
-    suffix = format_suffix(job.output) if job.output else ""
-    with ExitStack() as stack:
-        file, sink = stack.enter_context(open_output(job.output, is_live)), None
-        job.reader.keeps_rows = is_live
-        for increment in stack.enter_context(closing(_learn(job) if is_live else _learn_then_reread(job))):
+    suffix = format_suffix(job.output)
+    if output_format is None and suffix in UNWRITTEN_SUFFIXES:
+        raise ParameterError(f"label does not write {suffix} files. Choose another name, or give a format with --to.")
+    job.reader.keeps_rows = is_live
+    with (
+        open_output(job.output, is_live) as file,
+        closing(Labeller(file, output_format, suffix)) as labeller,
+        closing(_learn(job) if is_live else _learn_then_reread(job)) as increments,
+    ):
+        for increment in increments:
             labels, distances = increment.nearest(job.model)
             with signals_held():
-                for part in increment.parts:
-                    assert part.rows is not None
-                    try:
-                        if sink is None:
-                            chosen = output_format or SUFFIXES.get(suffix, part.rows.format)
-                            chosen = "arrow-file" if chosen == "arrow" and suffix in (".arrow", ".feather") else chosen
-                            sink = open_sink(file, chosen, part.rows, "\t" if suffix == ".tsv" else None)
-                            stack.callback(sink.close)
-                        sink.write(part.rows, labels[: len(part)], distances[: len(part)])
-                    except InputError as error:
-                        raise error.within(part.source) from None
-                    labels, distances = labels[len(part) :], distances[len(part) :]
+                labeller.write(increment.parts, labels, distances)
                 file.flush()
 
 

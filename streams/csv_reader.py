@@ -1,5 +1,6 @@
 """Reads delimited text. Clean pieces go straight through pyarrow; others are tidied first, to the same result."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -17,6 +18,10 @@ from evermeans.streams.numbers import NO_MARK, TEXT, NumberReader
 from evermeans.streams.piece import Piece, not_a_number
 from evermeans.streams.records import Records, read_records
 from evermeans.streams.selection import Selection, late_number
+
+TOTALS = re.compile(
+    r"""[\s,;|"]*((grand )?totals?|sum|summe|gesamt|totale|totaal):?"?\s*[,;|\t ][\s,;|"]*[-+\d]""", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,11 @@ class CsvReader:
                 records = records.where(~self._are_preamble(records))
             if len(records):
                 piece = self._read_clean(records) if self._is_clean else None
-                yield piece or self._read_with_care(records)
+                piece = piece or self._read_with_care(records)
+                self._refuse_swallowed_rows(records)
+                if len(piece.rows) and (feed.is_drained or not (feed.is_live or feed.peek(1))):
+                    self._mark_totals(piece)
+                yield piece
 
     def _read_clean(self, records: Records) -> Piece | None:
         choice, dialect = self._choice, self._dialect
@@ -110,6 +119,26 @@ class CsvReader:
                 raise piece.rows.error(late_number(dialect.names[position]), rows[0], dialect.names[position])
         self._is_clean = is_plain
         return piece
+
+    def _refuse_swallowed_rows(self, records: Records) -> None:
+        """Two stray quotes make one legal field of all the rows between them."""
+        delimiter, width = self._shape
+        if not len(rows := records.spanning_lines()):
+            return
+        marks = np.from_dlpack(pc.count_substring(records.text.take(from_numpy(rows)), delimiter))
+        for row in rows[marks >= 2 * (width - 1)].tolist():
+            lines = [line.split(delimiter.encode()) for line in records.text[row].as_py().splitlines()]
+            if all(len(cells) == width for cells in lines):
+                features = binary.from_bytes([cells[position] for cells in lines for position in self._choice.numeric])
+                if self._numbers.read(features, self._dialect.decimal).are_numbers.all():
+                    cause = f'a quote (") here joins {len(lines):,} lines that each look like a row. Remove it.'
+                    raise InputError(cause, line=int(records.lines[row]))
+
+    def _mark_totals(self, piece: Piece) -> None:
+        last = len(piece.rows) - 1
+        if TOTALS.match(piece.rows.text(last)):
+            cause = "this last line looks like a row of totals. Remove it, or set it aside with --rejects."
+            piece.faults[last] = cause, None
 
     def _settle_decimal(self, tidy: Records, cells: list[pa.Array]) -> None:
         """Decide from the first rows that hold more than whole numbers, however far in those come."""

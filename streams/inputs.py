@@ -1,6 +1,7 @@
 """Paths, folders and pipes as byte sources, with their compression undone and their format known."""
 
 import io
+import itertools
 import os
 import re
 import shutil
@@ -35,7 +36,8 @@ class Input:
     """One file, pipe or Arrow object. With `spool`, a pipe is copied there so that it can be read again."""
 
     name: str
-    source: Any  # a Path, a binary file or Arrow data
+    source: Any  # a Path, a binary file, or an iterable of Arrow data
+    is_arrow: bool = False
     spool: IO[bytes] | None = None
 
     def status(self) -> os.stat_result | None:
@@ -75,7 +77,11 @@ def list_inputs(source: Any) -> list[Input]:
     if isinstance(source, list | tuple):
         return [found for part in source for found in list_inputs(part)]
     if is_arrow(source):
-        return [Input("", source)]
+        return [Input("", [source], is_arrow=True)]
+    if isinstance(source, Iterator) and not isinstance(source, io.IOBase):
+        start = list(itertools.islice(source, 1))
+        is_lazy = start and is_arrow(start[0])
+        return [Input("", itertools.chain(start, source), is_arrow=True)] if is_lazy else list_inputs([*start, *source])
     if isinstance(source, str) and source == "-":
         # Not sys.stdin.buffer, whose lock a blocked reader thread would still hold when Python exits.
         return [Input("standard input", io.FileIO(sys.stdin.fileno(), closefd=False))]

@@ -47,11 +47,13 @@ class JsonRows:
         # Not by pyarrow's parser, which would turn text that looks like a date into a timestamp.
         objects, columns = [found or {} for found in self.objects()], {}
         for key in dict.fromkeys([*self.keys, *(key for found in objects for key in found)]):
-            try:
-                column = pa.array([found.get(key) for found in objects])
-                columns[key] = column.cast(self.types[key]) if key in self.types else column
-            except (pa.ArrowException, OverflowError, UnicodeError):
-                raise self.error("from here on, the values fit no one type. Write --to jsonl.", 0, key) from None
+            values = [found.get(key) for found in objects]
+            if key in self.types:
+                columns[key] = pa.array(
+                    [_as_floats(value) if _fits(value, self.types[key]) else None for value in values], self.types[key]
+                )
+            else:
+                columns[key] = _any_column(values)
         return pa.table(columns)
 
 
@@ -90,7 +92,7 @@ class JsonReader:
         longest = int(np.diff(binary.unpack(records.text)[1]).max())
         try:
             table = pyarrow.json.read_json(
-                pa.BufferReader(binary.joined(records.text)),
+                binary.as_file(records.text),
                 pyarrow.json.ReadOptions(block_size=max(2**19, 2 * longest)),
                 pyarrow.json.ParseOptions(explicit_schema=pa.schema(self._types)),
             )
@@ -114,7 +116,7 @@ class JsonReader:
                 if key not in columns:
                     if _is_numeric(value) and self._is_watched(key):
                         raise piece.rows.error(late_number(key), row, key)
-                elif _is_numeric(value) and isinstance(value, list) == pa.types.is_list(self._types[key]):
+                elif _fits(value, self._types[key]):
                     columns[key][row] = value
                 elif not self._is_missing(value):
                     piece.faults.setdefault(row, (not_a_number(printable(json.dumps(value)[:60]), quote(key)), key))
@@ -142,6 +144,20 @@ def _is_numeric(value: Any) -> bool:
     if isinstance(value, list):
         return bool(value) and all(item is None or type(item) in (int, float) for item in value)
     return type(value) in (int, float)
+
+
+def _fits(value: Any, kind: pa.DataType) -> bool:
+    return _is_numeric(value) and isinstance(value, list) == bool(pa.types.is_list(kind))
+
+
+def _any_column(values: list[Any]) -> pa.Array:
+    """Values of one type keep it. A mix, or nothing but nulls, is text."""
+    with suppress(pa.ArrowException, OverflowError, UnicodeError):
+        kinds = {float if type(value) is int else type(value) for value in values if value is not None}
+        if len(kinds) == 1:
+            return pa.array(values)
+    texts = (value if value is None or isinstance(value, str) else json.dumps(value) for value in values)
+    return pa.array([text and text.encode(errors="backslashreplace") for text in texts], pa.string())
 
 
 def _as_floats(value: Any) -> Any:

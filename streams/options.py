@@ -32,6 +32,7 @@ class ReadOptions:
             raise ParameterError("flush_after and skip_rows cannot be negative.")
         if isinstance(self.na, str):
             raise ParameterError(f"na must be a list of spellings, such as [{self.na!r}].")
+        object.__setattr__(self, "na", [str(spelling) for spelling in self.na])
         if self.decimal not in (None, ".", ","):
             raise ParameterError(f'decimal must be "." or ",", not {self.decimal!r}.')
         if self.delimiter is not None:

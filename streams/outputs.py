@@ -21,9 +21,12 @@ SUFFIXES = {
     ".csv": "csv", ".tsv": "csv", ".parquet": "parquet", ".pq": "parquet", ".jsonl": "jsonl", ".ndjson": "jsonl",
     ".arrows": "arrow", ".arrow": "arrow", ".feather": "arrow",
 }  # fmt: skip
+UNWRITTEN_SUFFIXES = (".xlsx", ".xls", ".json", ".npy", ".zip")
 
 
-def format_suffix(path: Path) -> str:
+def format_suffix(path: Path | None) -> str:
+    if path is None:
+        return ""
     return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 

@@ -42,5 +42,5 @@ class Piece:
 def not_a_number(found: str, name: str) -> str:
     return (
         f"expected a finite number, found {found}. Correct the cell, list it with --na if it means missing, "
-        f"or leave the column out with --ignore {name}."
+        f"set the row aside with --rejects, or leave the column out with --ignore {name}."
     )

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from evermeans.arrow import is_arrow, read_batches
+from evermeans.arrow import read_batches
 from evermeans.errors import InputError, printable
-from evermeans.streams import table_reader
+from evermeans.streams import csv_reader, dialect, json_reader, numbers, records, table_reader
 from evermeans.streams.feed import Feed
 from evermeans.streams.inputs import Input, open_input
 from evermeans.streams.options import MOST_RECORD_BYTES, ReadOptions
@@ -25,8 +25,9 @@ SEEKING_READERS = {
 
 
 def read_input(given: Input, selection: Selection, options: ReadOptions, pipeline: Pipeline) -> Iterator[Piece]:
-    if is_arrow(given.source):
-        yield from table_reader.table_pieces(read_batches(given.source, selection.needed), "arrow", selection)
+    if given.is_arrow:
+        batches = (batch for data in given.source for batch in read_batches(data, selection.needed))
+        yield from table_reader.table_pieces(batches, "arrow", selection)
         return
     try:
         with open_input(given, pipeline) as opened:
@@ -45,8 +46,6 @@ def read_input(given: Input, selection: Selection, options: ReadOptions, pipelin
 
 
 def _text_pieces(feed: Feed, name: str, selection: Selection, options: ReadOptions) -> Iterator[Piece]:
-    from evermeans.streams import csv_reader, dialect, json_reader, numbers, records
-
     head = feed.take(HEAD_BYTES, options.flush_after)
     encoding, number_reader = (options.encoding or records.guess_encoding(head), numbers.NumberReader(options.na))
     feed.put_back(head)
@@ -54,13 +53,13 @@ def _text_pieces(feed: Feed, name: str, selection: Selection, options: ReadOptio
     for head in _growing_heads(feed, options.flush_after):
         if b"\0" in head[:HEAD_BYTES]:
             raise InputError("this is not text, Arrow, Parquet or .npy. If it is text, name its --encoding.")
-        if re.match(rb"\s*\[\s*[\[{]", head):
-            raise InputError("this is one JSON array. Write it as JSON Lines, one object on each line.")
+        if re.match(rb"\s*\[\s*([\[{]|-?[\d.]+\s*,)", head):
+            raise InputError("this holds JSON arrays. Write it as JSON Lines, one object on each line.")
         if re.match(rb"\s*\{", head):
             return (yield from json_reader.JsonReader(head, selection, number_reader.missing).pieces(feed))
         if found := dialect.detect(head, options, number_reader):
-            if found.header is None and options.header is None:
-                logging.getLogger("evermeans").info(f"{name} has no header; if its first row is one, say --header")
+            if found.doubt:
+                logging.getLogger("evermeans").info(f"{name} {found.doubt}")
             return (yield from csv_reader.CsvReader(found, encoding, selection, number_reader).pieces(feed))
     # No row was found. Reading on says why, if an open quote or an endless line is the cause.
     is_all = len(feed.peek(3 * MOST_RECORD_BYTES)) < 3 * MOST_RECORD_BYTES

@@ -4,7 +4,6 @@ import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import chardet
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -48,18 +47,19 @@ class Records:
         tidy_records(data, offsets, ord(delimiter), width, out, ends[1:], counts, used)
         return Records(binary.pack(out, ends), self.lines), counts, used
 
+    def spanning_lines(self) -> Longs:
+        """The records that may have a line end inside quotes."""
+        rows, last = np.flatnonzero(np.diff(self.lines) > 1), self.line(-1)
+        return np.append(rows, len(self) - 1) if "\n" in last or "\r" in last else rows
+
     def parse(self, delimiter: str, width: int, types: dict[int, pa.DataType], **conversions: object) -> pa.Table:
         """The fields at these positions, by pyarrow."""
-        text, offsets = binary.joined(self.text), binary.unpack(self.text)[1]
-        block_size = max(PIECE_BYTES // 8, 2 * int(np.diff(offsets).max()), 256 * width)
+        block_size = max(PIECE_BYTES // 8, 2 * int(np.diff(binary.unpack(self.text)[1]).max()), 256 * width)
         return pyarrow.csv.read_csv(
-            pa.BufferReader(text),
+            binary.as_file(self.text),
             pyarrow.csv.ReadOptions(column_names=[str(position) for position in range(width)], block_size=block_size),
             pyarrow.csv.ParseOptions(
-                delimiter=delimiter,
-                newlines_in_values=bool(self.lines[-1] - self.lines[0] >= len(self))
-                or "\n" in self.line(-1).replace("\r", "\n"),
-                ignore_empty_lines=False,
+                delimiter=delimiter, newlines_in_values=len(self.spanning_lines()) > 0, ignore_empty_lines=False
             ),
             pyarrow.csv.ConvertOptions(
                 column_types={str(position): kind for position, kind in types.items()},
@@ -77,6 +77,8 @@ class Records:
 
 
 def guess_encoding(head: bytes) -> str:
+    import chardet  # slow to import, and only text needs it
+
     return chardet.detect(head, include_encodings=ENCODINGS)["encoding"] or "utf-8"
 
 

@@ -112,7 +112,8 @@ def tidy_records(
                     is_blank &= data[position] <= SPACE
                 position += 1
             fields += 1
-            last_used = last_used if is_blank else fields
+            is_lone_gap = fields == 1 and position == stop == start + 2 and data[start] == QUOTE  # a row, written ""
+            last_used = last_used if is_blank and not is_lone_gap else fields
             if fields <= width:
                 for source in range(np.uint64(start), np.uint64(position)):
                     out[np.uint64(size)] = data[source]

@@ -53,6 +53,7 @@ class Selection:
     ignore: Sequence[str] = ()
     guess: bool = False
     _has_chosen: bool = False
+    _seen: set[str] = field(default_factory=set)
     _empty: set[str] = field(default_factory=set)
 
     @property
@@ -67,12 +68,24 @@ class Selection:
         features = find_columns(self.columns, names)
         if weight in features:
             raise InputError("this is the weight, and cannot be a feature too.", column=self.weight)
+        self._mention_new_columns(names, kinds)
         watched = [position for position, name in enumerate(names) if name.strip().casefold() in self._empty]
         return Choice(tuple(self.columns), features, weight, watched)
 
     def is_watching(self, name: str) -> bool:
         """Whether a numeric column that no earlier row had would have been taken."""
         return self._has_chosen and name not in self.ignore and not (self.guess and _ID.fullmatch(name))
+
+    def _mention_new_columns(self, names: list[str], kinds: list[Kind]) -> None:
+        keys = [name.strip().casefold() for name in names]
+        new = [
+            name
+            for name, key, kind in zip(names, keys, kinds, strict=True)
+            if self._seen and key not in self._seen and kind is Kind.NUMBERS and self.is_watching(name)
+        ]
+        self._seen.update(keys)
+        if new:
+            logging.getLogger("evermeans").info(f"left out {quote_all(new)} (not in the first input)")
 
     def _first_choice(self, names: list[str], kinds: list[Kind], weight: int | None) -> list[str]:
         ignored = set(find_columns(list(dict.fromkeys(self.ignore)), names))

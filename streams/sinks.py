@@ -2,6 +2,7 @@
 
 import codecs
 import json
+from contextlib import suppress
 from typing import IO, Any, Protocol
 
 import pyarrow as pa
@@ -12,10 +13,12 @@ from evermeans.columns import find_columns
 from evermeans.errors import InputError
 from evermeans.kernels.arrays import Doubles, Indices
 from evermeans.streams import binary
+from evermeans.streams.cells import as_json, as_text, concatenate, inert, json_key, quoted, trimmed
 from evermeans.streams.csv_reader import CsvRows
-from evermeans.streams.csv_text import inert, quoted
 from evermeans.streams.json_reader import JsonRows
+from evermeans.streams.outputs import SUFFIXES
 from evermeans.streams.piece import Rows
+from evermeans.streams.screening import Screened
 from evermeans.streams.selection import unused_name
 
 ADDED = ("cluster", "distance")
@@ -27,11 +30,37 @@ class Sink(Protocol):
     def close(self) -> None: ...
 
 
-def open_sink(file: IO[bytes], output_format: str, first: Rows, delimiter: str | None) -> Sink:
-    """A sink whose columns are those of the first rows. `delimiter` is for CSV, and None follows the input."""
-    if output_format == "csv":
-        return CsvSink(file, first, delimiter)
-    return JsonSink(file, first) if output_format == "jsonl" else TableSink(file, first, output_format)
+class Labeller:
+    """Writes in the format asked for, or else the one that the file's suffix or the first rows suggest."""
+
+    def __init__(self, file: IO[bytes], output_format: str | None, suffix: str) -> None:
+        self._file, self._format, self._suffix = file, output_format or SUFFIXES.get(suffix), suffix
+        self._sink: Sink | None = None
+
+    def write(self, parts: list[Screened], labels: Indices, distances: Doubles) -> None:
+        for part in parts:
+            assert part.rows is not None
+            try:
+                self._sink = self._sink or self._open(part.rows)
+                self._sink.write(part.rows, labels[: len(part)], distances[: len(part)])
+            except InputError as error:
+                raise error.within(part.source) from None
+            except pa.ArrowException as error:
+                raise InputError(f"these rows cannot be written in this format: {error}", source=part.source) from None
+            labels, distances = labels[len(part) :], distances[len(part) :]
+
+    def close(self) -> None:
+        if self._sink:
+            self._sink.close()
+
+    def _open(self, first: Rows) -> Sink:
+        chosen = self._format or first.format
+        if chosen == "csv":
+            return CsvSink(self._file, first, self._suffix)
+        if chosen == "jsonl":
+            return JsonSink(self._file, first)
+        is_arrow_file = chosen == "arrow" and self._suffix in (".arrow", ".feather")
+        return TableSink(self._file, first, "arrow-file" if is_arrow_file else chosen)
 
 
 class TableSink:
@@ -41,17 +70,18 @@ class TableSink:
         self._schema = schema = first.table().schema
         for name, kind in zip(_added_names(schema.names), (pa.int32(), pa.float64()), strict=True):
             schema = schema.append(pa.field(name, kind))
+        if notes := schema.pandas_metadata:  # which may say that all the columns' names are numbers
+            schema = schema.with_metadata(schema.metadata | {b"pandas": json.dumps(notes | {"column_indexes": []})})
         writers = {"parquet": pyarrow.parquet.ParquetWriter, "arrow": pa.ipc.new_stream, "arrow-file": pa.ipc.new_file}
         self._writer, self._labelled = writers[output_format](file, schema), schema
 
     def write(self, rows: Rows, labels: Indices, distances: Doubles) -> None:
         columns = _aligned(rows, self._schema.names)
         for position, field in enumerate(self._schema):
-            try:
-                columns[position] = columns[position].cast(field.type)
-            except pa.ArrowException:
+            if (column := _recast(columns[position], field.type)) is None:
                 cause = f"this was {field.type} and is now {columns[position].type}. Write --to csv or --to jsonl."
-                raise rows.error(cause, 0, field.name) from None
+                raise rows.error(cause, 0, field.name)
+            columns[position] = column
         self._writer.write_table(pa.table([*columns, *_results(labels, distances)], schema=self._labelled))
 
     def close(self) -> None:
@@ -61,10 +91,12 @@ class TableSink:
 class CsvSink:
     """Rows laid out like the first ones keep their very bytes. Others are written cell by cell."""
 
-    def __init__(self, file: IO[bytes], first: Rows, delimiter: str | None) -> None:
+    def __init__(self, file: IO[bytes], first: Rows, suffix: str) -> None:
         like = first if isinstance(first, CsvRows) else None
         self._file, self._names = file, like.dialect.names if like else first.table().column_names
-        self._delimiter = delimiter or (like.dialect.delimiter if like else ",")
+        self._delimiter = "\t" if suffix == ".tsv" else like.dialect.delimiter if like else ","
+        if suffix == ".csv" and self._delimiter.isspace():
+            self._delimiter = ","
         self._line_end = like.dialect.line_end if like else b"\n"
         self._has_decimal_commas = bool(like and like.dialect.decimal == ",")
         self._encoding = codecs.lookup(like.encoding if like else "utf-8").name
@@ -78,15 +110,15 @@ class CsvSink:
 
     def write(self, rows: Rows, labels: Indices, distances: Doubles) -> None:
         if isinstance(rows, CsvRows) and self._is_alike(rows):
-            cells = [_trimmed(rows.records.text, "\r\n")]
+            cells = [trimmed(rows.records.text, "\r\n")]
         else:
-            cells = [quoted(_as_text(column), self._delimiter) for column in _aligned(rows, self._names)]
-        cluster, distance = (_as_text(column) for column in _results(labels, distances))
+            cells = [quoted(as_text(column), self._delimiter) for column in _aligned(rows, self._names)]
+        cluster, distance = (as_text(column) for column in _results(labels, distances))
         if self._has_decimal_commas:
             distance = pc.replace_substring(distance, ".", ",")
         if self._delimiter == " " or self._has_decimal_commas:
             cluster, distance = quoted(cluster, self._delimiter), quoted(distance, self._delimiter)
-        cells += [cluster, _concatenate(distance, self._line_end)]
+        cells += [cluster, concatenate(distance, self._line_end)]
         self._send(binary.joined(pc.binary_join_element_wise(*cells, binary.scalar(self._delimiter.encode()))), rows)
 
     def close(self) -> None:
@@ -116,10 +148,10 @@ class JsonSink:
             if clash := [name for name in self._added if name in table.column_names]:
                 raise rows.error("the first input has no such column. Put this input first.", 0, clash[0])
             for name, column in zip(table.column_names, table.columns, strict=True):
-                parts += [_json_key(name), _as_json(column.combine_chunks()), b","]
-        cluster, distance = (_as_json(column) for column in _results(labels, distances))
-        parts += [_json_key(self._added[0]), cluster, b"," + _json_key(self._added[1]), distance, b"}\n"]
-        self._file.write(binary.joined(_concatenate(*parts)))
+                parts += [json_key(name), as_json(column.combine_chunks()), b","]
+        cluster, distance = (as_json(column) for column in _results(labels, distances))
+        parts += [json_key(self._added[0]), cluster, b"," + json_key(self._added[1]), distance, b"}\n"]
+        self._file.write(binary.joined(concatenate(*parts)))
 
     def close(self) -> None:
         self._file.flush()
@@ -150,24 +182,14 @@ def _aligned(rows: Rows, names: list[str]) -> list[pa.Array]:
     return aligned
 
 
-def _concatenate(*parts: pa.Array | bytes) -> pa.Array:
-    scalars = [binary.scalar(part) if isinstance(part, bytes) else part for part in parts]
-    return pc.binary_join_element_wise(*scalars, binary.scalar(b""))
-
-
-def _trimmed(text: pa.Array, characters: str) -> pa.Array:
-    return pc.ascii_rtrim(text.view(pa.string()), characters).view(pa.binary())
-
-
-def _as_text(column: pa.Array, null: bytes = b"") -> pa.Array:
-    if pa.types.is_nested(column.type):
-        return _as_json(column)
-    try:
-        text = column.cast(pa.string()).view(pa.binary())
-    except pa.ArrowException:  # bytes that are not text, or a type with no cast
-        cells = (value.hex() if isinstance(value, bytes) else value for value in column.to_pylist())
-        return binary.from_bytes([null if cell is None else str(cell).encode() for cell in cells])
-    return pc.coalesce(text, binary.scalar(null)) if text.null_count else text
+def _recast(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """The column as another type, if that changes no cell."""
+    if column.type == kind or column.null_count == len(column):
+        return column if column.type == kind else pa.nulls(len(column), kind)
+    with suppress(pa.ArrowException):
+        if (recast := column.cast(kind)).cast(column.type).equals(column):
+            return recast
+    return None
 
 
 def _open_objects(rows: JsonRows, added: list[str]) -> pa.Array:
@@ -176,7 +198,7 @@ def _open_objects(rows: JsonRows, added: list[str]) -> pa.Array:
     is_plain = pc.all(pc.match_substring_regex(text, r"^\s*\{\s*\".*\}\s*$")).as_py()
     may_clash = pc.any(pc.match_substring_regex(text, rf'"({"|".join(added)})"\s*:')).as_py()
     if is_plain and rows.is_sound and not may_clash:
-        return pc.binary_replace_slice(_trimmed(text, " \t\r\n"), -1, 2**30, ",")
+        return pc.binary_replace_slice(trimmed(text, " \t\r\n"), -1, 2**30, ",")
     lines = []
     for row, found in enumerate(rows.objects()):
         if clash := [name for name in added if name in (found or {})]:
@@ -184,28 +206,3 @@ def _open_objects(rows: JsonRows, added: list[str]) -> pa.Array:
         line = json.dumps({"rejected": rows.text(row)}) if found is None else rows.text(row).rstrip()
         lines.append(binary.as_bytes(line[:-1] + "," * (found != {})))
     return binary.from_bytes(lines)
-
-
-def _json_key(name: str) -> bytes:
-    return json.dumps(name).encode() + b":"
-
-
-def _as_json(column: pa.Array) -> pa.Array:
-    kind = column.type
-    if pa.types.is_floating(kind):  # JSON has no NaN or infinity
-        column = pc.if_else(pc.is_finite(column.cast(pa.float64())), column, pa.nulls(len(column), kind))
-    if (
-        pa.types.is_floating(kind)
-        or pa.types.is_integer(kind)
-        or pa.types.is_decimal(kind)
-        or pa.types.is_boolean(kind)
-    ):
-        return _as_text(column, b"null")
-    if pa.types.is_nested(kind):
-        return binary.from_bytes([json.dumps(cell, default=str).encode() for cell in column.to_pylist()])
-    text = _as_text(column)
-    if pc.any(pc.match_substring_regex(text, r'["\\\x00-\x1f]')).as_py():
-        text = binary.from_bytes([json.dumps(cell.decode(), ensure_ascii=False).encode() for cell in text.to_pylist()])
-    else:
-        text = _concatenate(b'"', text, b'"')
-    return pc.if_else(column.is_valid(), text, binary.scalar(b"null"))

@@ -11,6 +11,7 @@ import sys
 from datetime import date
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -72,6 +73,8 @@ def test_names_that_evermeans_writes_are_not_formulas_or_duplicates(run):
         ("fit -k 1 --ignore z a.csv", LINE, 'there is no column "z"'),
         ("fit -k 1 --weight w a.csv", "x,w\n1,-1\n", 'line 2, column "w": expected a weight'),
         ("fit -k 1 a.csv -o nowhere/b.csv", LINE, "nowhere/b.csv cannot be written"),
+        ("label -k 1 a.csv -o b.xlsx", LINE, "does not write .xlsx"),
+        ("fit -k 1 a.csv -o b.parquet", LINE, "fit writes CSV"),
         ("label -k 1 a.csv -o ./a.csv", LINE, "also an input"),
         ("label -k 1 --learn a.csv --rejects b --log b", LINE, "another output"),
         ("label -k 1 a.csv -o b.csv", LINE + "1O\n", 'line 6, column "x"'),
@@ -213,3 +216,24 @@ def test_a_signal_closes_a_live_output_properly(number):
         assert process.wait() == 128 + number
         assert b"Traceback" not in process.stderr.read()
     assert pq.read_table(io.BytesIO(written))["distance"].to_pylist() == [1, 1]
+
+
+def test_label_never_retypes_a_cell_to_fit_the_first_input(run):
+    files = {"a": as_bytes(pa.table({"x": [1], "zip": [7]}), "parquet"), "b": "x,zip\n2,007\n"}
+    assert 'b, line 2, column "zip": this was int64' in run("label -k 1 --columns x a b", files).messages
+
+
+def test_json_values_of_mixed_types_become_text(run):
+    files = {"a": '{"x": 1, "c": "A1"}\n{"x": 3, "c": 17}\n{"x": "?!", "c": true}\n'}
+    assert run("label -k 1 --columns x a --to csv --rejects b", files).lines[1:] == ["1,A1,0,1", "3,17,0,1", ",true,,"]
+
+
+def test_pandas_reads_a_labelled_frame_whose_columns_were_numbered(run):
+    output = run("label -k 1 a", {"a": pd.DataFrame([[1.0, 2.0]]).to_parquet()}).output
+    assert list(pd.read_parquet(io.BytesIO(output))) == ["0", "1", "cluster", "distance"]
+
+
+def test_guesses_that_could_be_wrong_are_mentioned(run):
+    messages = run("fit -k 1 a b", {"a": "1990,2000\n1.5,2.5\n", "b": "1990,2000,z\n1.5,2.5,3.5\n"}).messages
+    assert "a has numbers in its header, line 1; if that is a row, say --no-header" in messages
+    assert 'left out "z" (not in the first input)' in messages

@@ -158,3 +158,12 @@ def test_reading_runs_ahead_but_only_so_far_and_stops_with_its_consumer():
 
     assert len(produced) <= 6
     assert not any(thread.name == "evermeans-reader" for thread in threading.enumerate())
+
+
+def test_ingest_takes_an_iterator_of_frames_or_of_paths(tmp_path):
+    (tmp_path / "a.csv").write_text("x\n1\n-200\n3\n")
+    with pd.read_csv(tmp_path / "a.csv", chunksize=2) as frames:
+        for source in frames, tmp_path.glob("*.csv"):
+            model = StreamingKMeans(1, missing="skip")
+            list(ingest(source, model, na=[-200]))
+            assert model.cluster_centers_.tolist() == [[2]]

@@ -1,0 +1,78 @@
+"""Columns as the bytes of CSV cells and JSON values."""
+
+import json
+from contextlib import suppress
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evermeans.streams import binary
+
+
+def inert(text: str) -> str:
+    """Text that a spreadsheet will not run as a formula."""
+    return "'" + text if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text
+
+
+def quoted(cells: pa.Array, delimiter: str) -> pa.Array:
+    """Quotes only round the cells that need them."""
+    needs = pc.match_substring_regex(cells, r'["\s]|^$' if delimiter == " " else rf'["\r\n\x{ord(delimiter):02x}]')
+    if not pc.any(needs).as_py():
+        return cells
+    mark = binary.scalar(b'"')
+    wrapped = pc.binary_join_element_wise(mark, pc.replace_substring(cells, '"', '""'), mark, binary.scalar(b""))
+    return pc.if_else(needs, wrapped, cells)
+
+
+def concatenate(*parts: pa.Array | bytes) -> pa.Array:
+    scalars = [binary.scalar(part) if isinstance(part, bytes) else part for part in parts]
+    return pc.binary_join_element_wise(*scalars, binary.scalar(b""))
+
+
+def trimmed(text: pa.Array, characters: str) -> pa.Array:
+    return pc.ascii_rtrim(text.view(pa.string()), characters).view(pa.binary())
+
+
+def as_text(column: pa.Array, null: bytes = b"") -> pa.Array:
+    column = _plain(column)
+    kind = column.type
+    if pa.types.is_nested(kind):
+        return pc.if_else(column.is_valid(), as_json(column), binary.scalar(null))
+    if not ("binary" in str(kind) or pa.types.is_duration(kind)):  # a cast would give raw bytes, or drop the unit
+        with suppress(pa.ArrowException):
+            text = column.cast(pa.string()).view(pa.binary())
+            return pc.coalesce(text, binary.scalar(null)) if text.null_count else text
+    cells = (value.hex() if isinstance(value, bytes) else value for value in column.to_pylist())
+    return binary.from_bytes([null if cell is None else str(cell).encode() for cell in cells])
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        return column.dictionary_decode()
+    return column.storage if isinstance(column, pa.ExtensionArray) else column
+
+
+def json_key(name: str) -> bytes:
+    return json.dumps(name).encode() + b":"
+
+
+def as_json(column: pa.Array) -> pa.Array:
+    column = _plain(column)
+    kind = column.type
+    if pa.types.is_floating(kind):  # JSON has no NaN or infinity
+        column = pc.if_else(pc.is_finite(column.cast(pa.float64())), column, pa.nulls(len(column), kind))
+    if (
+        pa.types.is_floating(kind)
+        or pa.types.is_integer(kind)
+        or pa.types.is_decimal(kind)
+        or pa.types.is_boolean(kind)
+    ):
+        return as_text(column, b"null")
+    if pa.types.is_nested(kind):
+        return binary.from_bytes([json.dumps(cell, default=str).encode() for cell in column.to_pylist()])
+    text = as_text(column)
+    if pc.any(pc.match_substring_regex(text, r'["\\\x00-\x1f]')).as_py():
+        text = binary.from_bytes([json.dumps(cell.decode(), ensure_ascii=False).encode() for cell in text.to_pylist()])
+    else:
+        text = concatenate(b'"', text, b'"')
+    return pc.if_else(column.is_valid(), text, binary.scalar(b"null"))
