@@ -39,7 +39,7 @@ class Parameters:
         for name in "max_iter", "n_threads":
             if getattr(self, name) is not None:
                 _check_whole(name, getattr(self, name), 1)
-        if not (isinstance(self.tol, Real) and 0 <= self.tol < math.inf):
+        if not (isinstance(self.tol, float | Real) and 0 <= self.tol < math.inf):
             raise ParameterError(f"tol must be a number from 0 up, not {self.tol!r}.")
         if self.relocate not in (True, False):
             raise ParameterError(f"relocate must be True or False, not {self.relocate!r}.")
@@ -52,7 +52,8 @@ class Parameters:
 
 
 def _check_whole(name: str, value: Any, least: int, most: float = math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+    is_whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+    if not (is_whole and least <= int(value) <= most):
         upper = "up" if most == math.inf else f"to {most:,}"
         raise ParameterError(f"{name} must be a whole number from {least} {upper}, not {value!r}.")
 

@@ -3,7 +3,7 @@
 import os
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
@@ -63,7 +63,8 @@ def run_chunks(
     finally:
         waiting.clear()
         started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
+        for helper in started:
+            helper.exception()  # waits
     for helper in started:
         helper.result()
     return [results[start] for start in range(0, rows, step)]
