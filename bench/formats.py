@@ -70,13 +70,18 @@ def run(_data):
         (folder / "bare.py").write_text(BARE_SCRIPT)
         fits = [partial(shell, f"{EVERMEANS} fit -k 32 {path}") for path in paths.values()]
         labels = [partial(shell, f"{EVERMEANS} label -k 32 {path} > /dev/null") for path in paths.values()]
-        bare = partial(shell, f"{sys.executable} {folder}/bare.py {paths['clean CSV']}")
-        labels[2](), bare()
-        (bare_seconds, *fit_seconds), _ = race(bare, *fits, rounds=3)
-        label_seconds, _ = race(*labels, rounds=1)
+        labels[2]()
+        fit_seconds, label_seconds = race(*fits, rounds=3)[0], race(*labels, rounds=1)[0]
         print_header("input", "MB", "fit", "against clean CSV", "label")
         for (title, path), fit, label in zip(paths.items(), fit_seconds, label_seconds, strict=True):
             size = f"{path.stat().st_size / 1e6:.0f}"
             print_row(title, size, f"{fit:.2f} s", f"{fit / fit_seconds[0]:.2f}", f"{label:.2f} s")
-        title = "clean CSV by a bare pyarrow script"
-        print_row(title, "", f"{bare_seconds:.2f} s", f"{bare_seconds / fit_seconds[0]:.2f}", "")
+
+        print()
+        print_header("clean CSV, MB", "fit", "a bare pyarrow script", "ratio")
+        header, _, rows = paths["clean CSV"].read_bytes().partition(b"\n")
+        for copies in 1, 8:
+            (path := folder / "copies").write_bytes(header + b"\n" + rows * copies)
+            commands = f"{EVERMEANS} fit -k 32 {path}", f"{sys.executable} {folder}/bare.py {path}"
+            own, bare = race(*(partial(shell, command) for command in commands), rounds=3)[0]
+            print_row(f"{path.stat().st_size / 1e6:,.0f}", f"{own:.2f} s", f"{bare:.2f} s", f"{own / bare:.2f}")

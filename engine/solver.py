@@ -68,7 +68,9 @@ class Solver:
             if updates & (updates - 1) == 0:  # Brent's method finds a cycle of any length
                 landmark = fingerprint
             is_last = updates >= limits.iterations or (
-                limits.shift > 0 and following is means and float(np.nansum((means - centers) ** 2)) <= limits.shift
+                limits.shift > 0
+                and following is means
+                and float(np.fmax((means - centers) ** 2, 0).sum()) <= limits.shift
             )
             centers = following
 
