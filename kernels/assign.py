@@ -19,6 +19,7 @@ from evermeans.kernels.tiles import SIDE, TILE, load_tile, no_leaders, score_til
 
 UNDERFLOW = 2.0**-100  # above all that float32 can lose near zero, in scaled units
 WIDEST_MARGIN = 1e30
+FIRST_ROWS = np.arange(2**16, dtype=np.int32)
 TWO_TILES = 2 * TILE
 ALL_LANES = -1 if TILE == 64 else 2**TILE - 1
 
@@ -28,8 +29,9 @@ def nearest_centers(points: Points, packed: PackedCenters, threads: int) -> Indi
     labels, no_margins = np.empty(len(points), np.int32), np.empty(0, np.float32)
 
     def label_part(part: slice) -> None:
-        rows = np.arange(part.start, part.stop, dtype=np.int32)
-        _assign(points, rows, *packed, labels[part], no_margins)
+        for start in range(part.start, part.stop, len(FIRST_ROWS)):
+            some = slice(start, min(start + len(FIRST_ROWS), part.stop))
+            _assign(points[some], FIRST_ROWS[: some.stop - start], *packed, labels[some], no_margins)
 
     run_chunks(label_part, len(points), _row_ns(packed), threads)
     return labels

@@ -25,9 +25,9 @@ class Feed(io.RawIOBase):
     def is_drained(self) -> bool:
         return self._blocks.ended and not self._held
 
-    def take(self, size: float, patience: float = math.inf) -> bytes:
-        """Up to `size` bytes, and at least one before the end. After that one, it waits `patience` at most."""
-        parts: list[bytes] = []
+    def take(self, size: float, patience: float = math.inf, after: bytes = b"") -> bytes:
+        """`after`, then up to `size` bytes. It waits for the first of them, and then for `patience` at most."""
+        parts = [after] if after else []
         self._await(math.inf)
         deadline = self.pipeline.waited + patience
         while size > 0 and self._await(deadline):

@@ -101,7 +101,7 @@ def read_records(feed: Feed, delimiter: int) -> Iterator[Records]:
     """All of a feed, in pieces of a few megabytes, or of whatever a slow pipe has brought."""
     line, rest, after_cr = 1, b"", False
     while rest or not feed.is_drained:
-        data = rest + feed.take(PIECE_BYTES, POLL_SECONDS)
+        data = feed.take(PIECE_BYTES, POLL_SECONDS, after=rest)
         if after_cr:
             data = data.removeprefix(b"\n")
         if is_last := feed.is_drained:
