@@ -4,7 +4,7 @@ import os
 import platform
 from pathlib import Path
 
-SECTIONS = ["increments", "predict", "throughput", "quality", "formats", "footprint"]
+SECTIONS = ["increments", "predict", "throughput", "quality", "formats", "footprint", "pca"]
 
 parser = argparse.ArgumentParser(prog="python -m bench")
 parser.add_argument("--data", type=Path, help="a folder of the public sets, as NAME.csv.gz")

@@ -21,7 +21,8 @@ def mixture(rows, width, clusters, spread, seed=0):
 
 
 def public_set(folder, name):
-    return pd.read_csv(folder / f"{name}.csv.gz").drop(columns="class", errors="ignore").to_numpy(np.float64).copy()
+    frame = pd.read_csv(folder / f"{name}.csv.gz").drop(columns="class", errors="ignore")
+    return frame.select_dtypes("number").to_numpy(np.float64).copy()
 
 
 def as_table(points):

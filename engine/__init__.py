@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from evermeans.errors import EvermeansError, InputError, NotFittedError, ParameterError
-    from evermeans.estimator import StreamingKMeans
+    from evermeans.ngac import NGAC
     from evermeans.report import Report
+    from evermeans.streaming import StreamingKMeans
 
-__all__ = ["EvermeansError", "InputError", "NotFittedError", "ParameterError", "Report", "StreamingKMeans"]
-_HOMES = {"StreamingKMeans": "estimator", "Report": "report"}
+__all__ = ["NGAC", "EvermeansError", "InputError", "NotFittedError", "ParameterError", "Report", "StreamingKMeans"]
+_HOMES = {"NGAC": "ngac", "StreamingKMeans": "streaming", "Report": "report"}
 
 
 def __getattr__(name: str) -> object:

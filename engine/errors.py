@@ -38,6 +38,11 @@ class InputError(EvermeansError):
         return f"{', '.join(place)}: {self.cause}" if place else self.cause
 
 
+class MissingExtraError(EvermeansError, ImportError):
+    def __str__(self) -> str:
+        return f"this needs evermeans' \"{self.args[0]}\" extra. In its clone, run: pip install '.[{self.args[0]}]'"
+
+
 class NotFittedError(EvermeansError, AttributeError):
     def __str__(self) -> str:
         return "the model has learnt no rows yet. Call fit or partial_fit first."

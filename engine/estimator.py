@@ -1,45 +1,41 @@
-"""The public estimator: it holds the parameters and delegates."""
+"""The base of the public estimators, which hold the parameters and delegate."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
-from evermeans.arrow import from_numpy
 from evermeans.columns import Columns
 from evermeans.errors import InputError, NotFittedError
 from evermeans.inference import Inference
 from evermeans.kernels.arrays import Doubles, Indices, Longs, read_only
 from evermeans.kernels.threads import available_threads
-from evermeans.model import Model
-from evermeans.parameters import Parameters
+from evermeans.parameters import CommonParameters
 from evermeans.report import Report
 from evermeans.snapshot import Snapshot
 
 
+class Learner(Protocol):
+    @property
+    def snapshot(self) -> Snapshot | None: ...
+
+    @property
+    def batches(self) -> int: ...
+
+    def learn(self, parameters: Any, data: Any, sample_weight: Any, threads: int) -> None: ...
+
+
 @dataclass(eq=False)
-class StreamingKMeans(Parameters):
-    """K-means that is converged over all the rows so far after every increment.
-
-    `X` is a 2-D array, or anything with the Arrow C stream or array interface, such as a record batch or a
-    dataframe. A list column whose cells have equal lengths is a vector of features.
-
-    Args:
-        n_clusters: How many clusters. Fewer are live while there are fewer distinct rows.
-        columns: The names of the feature columns. None takes every column.
-        init: "k-means++", "random" (rows drawn at random), or an array of starting centres.
-        relocate: Move little-used centres to where they lower the squared error more.
-        missing: What to do with NaN or null: "error", "skip" the row, or fill in the column's "mean" so far.
-        max_iter: The most updates of the centres in one run. None runs until nothing changes.
-        tol: Stop once the centres' squared moves sum to this share of the columns' mean variance.
-        random_state: The seed. The same increments and seed give the same bits.
-        n_threads: None uses every core that the process may run on.
-    """
+class Estimator(CommonParameters, ABC):
+    """What both estimators do. `X` is a 2-D array, or anything with the Arrow C stream or array interface."""
 
     def __post_init__(self) -> None:
-        self._model = Model()
+        self._model = self._new_model()
+
+    @abstractmethod
+    def _new_model(self) -> Learner: ...
 
     def partial_fit(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Self:
         """Take X as one increment, whole or not at all. `y` is ignored."""
@@ -51,7 +47,7 @@ class StreamingKMeans(Parameters):
 
     def fit(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Self:
         """Forget all rows, and cluster X afresh. `y` is ignored."""
-        model = Model()
+        model = self._new_model()
         model.learn(self, X, sample_weight, self._threads())
         if not model.snapshot:
             raise InputError("there are no rows to fit.")
@@ -76,32 +72,12 @@ class StreamingKMeans(Parameters):
         """The sum of the rows' squared distances to their nearest centres, negated. `y` is ignored."""
         return -float(np.nansum(self._inference().nearest(X)[1]))
 
-    def assignments(self) -> pa.Table:
-        """The `row`, `cluster` and `distance` of every row so far. Rows count from 0 in order of arrival."""
-        labels, squared = self._model.assignments()
-        distances = from_numpy(np.sqrt(squared, out=squared), labels >= 0)
-        return pa.table(
-            [from_numpy(np.arange(len(labels))), from_numpy(labels), distances], ["row", "cluster", "distance"]
-        )
-
-    def changes(self) -> pa.Table:
-        """The `row`, `previous` and `cluster` of the rows that the last increment moved or added.
-
-        `previous` is null for a new row.
-        """
-        snapshot = self._snapshot
-        moved, added = snapshot.changes, snapshot.labels
-        given = snapshot.numbering.given
-        rows = np.concatenate([snapshot.numbering.row_numbers(moved.rows), np.arange(given - len(added), given)])
-        previous = np.concatenate([moved.previous, np.full_like(added, -1)])
-        columns = (from_numpy(rows), from_numpy(previous, previous >= 0), from_numpy(np.append(moved.current, added)))
-        return pa.table(list(columns), ["row", "previous", "cluster"])
-
     @property
     def cluster_centers_(self) -> Doubles:
-        """A row for each id up to the last live one; NaN for an id that is not live."""
+        """In input units, with a row for each id up to the last live one; NaN for an id that is not live."""
         snapshot = self._snapshot
-        return snapshot.clustering.centers[snapshot.ids].copy()
+        centers = snapshot.clustering.centers[snapshot.ids]
+        return snapshot.projection.invert(centers) if snapshot.projection else centers.copy()
 
     @property
     def cluster_sizes_(self) -> Longs | Doubles:
@@ -141,7 +117,7 @@ class StreamingKMeans(Parameters):
 
     @property
     def n_samples_seen_(self) -> int:
-        return self._snapshot.numbering.kept
+        return self._snapshot.rows
 
     @property
     def n_clusters_(self) -> int:

@@ -1,4 +1,4 @@
-"""Takes one increment: check, append, settle, relocate. The caller commits the snapshot that comes back."""
+"""Takes one increment: check, append, refresh, settle, relocate. The caller commits the snapshot."""
 
 import math
 import time
@@ -14,38 +14,46 @@ from evermeans.kernels.draws import derive_key
 from evermeans.kernels.moments import Moments
 from evermeans.numbering import Numbering, spread
 from evermeans.parameters import MOST_ROWS, Parameters
-from evermeans.relocation import Baseline
+from evermeans.projected_shard import ProjectedShard
+from evermeans.refresh import refresh
 from evermeans.report import Report
 from evermeans.shard import Block, Shard
-from evermeans.snapshot import NEVER_LIVE, Snapshot
+from evermeans.snapshot import NEVER_LIVE, StreamSnapshot
 from evermeans.solver import Clustering, Limits, Solver
-from evermeans.start import drawn_centers, given_centers
+from evermeans.start import NO_WEIGHT, first_centers
 
 
 def take_increment(
     parameters: Parameters,
-    before: Snapshot | None,
+    before: StreamSnapshot | None,
     numbering: Numbering,
     shard: Shard,
     intake: Intake,
     blocks: Iterable[Block],
     threads: int,
-) -> Snapshot:
+) -> StreamSnapshot:
     began, earlier_rows, columns = time.perf_counter(), len(shard), intake.features.columns
     assert columns
-    solver = Solver(shard, before.moments.copy() if before else Moments(parameters.n_clusters, columns.width))
-    has_weight = before is not None
-    for block in blocks:
-        if len(shard) + len(block.points) > MOST_ROWS:
-            raise InputError(f"a model holds at most {MOST_ROWS:,} rows.")
-        solver.append(block)
-        has_weight = has_weight or not len(block.weights) or bool(block.weights.any())
-    if not has_weight:
-        raise InputError("every row has weight 0, so there is nothing to put a centre on.")
+    moments = before.moments.copy() if before else Moments(parameters.n_clusters, columns.width)
+    _append(shard, blocks, moments, is_first=before is None)
 
-    increments = before.increments + 1 if before else 1
+    centers, space = before.clustering.centers if before else None, before.space if before else None
+    if isinstance(shard, ProjectedShard):
+        earlier_moments = moments
+        space, moments = refresh(parameters, space, shard, moments, columns.width)
+        if before and moments is not earlier_moments:
+            centers = moments.means()[1]
+
+    solver, increments = Solver(shard, moments), before.increments + 1 if before else 1
     key = derive_key(int(parameters.random_state), increments)
-    clustering, baseline = _cluster(parameters, before, solver, columns.width, key, threads)
+    if centers is None:
+        centers = first_centers(parameters, solver, columns.width, space.projection if space else None, key, threads)
+        if parameters.relocate and parameters.n_clusters > 1 and isinstance(parameters.init, str):
+            centers = relocation.improve_start(solver, centers, key, threads)
+    limits = _limits(parameters, solver, centers)
+    clustering, baseline = solver.settle(centers, limits), before.baseline if before else None
+    if parameters.relocate and relocation.has_cause(clustering, baseline, len(shard)):
+        clustering, baseline = relocation.relocate(solver, clustering, baseline, limits, key, threads)
 
     generations, relocated = _generations(before, clustering, solver.renewed)
     changes, labels, skipped = shard.changes(), shard.labels(earlier_rows), intake.skipped
@@ -60,8 +68,11 @@ def take_increment(
         exact=clustering.exact,
         seconds=time.perf_counter() - began,
     )
-    return Snapshot(
+    return StreamSnapshot(
         columns=columns,
+        space=space,
+        projection=space.projection if space else None,
+        rows=len(shard),
         clustering=clustering,
         moments=solver.moments,
         generations=generations,
@@ -76,24 +87,17 @@ def take_increment(
     )
 
 
-def _cluster(
-    parameters: Parameters, before: Snapshot | None, solver: Solver, width: int, key: int, threads: int
-) -> tuple[Clustering, Baseline | None]:
-    clusters, rows = parameters.n_clusters, len(solver.shard)
-    if before:
-        centers = before.clustering.centers
-    elif isinstance(parameters.init, str):
-        centers = drawn_centers(parameters.init, clusters, width, solver, key, threads)
-        if parameters.relocate and clusters > 1:
-            centers = relocation.improve_start(solver, centers, key, threads)
-    else:
-        centers = given_centers(parameters.init, clusters, width)
-
-    limits = _limits(parameters, solver, centers)
-    settled, baseline = solver.settle(centers, limits), before.baseline if before else None
-    if not (parameters.relocate and relocation.has_cause(settled, baseline, rows)):
-        return settled, baseline
-    return relocation.relocate(solver, settled, baseline, limits, key, threads)
+def _append(shard: Shard, blocks: Iterable[Block], moments: Moments, is_first: bool) -> None:
+    has_weight = not is_first
+    for block in blocks:
+        if len(shard) + len(block.points) > MOST_ROWS:
+            raise InputError(f"a model holds at most {MOST_ROWS:,} rows.")
+        if not isinstance(shard, ProjectedShard):  # which covers its images instead
+            moments.cover(block.point_survey, block.weight_survey)
+        shard.append(block)
+        has_weight = has_weight or block.has_weight
+    if not has_weight:
+        raise InputError(NO_WEIGHT)
 
 
 def _limits(parameters: Parameters, solver: Solver, centers: Doubles) -> Limits:
@@ -103,7 +107,9 @@ def _limits(parameters: Parameters, solver: Solver, centers: Doubles) -> Limits:
     return Limits(parameters.max_iter or math.inf, parameters.tol * solver.mean_variance())
 
 
-def _generations(before: Snapshot | None, clustering: Clustering, renewed: set[int]) -> tuple[Longs, tuple[int, ...]]:
+def _generations(
+    before: StreamSnapshot | None, clustering: Clustering, renewed: set[int]
+) -> tuple[Longs, tuple[int, ...]]:
     """Each id's generation, and the ids that had one meaning before and have another now."""
     if not before:
         return np.where(clustering.live, 0, NEVER_LIVE), ()

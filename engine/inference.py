@@ -42,28 +42,31 @@ class Inference:
         centers = np.nan_to_num(self.snapshot.clustering.centers[self.snapshot.ids], nan=np.inf)
         features, parts = Features(data, self.snapshot.columns, None), []
         for first_row, given in features.matrices():
-            points, skipped = self._mended(features, given, first_row)
+            points, skipped = self._prepared(features, given, first_row)
             parts.append(spread(pairwise_distances(points, centers, self.threads), skipped, np.nan))
         return _joined(parts, np.float64).reshape(-1, len(centers))
 
     def _labelled(self, data: Any) -> Iterator[tuple[Points, Indices, Longs]]:
         features = Features(data, self.snapshot.columns, None)
         for first_row, points in features.matrices():
-            labels, skipped = self._search(points), NONE_SKIPPED
-            if labels.min() < 0:  # the search met a value that is not finite, which spares a pass to look for one
-                points, skipped = self._mended(features, points, first_row)
+            # The search gives -1 for a value that is not finite, which spares a pass to look for one.
+            labels, skipped = None if self.snapshot.projection else self._search(points), NONE_SKIPPED
+            if labels is None or labels.min() < 0:
+                points, skipped = self._prepared(features, points, first_row)
                 labels = self._search(points)
             yield points, labels, skipped
 
     def _search(self, points: Points) -> Indices:
         return nearest_centers(points, self.snapshot.packed_for(points.dtype), self.threads)
 
-    def _mended(self, features: Features, points: Points, first_row: int) -> tuple[Points, Longs]:
-        if features.check(points, first_row, allows_missing=self.missing != "error"):
-            return points, NONE_SKIPPED
-        means = self.snapshot.means
-        points, kept = mend(points, means.values() if means else None, self.snapshot.columns.feature_names, first_row)
-        return points, np.flatnonzero(~kept)
+    def _prepared(self, features: Features, points: Points, first_row: int) -> tuple[Points, Longs]:
+        """The rows that are not skipped, checked and in feature space, and the numbers of those that are."""
+        skipped, means, projection = NONE_SKIPPED, self.snapshot.means, self.snapshot.projection
+        if not features.check(points, first_row, allows_missing=self.missing != "error"):
+            names = self.snapshot.columns.feature_names
+            points, kept = mend(points, means.values() if means else None, names, first_row)
+            skipped = np.flatnonzero(~kept)
+        return projection.apply(points, self.threads) if projection else points, skipped
 
 
 def _joined(parts: list[NDArray[Any]], dtype: type) -> NDArray[Any]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from evermeans.growing import GrowingArray
-from evermeans.kernels.arrays import Doubles, Indices, Points, read_only
+from evermeans.kernels.arrays import Doubles, Indices, Points, Singles, read_only
 from evermeans.kernels.assign import assign
 from evermeans.kernels.distance import own_distances
 from evermeans.kernels.draws import sample_rows
@@ -51,13 +51,7 @@ class LocalShard:
         self._sieve, self._swept_with = Sieve(*self._shape), b""
 
     def append(self, block: Block) -> None:
-        count = len(block.points)
-        if not block.point_survey.fits_float32:
-            self._points.widen(np.float64)
-        if len(block.weights) or len(self._weights):
-            self._weights.extend(len(self) - len(self._weights), 1.0)
-            self._weights.extend(count, block.weights if len(block.weights) else 1.0)
-        self._points.extend(count, block.points)
+        self._store(block, self._points)
 
     def sweep(self, centers: Doubles, moments: Moments) -> int:
         points, labelled, examined = read_only(self._points.view()), len(self._labels), 0
@@ -128,7 +122,16 @@ class LocalShard:
         self._labels.view()[:] = self._committed.view()
         self._moved, self._moved_count = [], 0
 
-    def _relabel(self, points: Points, rows: Indices, packed: PackedCenters, moments: Moments) -> Any:
+    def _store(self, block: Block, points: GrowingArray) -> None:
+        count = len(block.points)
+        if not block.point_survey.fits_float32:
+            points.widen(np.float64)
+        if len(block.weights) or len(self._weights):
+            self._weights.extend(len(self) - len(self._weights), 1.0)
+            self._weights.extend(count, block.weights if len(block.weights) else 1.0)
+        points.extend(count, block.points)
+
+    def _relabel(self, points: Points, rows: Indices, packed: PackedCenters, moments: Moments) -> Singles:
         """Give these rows their nearest centre, and return their margins."""
         margins = np.empty(len(rows), np.float32)
         for part in self._parts(len(rows)):

@@ -8,28 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from evermeans.errors import NotFittedError, ParameterError
+from evermeans.errors import NotFittedError
 from evermeans.features import Features
 from evermeans.increment import take_increment
 from evermeans.intake import Intake
 from evermeans.kernels.arrays import Doubles, Indices
 from evermeans.local_shard import LocalShard
 from evermeans.numbering import Numbering, spread
-from evermeans.parameters import MOST_CENTER_VALUES, Parameters
+from evermeans.parameters import Parameters
+from evermeans.projected_shard import ProjectedShard
 from evermeans.report import Report
 from evermeans.shard import Changes
-from evermeans.snapshot import Snapshot
+from evermeans.snapshot import StreamSnapshot
 
 
 class Model:
     """Assigning `snapshot` is the commit. Readers of the snapshot alone need no lock."""
 
     def __init__(self) -> None:
-        self.snapshot: Snapshot | None = None
+        self.snapshot: StreamSnapshot | None = None
         self.batches = 0  # empty ones too
         self._shard: LocalShard | None = None
         self._pending: int | None = None  # the increment that the shard has yet to commit or roll back
         self._numbering = Numbering()  # of rows skipped before there was a snapshot
+        self._lasting: dict[str, object] = {}
         self._lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -55,16 +57,14 @@ class Model:
             self._catch_up()
             if self._shard is None or self.snapshot is None:
                 raise NotFittedError
-            distances, skipped = (
-                self._shard.distances(self.snapshot.clustering.centers),
-                self.snapshot.numbering.skipped,
-            )
+            skipped = self.snapshot.numbering.skipped
+            distances = self._shard.distances(self.snapshot.clustering.centers)
             return spread(self._shard.labels(0), skipped, -1), spread(distances, skipped, np.nan)
 
     def _learn(self, parameters: Parameters, data: Any, sample_weight: Any, threads: int) -> None:
         before = self.snapshot
         if before:
-            _check_unchanged(parameters, before)
+            parameters.check_unchanged(self._lasting)
         features = Features(data, before.columns if before else None, parameters.columns)
         intake = Intake(features, sample_weight, parameters.missing, before.means if before else None)
         blocks, numbering = intake.blocks(), before.numbering if before else self._numbering
@@ -72,8 +72,10 @@ class Model:
             self._pass_by(intake, numbering.extended(intake.rows, intake.skipped))
             return
         if not (before and self._shard):
-            _check_size(parameters.n_clusters, first.points.shape[1])
-            self._shard = LocalShard(parameters.n_clusters, first.points.shape[1], threads)
+            parameters.check_size(first.points.shape[1])
+            kind = ProjectedShard if parameters.scale or parameters.pca else LocalShard
+            self._shard = kind(parameters.n_clusters, first.points.shape[1], threads)
+            self._lasting = parameters.lasting_parameters
         self._shard.threads, self._pending = threads, before.increments + 1 if before else 1
         blocks = chain([first], blocks)
         self.snapshot = take_increment(parameters, before, numbering, self._shard, intake, blocks, threads)
@@ -99,21 +101,3 @@ class Model:
         else:
             self._shard.roll_back()
         self._pending = None
-
-
-def _check_unchanged(parameters: Parameters, before: Snapshot) -> None:
-    unchanged = {
-        "n_clusters": parameters.n_clusters == len(before.generations),
-        "columns": parameters.columns is None or before.columns.names == tuple(parameters.columns),
-        "missing": (parameters.missing == "mean") == (before.means is not None),
-    }
-    if changed := [name for name, is_same in unchanged.items() if not is_same]:
-        raise ParameterError(f"{changed[0]} has changed since the first increment. Call fit to start afresh.")
-
-
-def _check_size(clusters: int, width: int) -> None:
-    if clusters * width > MOST_CENTER_VALUES:
-        raise ParameterError(
-            f"{clusters:,} clusters of {width:,} columns are more than the limit of {MOST_CENTER_VALUES:,} values. "
-            "Ask for fewer clusters, or give fewer columns."
-        )

@@ -14,3 +14,9 @@ class Report:
     inertia: float  # over all rows so far
     exact: bool
     seconds: float
+
+
+@dataclass(frozen=True)
+class NgacReport(Report):
+    discarded: int  # rows found close to a centroid, which met no more of them
+    distances: int  # computed, from rows to centroids

@@ -15,6 +15,10 @@ class Block(NamedTuple):
     point_survey: Survey
     weight_survey: Survey
 
+    @property
+    def has_weight(self) -> bool:
+        return not len(self.weights) or bool(self.weights.any())
+
 
 class Changes(NamedTuple):
     """The committed rows that are now in another cluster, in ascending order."""

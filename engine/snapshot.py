@@ -10,6 +10,8 @@ from evermeans.kernels.moments import Moments
 from evermeans.kernels.packing import PackedCenters, pack_centers
 from evermeans.missing import ColumnMeans
 from evermeans.numbering import Numbering
+from evermeans.projection import Projection
+from evermeans.refresh import Space
 from evermeans.relocation import Baseline
 from evermeans.report import Report
 from evermeans.shard import Changes
@@ -20,17 +22,16 @@ NEVER_LIVE = -1
 
 @dataclass(frozen=True)
 class Snapshot:
+    """What either estimator shows, and predicts from."""
+
     columns: Columns
-    clustering: Clustering  # with a place for every id below n_clusters
-    moments: Moments
+    projection: Projection | None  # None without scale and pca
+    clustering: Clustering  # in feature space
     generations: Longs
-    baseline: Baseline | None
-    increments: int
-    numbering: Numbering
     means: ColumnMeans | None  # kept only under missing="mean"
+    rows: int  # learnt
     weighted: bool
     labels: Indices  # of the last increment's rows, with -1 for the skipped ones
-    changes: Changes  # to earlier rows, in the last increment
     report: Report
     _packed: dict[np.dtype[np.floating], PackedCenters] = field(default_factory=dict, init=False)
 
@@ -46,3 +47,15 @@ class Snapshot:
         if dtype not in self._packed:
             self._packed[dtype] = pack_centers(self.clustering.centers, dtype)
         return self._packed[dtype]
+
+
+@dataclass(frozen=True)
+class StreamSnapshot(Snapshot):
+    """With what the next increment starts from. The clustering has a place for every id below n_clusters."""
+
+    space: Space | None
+    moments: Moments
+    baseline: Baseline | None
+    increments: int
+    numbering: Numbering
+    changes: Changes  # to earlier rows, in the last increment

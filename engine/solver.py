@@ -8,7 +8,7 @@ import numpy as np
 
 from evermeans.kernels.arrays import Doubles, Flags
 from evermeans.kernels.moments import Moments
-from evermeans.shard import Block, Shard
+from evermeans.shard import Shard
 
 
 class Limits(NamedTuple):
@@ -45,10 +45,6 @@ class Solver:
     iterations: int = 0
     examined: int = 0
     renewed: set[int] = field(default_factory=set)  # ids that were given a new place
-
-    def append(self, block: Block) -> None:
-        self.moments.cover(block.point_survey, block.weight_survey)
-        self.shard.append(block)
 
     def settle(self, centers: Doubles, limits: Limits) -> Clustering:
         """Run from these centres. However it ends, every point is labelled by its nearest centre."""

@@ -6,15 +6,31 @@ from typing import Any
 import numpy as np
 
 from evermeans.errors import ParameterError
-from evermeans.kernels.arrays import Doubles
+from evermeans.kernels.arrays import Doubles, read_only
 from evermeans.kernels.draws import derive_key, uniforms
 from evermeans.kernels.seeding import GreedySeeder
-from evermeans.parameters import LARGEST_VALUE
+from evermeans.parameters import LARGEST_VALUE, CommonParameters
+from evermeans.projection import Projection
 from evermeans.sample import Sample, sample_size
 from evermeans.solver import Solver
 
+NO_WEIGHT = "every row has weight 0, so there is nothing to put a centre on."
 
-def given_centers(init: Any, clusters: int, width: int) -> Doubles:
+
+def first_centers(
+    parameters: CommonParameters, solver: Solver, width: int, projection: Projection | None, key: int, threads: int
+) -> Doubles:
+    """In feature space. `width` is the input's."""
+    clusters = parameters.n_clusters
+    if isinstance(parameters.init, str):
+        return _drawn_centers(
+            parameters.init, clusters, projection.width if projection else width, solver, key, threads
+        )
+    centers = _given_centers(parameters.init, clusters, width)
+    return projection.apply(read_only(centers), threads).astype(np.float64) if projection else centers
+
+
+def _given_centers(init: Any, clusters: int, width: int) -> Doubles:
     try:
         centers = np.array(init, np.float64, order="C")
     except (TypeError, ValueError) as error:
@@ -26,7 +42,7 @@ def given_centers(init: Any, clusters: int, width: int) -> Doubles:
     return centers
 
 
-def drawn_centers(init: str, clusters: int, width: int, solver: Solver, key: int, threads: int) -> Doubles:
+def _drawn_centers(init: str, clusters: int, width: int, solver: Solver, key: int, threads: int) -> Doubles:
     """Rows drawn from a sample of the solver's points, and NaN for the ids left over if it has too few."""
     centers = np.full((clusters, width), np.nan)
     centers[0] = 0

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import click
 
 from evermeans.errors import EvermeansError, printable
-from evermeans.parameters import MISSING_RULES, MOST_CLUSTERS, NAMED_INITS, Parameters
+from evermeans.parameters import MISSING_RULES, MOST_CLUSTERS, NAMED_INITS, CommonParameters, Parameters
 from evermeans.streams.options import OUTPUT_FORMATS, ReadOptions
 
 if TYPE_CHECKING:
@@ -25,6 +25,10 @@ if TYPE_CHECKING:
 def _names(_context: object, _option: object, values: tuple[str, ...]) -> list[str]:
     """Names may be repeated options, or joined by commas and quoted as in CSV."""
     return [name for row in csv.reader(values, skipinitialspace=True) for name in row]
+
+
+def _count_or_share(text: str) -> float:
+    return int(text) if text.isdigit() else float(text)
 
 
 _FILE = click.Path(dir_okay=False, path_type=Path, allow_dash=True)
@@ -69,6 +73,12 @@ _SHARED_OPTIONS = [
         metavar="SECONDS",
         help="Learn what a pipe has brought once it has kept us waiting this long. [default: 60, or 1 with --learn]",
     ),
+    click.option("--truth", metavar="COLUMN", help="Known classes: not a feature, but compared with the clusters."),
+    click.option(
+        "--method", type=click.Choice(["kmeans", "ngac"]), default="kmeans", help="ngac keeps fixed centroids."
+    ),
+    click.option("--scale", is_flag=True, help="Divide each column by its standard deviation."),
+    click.option("--pca", type=_count_or_share, metavar="N|SHARE", help="Cluster on the principal components."),
     click.option("--init", type=click.Choice(NAMED_INITS), default=Parameters.init, help="How to seed the centres."),
     click.option("--relocate/--no-relocate", default=Parameters.relocate, help="Move little-used centres."),
     click.option("--max-iter", type=_POSITIVE, metavar="N", help="Stop each run after this many updates."),
@@ -144,16 +154,29 @@ def _job(arguments: dict[str, Any], flush_after: float) -> "Job":
     arguments["columns"] = arguments["columns"] or None
     if arguments["flush_after"] is None:
         arguments["flush_after"] = flush_after
-    parameters, options = (
-        {field.name: arguments[field.name] for field in fields(kind)} for kind in (Parameters, ReadOptions)
-    )
-    Parameters(**parameters).check_parameters()
-    output = None if arguments["output"] == Path("-") else arguments["output"]
+    if (arguments["truth"] or "").strip().casefold() in [
+        name.strip().casefold() for name in arguments["columns"] or ()
+    ]:
+        raise click.UsageError("The --truth column cannot be one of the --columns.")
+    is_ngac = arguments["method"] == "ngac"
+    kinds = CommonParameters if is_ngac else Parameters, ReadOptions
+    parameters, options = ({field.name: arguments[field.name] for field in fields(kind)} for kind in kinds)
+    if any(arguments[field.name] != field.default for field in fields(Parameters) if field.name not in parameters):
+        raise click.UsageError("--no-relocate, --max-iter and --tol mean nothing with --method ngac.")
+    from evermeans import NGAC, StreamingKMeans
     from evermeans.streams.commands import Job
 
-    sources = arguments["inputs"] or ["-"]
+    model = NGAC(**parameters) if is_ngac else StreamingKMeans(**parameters)
+    model.check_parameters()
     return Job(
-        sources, parameters, ReadOptions(**options), arguments["ignore"], output, arguments["log"], arguments["rejects"]
+        sources=arguments["inputs"] or ["-"],
+        model=model,
+        options=ReadOptions(**options),
+        ignore=arguments["ignore"],
+        truth=arguments["truth"],
+        output=None if arguments["output"] == Path("-") else arguments["output"],
+        log=arguments["log"],
+        rejects=arguments["rejects"],
     )
 
 

@@ -15,7 +15,7 @@ from typing import IO, Any
 import pyarrow as pa
 
 from evermeans.errors import InputError, ParameterError, printable
-from evermeans.estimator import StreamingKMeans
+from evermeans.estimator import Estimator
 from evermeans.streams import binary
 from evermeans.streams.cells import inert
 from evermeans.streams.ingestion import Increment, Reader, learn, screen_for
@@ -32,26 +32,28 @@ from evermeans.streams.outputs import (
 from evermeans.streams.selection import Selection, unused_name
 from evermeans.streams.sinks import Labeller
 from evermeans.streams.summary import Summary
+from evermeans.streams.truth import Truth
 
 
 @dataclass
 class Job:
     sources: Sequence[str]
-    parameters: dict[str, Any]
+    model: Estimator
     options: ReadOptions
     ignore: Sequence[str]
+    truth: str | None
     output: Path | None
     log: Path | None
     rejects: Path | None
 
     def __post_init__(self) -> None:
-        self.model = StreamingKMeans(**self.parameters)
         if self.model.n_threads:
             pa.set_cpu_count(min(self.model.n_threads, pa.cpu_count()))
         inputs = list_inputs(list(self.sources))
         refuse_overlap(inputs, [self.output, self.log, self.rejects])
-        selection = Selection(self.model.columns, self.options.weight, self.ignore, guess=True)
-        self.reader = Reader(inputs, selection, self.options, screen_for(self.model, self.options))
+        ignore = [*self.ignore, self.truth] if self.truth else self.ignore
+        selection = Selection(self.model.columns, self.options.weight, ignore, guess=True)
+        self.reader = Reader(inputs, selection, self.options, screen_for(self.model, self.options), bool(self.truth))
 
 
 def fit(job: Job) -> None:
@@ -73,7 +75,7 @@ def label(job: Job, output_format: str | None, is_live: bool) -> None:
     suffix = format_suffix(job.output)
     if output_format is None and suffix in UNWRITTEN_SUFFIXES:
         raise ParameterError(f"label does not write {suffix} files. Choose another name, or give a format with --to.")
-    job.reader.keeps_rows = is_live
+    job.reader.keeps_rows |= is_live
     with (
         open_output(job.output, is_live) as file,
         closing(Labeller(file, output_format, suffix)) as labeller,
@@ -87,15 +89,22 @@ def label(job: Job, output_format: str | None, is_live: bool) -> None:
 
 
 def _learn(job: Job) -> Generator[Increment, None, None]:
-    summary = Summary()
+    summary, truth = Summary(), Truth(job.truth, job.model) if job.truth else None
     with ExitStack() as stack:
         log = job.log and stack.enter_context(open_output(job.log, is_live=True))
         if job.rejects:
             job.reader.screen.reject = _rejecter(stack.enter_context(open_output(job.rejects, is_live=True)))
         for increment, report in stack.enter_context(closing(learn(job.reader, job.model))):
             summary.add(increment.data.points, report, len(increment.usable))
+            measures = {}
+            if truth and (found := truth.update(increment)).precision >= 0:
+                measures = found._asdict()
+                logging.getLogger("evermeans").info(
+                    f"increment {summary.increments}: precision {found.precision:.2%}, "
+                    f"mismatches {found.mismatches:,}, RMSE {found.rmse:.4f}"
+                )
             if log and report:
-                log.write(json.dumps(asdict(report)).encode() + b"\n")
+                log.write(json.dumps(asdict(report) | measures).encode() + b"\n")
                 log.flush()
             yield increment
     for line in summary.lines(job.model, job.reader.screen):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evermeans.errors import InputError
-from evermeans.estimator import StreamingKMeans
+from evermeans.estimator import Estimator
 from evermeans.features import NamedPoints
 from evermeans.kernels.arrays import Doubles, Indices
 from evermeans.report import Report
@@ -25,7 +25,7 @@ FIRST_ROWS, MOST_ROWS, MOST_VALUES = 2**14, 2**18, 2**23  # of an increment
 CUT = "cut"  # between pieces: an increment must end here
 
 
-def ingest(source: Any, model: StreamingKMeans, batch_rows: int | None = None, **options: Any) -> Iterator[Report]:
+def ingest(source: Any, model: Estimator, batch_rows: int | None = None, **options: Any) -> Iterator[Report]:
     """Learn a source increment by increment, yielding each one's report.
 
     Args:
@@ -43,7 +43,7 @@ def ingest(source: Any, model: StreamingKMeans, batch_rows: int | None = None, *
     return (report for _, report in learn(reader, model) if report)
 
 
-def screen_for(model: StreamingKMeans, options: ReadOptions) -> Screen:
+def screen_for(model: Estimator, options: ReadOptions) -> Screen:
     values = missing_values(options.na) if options.na else np.empty(0)
     return Screen(model.columns_, model.missing, values, options.weight)
 
@@ -57,7 +57,7 @@ class Increment:
         self.data = NamedPoints(self.parts[0].columns, self._join([part.points for part in self.parts]))
         self.weights = None if self.parts[0].weights is None else self._join([part.weights for part in self.parts])
 
-    def nearest(self, model: StreamingKMeans) -> tuple[Indices, Doubles]:
+    def nearest(self, model: Estimator) -> tuple[Indices, Doubles]:
         """Every row's cluster and distance; -1 and NaN for one that is skipped."""
         labels, distances = np.full(len(self.usable), -1, np.int32), np.full(len(self.usable), np.nan)
         if model.columns_:
@@ -117,7 +117,7 @@ class Reader:
             yield CUT
 
 
-def learn(reader: Reader, model: StreamingKMeans) -> Generator[tuple[Increment, Report | None], None, None]:
+def learn(reader: Reader, model: Estimator) -> Generator[tuple[Increment, Report | None], None, None]:
     """Each increment once the model has taken it, with no report while the model has yet to get a row."""
     rows = 0
     with closing(reader.increments(lambda: model.n_samples_seen_ if model.columns_ else 0)) as increments:

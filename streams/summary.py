@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from evermeans.errors import quote
-from evermeans.estimator import StreamingKMeans
+from evermeans.estimator import Estimator
 from evermeans.kernels.arrays import Points
-from evermeans.report import Report
+from evermeans.report import NgacReport, Report
 from evermeans.streams.screening import Screen
 
 SAMPLE_VALUES = 2**18
@@ -34,9 +34,9 @@ class Summary:
         while self._sample.size > SAMPLE_VALUES and len(self._sample) > 256:
             self._sample, self._stride = self._sample[::2], 2 * self._stride
 
-    def lines(self, model: StreamingKMeans, screen: Screen) -> Iterator[str]:
+    def lines(self, model: Estimator, screen: Screen) -> Iterator[str]:
         rows, clusters = _count(int(model.n_samples_seen_), "row"), _count(model.n_clusters_, "cluster")
-        ending = "" if model.exact_ else " (stopped before converging)"
+        ending = "" if model.exact_ or isinstance(model.report_, NgacReport) else " (stopped before converging)"
         yield f"{rows} in {clusters} after {_count(self.increments, 'increment')}, SSE {model.inertia_:.10g}{ending}"
         if self.relocated:
             yield f"ids given a new meaning on the way: {_some([str(cluster) for cluster in sorted(self.relocated)])}"
@@ -48,6 +48,8 @@ class Summary:
             cells = [f"{count:,} in {quote(name)}" for name, count in screen.missing_cells.most_common()]
             yield f"missing values: {_some(cells)}"
         assert self._sample is not None
+        if not model.scale:
+            yield from _dominance(self._sample, list(model.feature_names_in_))
         suspects: dict[float, list[str]] = {}
         for name, column in zip(model.feature_names_in_, self._sample.T, strict=True):
             for value in _placeholders(column):
@@ -55,6 +57,15 @@ class Summary:
         for value, names in list(suspects.items())[:3]:
             advice = f"If it means missing, add --na={value:.15g}"
             yield f"{value:.15g} is common in {_some(names)}, and far from the rest. {advice}"
+
+
+def _dominance(sample: Points, names: list[str]) -> Iterator[str]:
+    """A warning, if one column has over half of the variance and over twice its even share."""
+    variances = np.ma.masked_invalid(sample.astype(np.float64)).var(axis=0).filled(0)
+    if variances.max() > variances.sum() * max(0.5, 2 / len(names)):
+        shares = variances / variances.sum()
+        top = ", ".join(f"{quote(names[column])} {shares[column]:.0%}" for column in np.argsort(-shares)[:3])
+        yield f"one column has most of the variance ({top}). Even them out with --scale, or leave it out with --ignore"
 
 
 def _placeholders(column: Points) -> Iterator[float]:
