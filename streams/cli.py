@@ -52,6 +52,7 @@ _SHARED_OPTIONS = [
         help="The features. [default: the numeric columns that are not ids]",
     ),
     click.option("--ignore", multiple=True, callback=_names, metavar="A,B", help="Columns that are not features."),
+    click.option("--query", metavar="SQL", help="What to read from a database."),
     click.option("--weight", metavar="COLUMN", help="The column of row weights."),
     click.option(
         "--missing",
@@ -107,7 +108,8 @@ def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
 def evermeans() -> None:
     """Streaming k-means: converged over all the rows after every batch.
 
-    An INPUT is CSV, Arrow, Parquet, JSON Lines or .npy, compressed or not, as a file or a folder. No INPUT, or -,
+    An INPUT is CSV, Arrow, Parquet, JSON Lines or .npy, compressed or not, as a file or a folder; or a
+    database, as postgresql://user@host/name, sqlite:///file or duckdb:///file. No INPUT, or -,
     is standard input.
     """
 

@@ -18,6 +18,7 @@ from evermeans.errors import InputError, ParameterError, printable
 from evermeans.estimator import Estimator
 from evermeans.streams import binary
 from evermeans.streams.cells import inert
+from evermeans.streams.databases import Database
 from evermeans.streams.ingestion import Increment, Reader, learn, screen_for
 from evermeans.streams.inputs import list_inputs
 from evermeans.streams.options import ReadOptions
@@ -114,7 +115,7 @@ def _learn(job: Job) -> Generator[Increment, None, None]:
 def _learn_then_reread(job: Job) -> Generator[Increment, None, None]:
     with ExitStack() as stack:
         for given in job.reader.inputs:
-            if not (given.is_file and isinstance(given.source, Path)):
+            if not (isinstance(given.source, Database) or (given.is_file and isinstance(given.source, Path))):
                 given.spool = stack.enter_context(tempfile.TemporaryFile())
         for _ in _learn(job):
             pass

@@ -29,10 +29,11 @@ def ingest(source: Any, model: Estimator, batch_rows: int | None = None, **optio
     """Learn a source increment by increment, yielding each one's report.
 
     Args:
-        source: A path, a folder, "-" for standard input, a binary file, any Arrow stream, or a list of these.
+        source: A path, a folder, "-" for standard input, a binary file, a database's address, any Arrow stream,
+            or a list of these.
         model: Its `columns`, or the ones that it has learnt, are the features.
         batch_rows: Rows in an increment. None takes each Arrow batch as one, and otherwise a size that grows.
-        options: flush_after, weight, na, delimiter, decimal, encoding, header and skip_rows, as on the
+        options: query, flush_after, weight, na, delimiter, decimal, encoding, header and skip_rows, as on the
             command line.
     """
     settings = ReadOptions(batch_rows, **options)

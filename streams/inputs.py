@@ -18,6 +18,7 @@ import pyarrow as pa
 
 from evermeans.arrow import is_arrow
 from evermeans.errors import InputError, printable
+from evermeans.streams.databases import URL, Database
 from evermeans.streams.feed import BLOCK_BYTES, Feed, blocks_of
 from evermeans.streams.prefetch import Pipeline
 
@@ -36,7 +37,7 @@ class Input:
     """One file, pipe or Arrow object. With `spool`, a pipe is copied there so that it can be read again."""
 
     name: str
-    source: Any  # a Path, a binary file, or an iterable of Arrow data
+    source: Any  # a Path, a binary file, a Database, or an iterable of Arrow data
     is_arrow: bool = False
     spool: IO[bytes] | None = None
 
@@ -89,6 +90,8 @@ def list_inputs(source: Any) -> list[Input]:
         return [Input("the stream", getattr(source, "buffer", source))]
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"expected a path, a binary file or Arrow data, found {type(source).__name__}.")
+    if isinstance(source, str) and (url := URL.fullmatch(source)):
+        return [Input(f"the {url[1]} database", Database(*url.groups()))]
     path = Path(source)
     if not path.exists():
         raise InputError("there is no such file.", source=printable(str(path)))

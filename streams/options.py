@@ -17,6 +17,7 @@ class ReadOptions:
 
     batch_rows: int | None = None
     flush_after: float = 60.0
+    query: str | None = None
     weight: str | None = None
     na: Sequence[str] = ()
     delimiter: str | None = None

@@ -3,12 +3,14 @@
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import closing
 
 import pyarrow as pa
 
 from evermeans.arrow import read_batches
 from evermeans.errors import InputError, printable
 from evermeans.streams import csv_reader, dialect, json_reader, numbers, records, table_reader
+from evermeans.streams.databases import Database
 from evermeans.streams.feed import Feed
 from evermeans.streams.inputs import Input, open_input
 from evermeans.streams.options import MOST_RECORD_BYTES, ReadOptions
@@ -29,6 +31,12 @@ def read_input(given: Input, selection: Selection, options: ReadOptions, pipelin
         batches = (batch for data in given.source for batch in read_batches(data, selection.needed))
         yield from table_reader.table_pieces(batches, "arrow", selection)
         return
+    if isinstance(given.source, Database):
+        with closing(given.source.batches(options.query)) as rows:
+            yield from table_reader.table_pieces(rows, "csv", selection)
+        return
+    if options.query:
+        raise InputError("--query is for a database, and this is not one.")
     try:
         with open_input(given, pipeline) as opened:
             if opened.format == "text":

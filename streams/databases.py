@@ -1,0 +1,86 @@
+"""Databases as sources: one query, opened read-only and streamed through ADBC. Needs the `databases` extra."""
+
+import importlib
+import re
+from collections.abc import Generator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+
+from evermeans.errors import InputError, MissingExtraError, printable
+
+URL = re.compile(r"([a-z][a-z0-9]+)(?:\+\w+)?://(.*)", re.S)
+SQLITE_ROWS = 2**16  # in a batch; the driver takes each column's type from the first
+
+
+@dataclass(frozen=True)
+class Database:
+    scheme: str
+    address: str = field(repr=False)  # may hold a password
+
+    def batches(self, query: str | None) -> Generator[pa.RecordBatch, None, None]:
+        if self.scheme not in ("postgresql", "postgres", "sqlite", "duckdb"):
+            raise InputError("evermeans reads postgresql://, sqlite:/// and duckdb:/// addresses, and files.")
+        if not query:
+            raise InputError("say what to read with --query.")
+        manager = _import("adbc_driver_manager")
+        try:
+            with self._connect() as connection, connection.cursor() as cursor:
+                if self.scheme == "sqlite":
+                    cursor.adbc_statement.set_options(**{"adbc.sqlite.query.batch_rows": str(SQLITE_ROWS)})
+                elif self.scheme != "duckdb":
+                    cursor.execute("SET TRANSACTION READ ONLY")
+                cursor.execute(query)
+                yield from map(_with_numbers, cursor.fetch_record_batch())
+                return
+        except (manager.Error, pa.ArrowException, OSError) as error:
+            cause = self._without_password(" ".join(str(error).split()))
+        if "Type mismatch" in cause:
+            cause += ". CAST that column in the query, and COALESCE it if it starts with many NULLs."
+        raise InputError(printable(cause))  # out here, so that no traceback carries the driver's own words
+
+    def _connect(self) -> Any:
+        if self.scheme == "sqlite":
+            return _import("adbc_driver_sqlite.dbapi").connect(f"{self._file().as_uri()}?mode=ro")
+        if self.scheme == "duckdb":
+            settings = {"path": str(self._file()), "access_mode": "READ_ONLY"}
+            driver = _import("adbc_driver_duckdb").driver_path()
+            return _import("adbc_driver_manager.dbapi").connect(
+                driver, entrypoint="duckdb_adbc_init", db_kwargs=settings
+            )
+        return _import("adbc_driver_postgresql.dbapi").connect(f"postgresql://{self.address}")
+
+    def _file(self) -> Path:
+        """After three slashes, a path is relative to SQLAlchemy's users and absolute to others."""
+        for path in Path(self.address.removeprefix("/")), Path(self.address):
+            if path.is_file():
+                return path.resolve()
+        raise InputError("there is no such file.")
+
+    def _without_password(self, text: str) -> str:
+        """Pieces of it too, since a driver that misreads an address quotes what it took for the host."""
+        secrets = [self.address.rpartition("@")[0].partition(":")[2], *re.findall(r"password=([^&]*)", self.address)]
+        forms = [form for secret in secrets for form in (secret, unquote(secret))]
+        for piece in sorted({part for form in forms for part in [form, *re.split(r"[@:/?#&,\s]", form)]}, key=len)[
+            ::-1
+        ]:
+            text = text.replace(piece, "***") if piece else text
+        return text
+
+
+def _import(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise MissingExtraError("databases") from None
+
+
+def _with_numbers(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """PostgreSQL's NUMERIC has no fixed scale, so its driver sends text."""
+    for position, column in enumerate(batch.schema):
+        if getattr(column.type, "type_name", None) == "numeric":
+            batch = batch.set_column(position, column.name, batch.column(position).storage.cast(pa.float64()))
+    return batch

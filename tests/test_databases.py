@@ -1,0 +1,72 @@
+"""Queries as input. PostgreSQL's test needs a server, whose address is in EVERMEANS_POSTGRES."""
+
+import os
+import socket
+import sqlite3
+import traceback
+from contextlib import closing
+
+import adbc_driver_postgresql.dbapi
+import duckdb
+import pytest
+
+from evermeans import InputError, StreamingKMeans
+from evermeans.streams import ingest
+
+CREATE = "CREATE TABLE trips (id INTEGER, city TEXT, fare DECIMAL(9, 2), km NUMERIC(9, 1))"
+INSERT = "INSERT INTO trips VALUES (1, 'Oslo', 1.25, 2), (2, 'Bergen', 3.75, 6.0), (3, NULL, NULL, 1)"
+
+
+def check_database(run, address):
+    arguments = ["-k", "1", "--missing", "skip", address, "--query"]
+
+    assert run(["fit", *arguments, "SELECT * FROM trips"]).lines == ["cluster,size,fare,km", "0,2,2.5,4.0"]
+    labelled = run(["label", *arguments, "SELECT city, fare FROM trips ORDER BY id"])
+    assert labelled.lines == ["city,fare,cluster,distance", "Oslo,1.25,0,1.25", "Bergen,3.75,0,1.25", ",,,"]
+    for query in "DELETE FROM trips RETURNING fare", "SELECT nope FROM trips", "SELECT * FROM trips WHERE id > 9":
+        assert run(["fit", *arguments, query]).status == 2
+    assert run(["fit", *arguments, "SELECT count(*) AS n FROM trips"]).lines[1] == "0,1,3.0"
+
+
+@pytest.mark.parametrize(("scheme", "connect"), [("sqlite", sqlite3.connect), ("duckdb", duckdb.connect)])
+def test_a_database_in_a_file_is_read_and_never_written(run, tmp_path, scheme, connect):
+    with closing(connect(path := str(tmp_path / "my trips.db"))) as connection:
+        connection.execute(CREATE)
+        connection.execute(INSERT)
+        connection.commit()
+
+    check_database(run, f"{scheme}:///my trips.db")
+
+    assert sum(r.rows for r in ingest(f"{scheme}://{path}", StreamingKMeans(1), query="SELECT km FROM trips")) == 3
+    assert "no such file" in run(["fit", "-k1", f"{scheme}:///other.db", "--query", "SELECT 1"]).messages
+    assert "--query" in run(["fit", "-k1", f"{scheme}:///my trips.db"]).messages
+
+
+@pytest.mark.skipif("EVERMEANS_POSTGRES" not in os.environ, reason="no PostgreSQL server in EVERMEANS_POSTGRES")
+def test_postgresql(run):
+    address = os.environ["EVERMEANS_POSTGRES"]
+    with adbc_driver_postgresql.dbapi.connect(address, autocommit=True) as connection, connection.cursor() as cursor:
+        for statement in "DROP TABLE IF EXISTS trips", CREATE, INSERT:
+            cursor.execute(statement)
+
+    check_database(run, address)
+
+    assert run(["fit", "-k1", address, "--query", "COMMIT; DELETE FROM trips"]).status == 2
+    assert run(["fit", "-k1", address, "--query", "SELECT count(*) AS n FROM trips;"]).lines[1] == "0,1,3.0"
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "postgresql://ann:hunter2@127.0.0.1:{port}/db",
+        "postgresql://ann:hunter2%zz@127.0.0.1:{port}/db",
+        "postgresql+psycopg://127.0.0.1:{port}/db?password=hunter2%zz",
+        "mysql://ann:hunter2@127.0.0.1:{port}/db",
+    ],
+)
+def test_no_message_or_traceback_shows_a_password(address):
+    with socket.socket() as unused:  # bound but not listening, so that the connection is refused
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(InputError) as raised:
+            list(ingest(address.format(port=unused.getsockname()[1]), StreamingKMeans(1), query="SELECT 1"))
+    assert "hunter2" not in "".join(traceback.format_exception(raised.value))
