@@ -4,7 +4,7 @@ SOURCES := $(sort $(wildcard engine/*.py kernels/*.py streams/*.py))
 # A strict editable install links each file, so it is redone when the list of files changes.
 INSTALLED := build/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo test lint bench clean
+.PHONY: install demo test lint bench papers clean
 
 install: $(INSTALLED)
 
@@ -35,6 +35,12 @@ lint: install .venv/extra-lint
 
 bench: install .venv/extra-bench
 	$(BIN)/python -m bench $(if $(DATA),--data $(DATA)) $(ONLY)
+
+papers: install .venv/extra-bench
+	$(if $(DATA),,$(error Give DATA=folder, as docs/papers.md describes))
+	mkdir -p build/papers
+	$(BIN)/python -m bench.papers $(DATA) build/papers >build/papers/tables.md
+	cat build/papers/tables.md
 
 clean:
 	rm -rf .venv build *.egg-info

@@ -4,12 +4,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evermeans.errors import EvermeansError, InputError, NotFittedError, ParameterError
+    from evermeans.errors import EvermeansError, InputError, MissingExtraError, NotFittedError, ParameterError
     from evermeans.ngac import NGAC
     from evermeans.report import Report
     from evermeans.streaming import StreamingKMeans
 
-__all__ = ["NGAC", "EvermeansError", "InputError", "NotFittedError", "ParameterError", "Report", "StreamingKMeans"]
+__all__ = [
+    "NGAC",
+    "EvermeansError",
+    "InputError",
+    "MissingExtraError",
+    "NotFittedError",
+    "ParameterError",
+    "Report",
+    "StreamingKMeans",
+]
 _HOMES = {"NGAC": "ngac", "StreamingKMeans": "streaming", "Report": "report"}
 
 
