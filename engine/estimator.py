@@ -54,6 +54,10 @@ class Estimator(CommonParameters, ABC):
         self._model = model
         return self
 
+    def fit_predict(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Indices:
+        """`fit`, and return the rows' labels."""
+        return self.fit(X, sample_weight=sample_weight).labels_.copy()
+
     def predict(self, X: Any) -> Indices:
         """The id of each row's nearest centre, the lowest on a tie."""
         return self._inference().predict(X)

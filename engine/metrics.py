@@ -8,6 +8,8 @@ import numpy as np
 from evermeans.errors import InputError, MissingExtraError
 from evermeans.kernels.arrays import Longs
 
+MOST_CLASSES = 10_000
+
 
 class Agreement(NamedTuple):
     precision: float  # the share of rows that are right under the best one-to-one matching of clusters to classes
@@ -16,11 +18,14 @@ class Agreement(NamedTuple):
 
 
 def agreement(truth: Any, labels: Any) -> Agreement:
-    """Compare each row's class with its cluster. Rows with the label -1 are not counted."""
+    """Compare each row's class with its cluster. Rows with the label -1, or a class of None or NaN, are left out."""
     truth, labels = np.asarray(truth), np.asarray(labels)
     if truth.ndim != 1 or truth.shape != labels.shape:
         raise InputError(f"expected a class for each label, found shapes {truth.shape} and {labels.shape}.")
-    classes, clusters = (np.unique(values[labels != -1], return_inverse=True)[1] for values in (truth, labels))
+    counted = (labels >= 0) & (truth == truth) & (truth != np.array(None))
+    classes, clusters = (np.unique(values[counted], return_inverse=True)[1] for values in (truth, labels))
+    if classes.max(initial=0) >= MOST_CLASSES:
+        raise InputError(f"there are more than {MOST_CLASSES:,} classes.")
     counts = np.zeros((clusters.max(initial=0) + 1, classes.max(initial=0) + 1), np.int64)
     np.add.at(counts, (clusters, classes), 1)
     return agreement_of_counts(counts)

@@ -11,7 +11,7 @@ from evermeans.errors import InputError
 from evermeans.estimator import Estimator
 from evermeans.features import Features
 from evermeans.intake import Intake
-from evermeans.kernels.arrays import Doubles, Longs, read_only
+from evermeans.kernels.arrays import Doubles, Longs, Points, read_only
 from evermeans.kernels.draws import derive_key
 from evermeans.kernels.grouping import close_radii, group
 from evermeans.kernels.survey import survey
@@ -90,14 +90,13 @@ def _take(
         labels, discarded, computed = [*labels, found], discarded + close, computed + met
 
     clustering, rows, skipped = Clustering(centers, masses, errors, exact=False), sum(map(len, labels)), intake.skipped
-    changed = state.generations[: len(before.generations)] > before.generations if before else np.empty(0, bool)
     report = NgacReport(
         rows=rows,
         skipped=len(skipped),
         iterations=1,
         examined=rows,
         moved=0,
-        relocated=tuple(np.flatnonzero(changed).tolist()),
+        relocated=tuple(np.flatnonzero(state.generations).tolist()) if before and before.held else (),
         inertia=clustering.inertia,
         exact=False,
         seconds=time.perf_counter() - began,
@@ -134,13 +133,12 @@ def _fix(
     images = projection.apply(read_only(points), threads) if projection else read_only(points)
 
     is_given, generations = not isinstance(parameters.init, str), np.zeros(parameters.n_clusters, np.int64)
-    centers = _choose_centroids(parameters, Sample(images, weights, threads), columns.width, projection)
-    still_held = None
-    if not is_given and len(centers) < parameters.n_clusters:
-        still_held = _distinct(points, weights)
+    still_held = _if_too_few(points, weights, parameters.n_clusters) if projection or not is_given else None
+    if still_held and not is_given:
         centers = (projection.apply(still_held.points, threads) if projection else still_held.points).astype(np.float64)
-    elif held:
-        generations[: len(held[0].points)] = 1
+    else:
+        centers = _choose_centroids(parameters, Sample(images, weights, threads), columns.width, projection)
+        generations[: len(held[0].points) if held and not is_given else 0] = 1
     radii, earlier = close_radii(centers, threads), slice(len(held[0].points) if held else 0)
     labels, distances, _, _ = group(images[earlier], centers, radii, threads)
     masses, errors = (np.bincount(labels, weights[earlier] * values, len(centers)) for values in (1, distances))
@@ -174,10 +172,15 @@ def _choose_centroids(parameters: CommonParameters, rows: Sample, width: int, pr
     return np.delete(centers, empty, axis=0)
 
 
-def _distinct(points: Any, weights: Doubles) -> Block:
-    """The rows that have weight, each once, in the order that they first came."""
-    points, weights = points[weights > 0], weights[weights > 0]
+def _if_too_few(points: Points, weights: Doubles, clusters: int) -> Block | None:
+    """The distinct rows that have weight, in the order that they first came, if they are fewer than `clusters`."""
+    rows = np.flatnonzero(weights)
+    if len(np.unique(points[rows[: 4 * clusters]], axis=0)) >= clusters:  # spares sorting them all
+        return None
+    points, weights = points[rows], weights[rows]
     _, first, copies = np.unique(points, axis=0, return_index=True, return_inverse=True)
+    if len(first) >= clusters:
+        return None
     order: Longs = np.argsort(first)
     points, weights = read_only(points[first[order]]), np.bincount(copies, weights)[order].astype(np.float64)
     return Block(points, weights, survey(points), survey(weights))

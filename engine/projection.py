@@ -18,6 +18,7 @@ class Projection(NamedTuple):
     mean: Doubles
     scales: Doubles
     axes: Doubles | None  # (columns, components), each of unit length; None without PCA
+    remainder: Doubles | float = 0.0  # how far the rows' mean has since moved, square to the axes
 
     @property
     def width(self) -> int:
@@ -45,7 +46,15 @@ class Projection(NamedTuple):
     def invert(self, centers: Doubles) -> Doubles:
         if self.axes is not None:
             centers = project(read_only(centers), np.zeros(self.width), self.axes.T.copy(), threads=1)
-        return centers * self.scales + self.mean
+        return centers * self.scales + self.mean + self.remainder
+
+    def following(self, mean: Doubles) -> "Projection":
+        """The same images, mapped back to where the rows now lie."""
+        if self.axes is None:
+            return self
+        unmoved = self._replace(remainder=0.0)
+        image = project(read_only(mean[None]), self.mean, self.matrix, threads=1)
+        return self._replace(remainder=mean - unmoved.invert(image)[0])
 
 
 class Spread(NamedTuple):

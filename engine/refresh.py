@@ -32,7 +32,7 @@ def refresh(
         if space is None or not spread.distortion(space.projection, projection) <= DISTORTION:
             moments = shard.reproject(space.projection if space else None, projection)
             return Space(projection, spread, space.refreshes + 1 if space else 0, len(shard)), moments
-        space = space._replace(spread=spread)
+        space = space._replace(spread=spread, projection=space.projection.following(projection.mean))
     shard.project(space.projection, moments)
     return space, moments
 

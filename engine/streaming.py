@@ -57,5 +57,5 @@ class StreamingKMeans(Estimator, Parameters):
         given = snapshot.numbering.given
         rows = np.concatenate([snapshot.numbering.row_numbers(moved.rows), np.arange(given - len(added), given)])
         previous = np.concatenate([moved.previous, np.full_like(added, -1)])
-        columns = (from_numpy(rows), from_numpy(previous, previous >= 0), from_numpy(np.append(moved.current, added)))
+        columns = from_numpy(rows), from_numpy(previous, previous >= 0), from_numpy(np.append(moved.current, added))
         return pa.table(list(columns), ["row", "previous", "cluster"])

@@ -83,7 +83,7 @@ def _assign(
         load_tile(points, upcoming, origin, row_scale, tile)
         if codes is not None:  # noqa: SIM102, as Numba drops this branch only if the test stands alone
             if int8_pays:
-                words, limits = (scratch[height : height + (width + 3) // 4].view(np.int32), scratch[2 * height])
+                words, limits = scratch[height : height + (width + 3) // 4].view(np.int32), scratch[2 * height]
                 likeliest, error = bound_tile(tile, words, codes, half_norms, scores)
                 room = error * min(len(margins), 1)  # the sieve wants the narrow margins to be accurate
                 some = rows[start : start + filled]

@@ -223,7 +223,7 @@ def _update_scatters(
             centered = limbs.add_pairs(centered, limbs.scale_pair(factor, mean))
         total, size = (simd.splat(0.0, LANES), simd.splat(0.0, LANES)), 0.0
         for lane in range(LANES):
-            part = (simd.splat(simd.lane(centered[0], lane), LANES), simd.splat(simd.lane(centered[1], lane), LANES))
+            part = simd.splat(simd.lane(centered[0], lane), LANES), simd.splat(simd.lane(centered[1], lane), LANES)
             total, size = limbs.add_pairs(total, part), size + simd.lane(raw[0], lane)
         doubt = simd.splat(size * (width + 256) * 2.0**-102 + NEAR_UNDERFLOW, LANES)
         scatter, unsure = _round_once(total[0], total[1], doubt)

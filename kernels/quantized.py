@@ -55,7 +55,7 @@ def _encode(
             levels = simd.load(negated, (center, column), SIDE) * (LEVELS / largest)
             whole = (levels + ROUNDER) - ROUNDER
             simd.store(codes, (center, column), simd.convert(whole, np.int8))
-            total, norm, error = (total + whole, norm + whole * whole, error + (levels - whole) * (levels - whole))
+            total, norm, error = total + whole, norm + whole * whole, error + (levels - whole) * (levels - whole)
         starts[center], steps[center] = -BIAS * np.int64(simd.add_lanes(total)), largest / LEVELS
         norms[center] = math.sqrt(simd.add_lanes(norm)) * steps[center]
         worst = max(worst, math.sqrt(simd.add_lanes(error) / simd.add_lanes(norm)))

@@ -38,7 +38,7 @@ class GreedySeeder:
 
     def _try(self, candidates: Indices, errors: Doubles) -> tuple[Doubles, Doubles]:
         targets = self._points[candidates].astype(np.float64)
-        outcomes, totals = (np.empty((len(targets), len(errors))), np.empty((len(errors) // BLOCK, len(targets))))
+        outcomes, totals = np.empty((len(targets), len(errors))), np.empty((len(errors) // BLOCK, len(targets)))
         run_chunks(
             lambda part: _errors_with(
                 targets, self._panels, self._weights, errors, part.start, part.stop, outcomes, totals

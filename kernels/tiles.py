@@ -76,7 +76,7 @@ def rank(leaders: Leaders, score: Vector, center: int, scores: Singles) -> Leade
     simd.store(scores, (center, 0), score)
     wins = score < best
     loser = simd.where(best > score, best, score)
-    return (simd.where(wins, center, label), simd.where(wins, score, best), simd.where(loser < second, loser, second))
+    return simd.where(wins, center, label), simd.where(wins, score, best), simd.where(loser < second, loser, second)
 
 
 @inline

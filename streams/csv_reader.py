@@ -19,6 +19,7 @@ from evermeans.streams.piece import Piece, not_a_number
 from evermeans.streams.records import Records, read_records
 from evermeans.streams.selection import Selection, late_number
 
+UNDECODED = re.compile("[\udc80-\udcff]")
 TOTALS = re.compile(
     r"""[\s,;|"]*((grand )?totals?|sum|summe|gesamt|totale|totaal):?"?\s*[,;|\t ][\s,;|"]*[-+\d]""", re.I
 )
@@ -51,10 +52,7 @@ class CsvRows:
         try:
             return pa.table([column.cast(pa.string()) for column in cells], names)
         except (pa.ArrowInvalid, UnicodeError):
-            row = next(
-                (row for row in range(len(self)) if self.text(row) != self.text(row).encode(errors="replace").decode()),
-                0,
-            )
+            row = next((row for row in range(len(self)) if UNDECODED.search(self.text(row))), 0)
             raise self.error(f"this is not {self.encoding} text. Name its --encoding.", row, None) from None
 
 

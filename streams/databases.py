@@ -1,8 +1,11 @@
 """Databases as sources: one query, opened read-only and streamed through ADBC. Needs the `databases` extra."""
 
 import importlib
+import os
 import re
+import sqlite3
 from collections.abc import Generator
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,9 +13,10 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from evermeans.errors import InputError, MissingExtraError, printable
+from evermeans.errors import InputError, MissingExtraError, printable, quote
 
-URL = re.compile(r"([a-z][a-z0-9]+)(?:\+\w+)?://(.*)", re.S)
+URL = re.compile(r".*?([a-z0-9]*)(?:\+\w+)?://(.*)", re.S | re.I)  # loose, so that no address is shown as a path
+IN_FILES = ("sqlite", "duckdb")
 SQLITE_ROWS = 2**16  # in a batch; the driver takes each column's type from the first
 
 
@@ -22,21 +26,24 @@ class Database:
     address: str = field(repr=False)  # may hold a password
 
     def batches(self, query: str | None) -> Generator[pa.RecordBatch, None, None]:
-        if self.scheme not in ("postgresql", "postgres", "sqlite", "duckdb"):
+        if self.scheme not in ("postgresql", "postgres", *IN_FILES):
             raise InputError("evermeans reads postgresql://, sqlite:/// and duckdb:/// addresses, and files.")
         if not query:
             raise InputError("say what to read with --query.")
+        if self.scheme in IN_FILES and not self.file:
+            raise InputError("there is no such file.")
         manager = _import("adbc_driver_manager")
         try:
             with self._connect() as connection, connection.cursor() as cursor:
                 if self.scheme == "sqlite":
+                    _refuse_mixed_columns(self._sqlite_uri, query)
                     cursor.adbc_statement.set_options(**{"adbc.sqlite.query.batch_rows": str(SQLITE_ROWS)})
                 elif self.scheme != "duckdb":
                     cursor.execute("SET TRANSACTION READ ONLY")
                 cursor.execute(query)
                 yield from map(_with_numbers, cursor.fetch_record_batch())
                 return
-        except (manager.Error, pa.ArrowException, OSError) as error:
+        except (manager.Error, sqlite3.Error, pa.ArrowException, OSError) as error:
             cause = self._without_password(" ".join(str(error).split()))
         if "Type mismatch" in cause:
             cause += ". CAST that column in the query, and COALESCE it if it starts with many NULLs."
@@ -44,21 +51,25 @@ class Database:
 
     def _connect(self) -> Any:
         if self.scheme == "sqlite":
-            return _import("adbc_driver_sqlite.dbapi").connect(f"{self._file().as_uri()}?mode=ro")
+            return _import("adbc_driver_sqlite.dbapi").connect(self._sqlite_uri)
         if self.scheme == "duckdb":
-            settings = {"path": str(self._file()), "access_mode": "READ_ONLY"}
+            settings = {"path": str(self.file), "access_mode": "READ_ONLY"}
             driver = _import("adbc_driver_duckdb").driver_path()
             return _import("adbc_driver_manager.dbapi").connect(
                 driver, entrypoint="duckdb_adbc_init", db_kwargs=settings
             )
         return _import("adbc_driver_postgresql.dbapi").connect(f"postgresql://{self.address}")
 
-    def _file(self) -> Path:
+    @property
+    def file(self) -> Path | None:
         """After three slashes, a path is relative to SQLAlchemy's users and absolute to others."""
-        for path in Path(self.address.removeprefix("/")), Path(self.address):
-            if path.is_file():
-                return path.resolve()
-        raise InputError("there is no such file.")
+        paths = [Path(self.address.removeprefix("/")), Path(self.address)] if self.scheme in IN_FILES else []
+        return next((path.resolve() for path in paths if os.path.isfile(path)), None)
+
+    @property
+    def _sqlite_uri(self) -> str:
+        assert self.file
+        return f"{self.file.as_uri()}?mode=ro"
 
     def _without_password(self, text: str) -> str:
         """Pieces of it too, since a driver that misreads an address quotes what it took for the host."""
@@ -67,8 +78,21 @@ class Database:
         for piece in sorted({part for form in forms for part in [form, *re.split(r"[@:/?#&,\s]", form)]}, key=len)[
             ::-1
         ]:
-            text = text.replace(piece, "***") if piece else text
+            text = re.sub(rf"(?<![^\W_]){re.escape(piece)}(?![^\W_])", "***", text) if piece else text
         return text
+
+
+def _refuse_mixed_columns(uri: str, query: str) -> None:
+    """SQLite lets a column mix numbers and text, and the driver would round the numbers to make them text."""
+    with closing(sqlite3.connect(uri, uri=True)) as connection:
+        cursor = connection.execute(query)
+        rows = cursor.fetchmany(SQLITE_ROWS)
+        for position, (name, *_) in enumerate(cursor.description or ()):
+            kinds = {type(row[position]) for row in rows}
+            if str in kinds and kinds & {int, float}:
+                row = next(row for row, cells in enumerate(rows) if isinstance(cells[position], str))
+                cause = f"{quote(rows[row][position])} is text, among numbers. Use NULLIF or CAST on the column."
+                raise InputError(cause, row, name)
 
 
 def _import(module: str) -> Any:

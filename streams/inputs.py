@@ -42,8 +42,9 @@ class Input:
     spool: IO[bytes] | None = None
 
     def status(self) -> os.stat_result | None:
+        source: Any = self.source.file if isinstance(self.source, Database) else self.source
         try:
-            return os.stat(self.source if isinstance(self.source, Path) else self.source.fileno())
+            return os.stat(source if isinstance(source, Path) else source.fileno())
         except (AttributeError, OSError):
             return None
 
@@ -91,7 +92,7 @@ def list_inputs(source: Any) -> list[Input]:
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"expected a path, a binary file or Arrow data, found {type(source).__name__}.")
     if isinstance(source, str) and (url := URL.fullmatch(source)):
-        return [Input(f"the {url[1]} database", Database(*url.groups()))]
+        return [Input(f"the {url[1]} address", Database(url[1].lower(), url[2]))]
     path = Path(source)
     if not path.exists():
         raise InputError("there is no such file.", source=printable(str(path)))

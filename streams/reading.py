@@ -55,7 +55,8 @@ def read_input(given: Input, selection: Selection, options: ReadOptions, pipelin
 
 def _text_pieces(feed: Feed, name: str, selection: Selection, options: ReadOptions) -> Iterator[Piece]:
     head = feed.take(HEAD_BYTES, options.flush_after)
-    encoding, number_reader = (options.encoding or records.guess_encoding(head), numbers.NumberReader(options.na))
+    encoding = options.encoding or records.guess_encoding(head)
+    number_reader = numbers.NumberReader(options.na)
     feed.put_back(head)
     records.decode(feed, encoding)
     for head in _growing_heads(feed, options.flush_after):

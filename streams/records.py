@@ -94,7 +94,7 @@ def split(data: bytes, delimiter: int, line: int) -> tuple[Records, int, bool]:
     room = min(len(data), PIECE_RECORDS) + 1
     offsets, lines = np.empty(room, np.int32), np.empty(room, np.int64)
     count, is_stray = find_records(np.frombuffer(data, np.uint8), delimiter, line, offsets, lines)
-    return (Records(binary.pack(data, offsets[: count + 1].copy()), lines[:count].copy()), int(lines[count]), is_stray)
+    return Records(binary.pack(data, offsets[: count + 1].copy()), lines[:count].copy()), int(lines[count]), is_stray
 
 
 def read_records(feed: Feed, delimiter: int) -> Iterator[Records]:

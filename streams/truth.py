@@ -9,14 +9,13 @@ from evermeans.errors import InputError
 from evermeans.estimator import Estimator
 from evermeans.growing import GrowingArray
 from evermeans.kernels.arrays import Indices, Longs
-from evermeans.metrics import Agreement, agreement_of_counts
+from evermeans.metrics import MOST_CLASSES, Agreement, agreement_of_counts
 from evermeans.streaming import StreamingKMeans
 from evermeans.streams.cells import as_text
 from evermeans.streams.ingestion import Increment
 from evermeans.streams.numbers import USUAL_MISSING
 from evermeans.streams.screening import Screened
 
-MOST_CLASSES = 10_000
 UNKNOWN = -1
 
 

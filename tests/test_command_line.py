@@ -237,3 +237,9 @@ def test_guesses_that_could_be_wrong_are_mentioned(run):
     messages = run("fit -k 1 a b", {"a": "1990,2000\n1.5,2.5\n", "b": "1990,2000,z\n1.5,2.5,3.5\n"}).messages
     assert "a has numbers in its header, line 1; if that is a row, say --no-header" in messages
     assert 'left out "z" (not in the first input)' in messages
+
+
+def test_bytes_that_are_not_text_pass_through_csv_and_are_named_elsewhere(run):
+    files = {"a": b"x,n\n0,a\n2,caf\xe9\n"}
+    assert run("label -k 1 --encoding utf-8 a", files).output.endswith(b"2,caf\xe9,0,1\n")
+    assert "a, line 3: this is not utf-8 text" in run("label -k 1 --encoding utf-8 --to jsonl a").messages

@@ -38,8 +38,15 @@ def test_a_database_in_a_file_is_read_and_never_written(run, tmp_path, scheme, c
     check_database(run, f"{scheme}:///my trips.db")
 
     assert sum(r.rows for r in ingest(f"{scheme}://{path}", StreamingKMeans(1), query="SELECT km FROM trips")) == 3
+    assert "also an input" in run(["fit", "-k1", f"{scheme}://{path}", "--query", "SELECT 1", "--log", path]).messages
     assert "no such file" in run(["fit", "-k1", f"{scheme}:///other.db", "--query", "SELECT 1"]).messages
     assert "--query" in run(["fit", "-k1", f"{scheme}:///my trips.db"]).messages
+
+
+def test_a_sqlite_column_of_numbers_and_text_is_not_lost_as_text(run, tmp_path):
+    (tmp_path / "a.db").touch()
+    done = run(["fit", "-k1", "sqlite:///a.db", "--query", "SELECT 1.5 AS x, 1 AS y UNION ALL SELECT '', 2"])
+    assert 'row 1 (counting from 0), column "x": "" is text, among numbers' in done.messages
 
 
 @pytest.mark.skipif("EVERMEANS_POSTGRES" not in os.environ, reason="no PostgreSQL server in EVERMEANS_POSTGRES")
@@ -61,6 +68,7 @@ def test_postgresql(run):
         "postgresql://ann:hunter2@127.0.0.1:{port}/db",
         "postgresql://ann:hunter2%zz@127.0.0.1:{port}/db",
         "postgresql+psycopg://127.0.0.1:{port}/db?password=hunter2%zz",
+        " jdbc:PostgreSQL://ann:hunter2@127.0.0.1:{port}/db",
         "mysql://ann:hunter2@127.0.0.1:{port}/db",
     ],
 )

@@ -143,6 +143,7 @@ def test_labels_against_predict():
     for seed in range(6):
         model = fed(2, [0, 2, 10, 12], random_state=seed)
         assert model.labels_.tolist() == model.predict(column(0, 2, 10, 12)).tolist()
+        assert model.labels_.tolist() == model.fit_predict(column(0, 2, 10, 12)).tolist()
         assert model.predict(column(6)).tolist() == [0]
 
 

@@ -112,3 +112,18 @@ def test_ngac_on_the_command_line(run):
     assert [line.split(",")[-1] for line in done.lines[1:]] == ["0"] * 3
     assert json.loads(Path("log").read_text()).items() >= {"discarded": 3, "precision": 1}.items()
     assert "mean nothing" in run("fit -k 2 --method ngac --tol 1 a").messages
+
+
+def test_distinct_rows_with_one_image_make_no_more_centroids_than_asked_for():
+    model = NGAC(3, pca=1).fit([[far, near] for far in (0, 1024) for near in range(4)])
+    assert model.cluster_sizes_.tolist() == [4, 4]
+
+
+def test_given_centroids_wait_for_enough_rows_to_project():
+    points = mixture(200, 2, 1, 0) + np.tile([[0, 0], [20, 0]], (100, 1))
+    model = NGAC(2, init=[[0, 0], [20, 0]], pca=1).partial_fit(points[:1]).partial_fit(points[1:])
+    assert model.cluster_sizes_.tolist() == [100, 100]
+
+
+def test_rows_without_a_class_are_not_counted():
+    assert agreement(["a", None, "a", "b"], [0, 0, 0, 1]) == agreement([1, np.nan, 1, 2], [0, 0, 0, 1]) == (1, 0, 0)

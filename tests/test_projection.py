@@ -62,7 +62,7 @@ def test_refreshes_thin_out_under_drift_and_stop_on_a_steady_stream():
     def rows_at_refreshes(points):
         model, found, last = StreamingKMeans(3, scale=True, pca=2), [], None
         for batch in np.array_split(points, 100):
-            if (current := projection_of(model.partial_fit(batch))) is not last:
+            if (current := projection_of(model.partial_fit(batch)).axes) is not last:
                 found.append(model.n_samples_seen_)
             last = current
         return np.array(found)
@@ -127,3 +127,9 @@ def test_the_command_line_names_a_column_that_drowns_the_others(run):
     done = run("fit -k 1 --scale --pca 0.99 a")
     assert "variance" not in done.messages
     assert [float(cell) for cell in done.lines[1].split(",")] == pytest.approx([0, 20, 950, 0.95, 2])
+
+
+def test_centres_follow_the_mean_in_the_directions_that_pca_drops():
+    points = mixture(1000, 3, 1, 0) * [1, 1, 50]
+    model = StreamingKMeans(1, pca=1).partial_fit([[30, 10, 0]]).partial_fit(points).partial_fit(points + 5)
+    np.testing.assert_allclose(model.cluster_centers_[0], np.vstack([[30, 10, 0], points, points + 5]).mean(axis=0))
