@@ -24,6 +24,11 @@ class Columns(NamedTuple):
         return names
 
 
+def loosely(name: str) -> str:
+    """What is left to match by, when case and outer spaces do not count."""
+    return name.strip().casefold()
+
+
 def find_columns(wanted: Sequence[str], available: Sequence[str]) -> list[int]:
     """The position of each wanted name: spelt exactly, or else but for case and outer spaces."""
     exact, loose = defaultdict(list), defaultdict(list)
@@ -31,10 +36,10 @@ def find_columns(wanted: Sequence[str], available: Sequence[str]) -> list[int]:
     for position, name in enumerate(available):
         exact[name].append(position)
         if name not in taken:
-            loose[name.strip().casefold()].append(position)
+            loose[loosely(name)].append(position)
     positions = []
     for name in wanted:
-        found = exact.get(name) or loose.pop(name.strip().casefold(), [])
+        found = exact.get(name) or loose.pop(loosely(name), [])
         if not found:
             raise InputError(f"there is no column {quote(name)}. The columns are {quote_all(available)}.")
         if len(found) > 1:

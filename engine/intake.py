@@ -8,12 +8,10 @@ import numpy as np
 from evermeans.errors import InputError
 from evermeans.features import Features
 from evermeans.kernels.arrays import Doubles, Flags, Longs, Points
-from evermeans.kernels.survey import Survey, survey
+from evermeans.kernels.survey import Survey, survey, survey_weights
 from evermeans.missing import ColumnMeans, mend
 from evermeans.parameters import LARGEST_WEIGHT, SMALLEST_WEIGHT
 from evermeans.shard import Block
-
-UNWEIGHTED = np.empty(0), Survey(largest=1.0, finest=1.0, fits_float32=True)
 
 
 class Intake:
@@ -21,7 +19,8 @@ class Intake:
 
     def __init__(self, features: Features, sample_weight: Any, missing: str, means: ColumnMeans | None) -> None:
         self.features, self._missing, self.is_weighted = features, missing, sample_weight is not None
-        self._weights, self._weight_survey = _checked(sample_weight) if self.is_weighted else UNWEIGHTED
+        self._weights = _checked(sample_weight) if self.is_weighted else np.empty(0)
+        self._weight_survey = survey_weights(self._weights)
         self.rows, self.means = 0, means and means.copy()
         self._skipped = [np.empty(0, np.int64)]
 
@@ -63,7 +62,7 @@ def describe_weight(weight: float) -> str:
     return f"expected a weight of 0, or from {SMALLEST_WEIGHT:g} to {LARGEST_WEIGHT:g}, found {weight}."
 
 
-def _checked(sample_weight: Any) -> tuple[Doubles, Survey]:
+def _checked(sample_weight: Any) -> Doubles:
     try:
         weights = np.require(np.ma.filled(np.asanyarray(sample_weight, np.float64), np.nan), None, ["C", "A", "E", "W"])
     except (TypeError, ValueError, OverflowError) as error:
@@ -72,4 +71,4 @@ def _checked(sample_weight: Any) -> tuple[Doubles, Survey]:
         raise InputError(f"sample_weight needs one number for each row, but has shape {weights.shape}.")
     if len(odd := np.flatnonzero(~are_weights(weights))):
         raise InputError(describe_weight(weights[odd[0]]), int(odd[0]))
-    return weights, survey(weights)
+    return weights

@@ -7,7 +7,7 @@ import numpy as np
 from evermeans.errors import InputError
 from evermeans.kernels.arrays import Doubles, Flags, Points, read_only
 from evermeans.kernels.moments import Moments
-from evermeans.kernels.survey import survey
+from evermeans.kernels.survey import survey, survey_weights
 
 
 class ColumnMeans:
@@ -24,7 +24,7 @@ class ColumnMeans:
     def add(self, points: Points, weights: Doubles) -> None:
         known = ~np.isnan(points)
         both = read_only(np.hstack([np.where(known, points, 0), known], dtype=np.float64))
-        self._totals.cover(survey(both), survey(weights if len(weights) else np.ones(1)))
+        self._totals.cover(survey(both), survey_weights(weights))
         rows = np.arange(len(both), dtype=np.int32)
         self._totals.move(both, weights, rows, np.full_like(rows, -1), np.zeros_like(rows), threads=1)
 

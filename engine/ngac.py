@@ -84,7 +84,7 @@ def _take(
     for block in blocks:
         points = state.projection.apply(block.points, threads) if state.projection else block.points
         found, distances, close, met = group(points, centers, state.radii, threads)
-        weights = block.weights if len(block.weights) else np.ones(len(found))
+        weights = block.row_weights
         masses += np.bincount(found, weights, len(centers))
         errors += np.bincount(found, weights * distances, len(centers))
         labels, discarded, computed = [*labels, found], discarded + close, computed + met
@@ -123,12 +123,13 @@ def _fix(
     assert columns
     parameters.check_size(columns.width)
     points = np.concatenate([block.points for block in held + fresh])
-    weights = np.concatenate([b.weights if len(b.weights) else np.ones(len(b.points)) for b in held + fresh])
+    weights = np.concatenate([block.row_weights for block in held + fresh])
     if not weights.any():
         raise InputError(NO_WEIGHT)
     projection = None
     if parameters.scale or parameters.pca:
-        seen = Spread.of_nothing(columns.width, parameters.pca is not None).extended(held + fresh)
+        parts = ((block.points, block.weights) for block in held + fresh)
+        seen = Spread.of_nothing(columns.width, parameters.pca is not None).extended(parts)
         projection = seen.projection(parameters.scale, parameters.pca)
     images = projection.apply(read_only(points), threads) if projection else read_only(points)
 

@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from evermeans.growing import GrowingArray
-from evermeans.intake import UNWEIGHTED
-from evermeans.kernels.arrays import read_only
+from evermeans.kernels.arrays import Doubles, Points, read_only
 from evermeans.kernels.moments import Moments
-from evermeans.kernels.survey import survey
+from evermeans.kernels.survey import survey, survey_weights
 from evermeans.local_shard import UNLABELLED, LocalShard
 from evermeans.projection import Projection
 from evermeans.shard import Block, Changes
@@ -29,17 +28,18 @@ class ProjectedShard(LocalShard):
     def append(self, block: Block) -> None:
         self._store(block, self._inputs)
 
-    def inputs(self, first_row: int) -> Iterator[Block]:
+    def inputs(self, first_row: int) -> Iterator[tuple[Points, Doubles]]:
+        """The input rows from that one on, a step at a time, with their weights if there are any."""
         for start in range(first_row, len(self), self._step):
-            points, weights = (array.view()[start : start + self._step] for array in (self._inputs, self._weights))
-            yield Block(read_only(points), weights, survey(points), survey(weights) if len(weights) else UNWEIGHTED[1])
+            part = slice(start, start + self._step)
+            yield read_only(self._inputs.view()[part]), self._weights.view()[part]
 
     def project(self, projection: Projection, moments: Moments) -> None:
         """Work out the images of the rows that have none yet."""
-        for block in self.inputs(len(self._points)):
-            images = projection.apply_to_block(block, self.threads)
-            moments.cover(images.point_survey, images.weight_survey)
-            self._points.extend(len(images.points), images.points)
+        for points, weights in self.inputs(len(self._points)):
+            images = projection.apply(points, self.threads)
+            moments.cover(survey(images), survey_weights(weights))
+            self._points.extend(len(images), images)
 
     def reproject(self, old: Projection | None, new: Projection) -> Moments:
         """Move to another feature space. Returns the moments there of the clusters as they stand."""

@@ -11,7 +11,6 @@ from evermeans.kernels.arrays import Doubles, Points, read_only
 from evermeans.kernels.linear import add_products, project
 from evermeans.kernels.survey import survey
 from evermeans.parameters import LARGEST_VALUE, MOST_PCA_COLUMNS
-from evermeans.shard import Block
 
 
 class Projection(NamedTuple):
@@ -38,10 +37,6 @@ class Projection(NamedTuple):
         if not survey(images).largest <= LARGEST_VALUE:
             raise InputError(f"a row is beyond ±{LARGEST_VALUE:g} once scaled, so far is it from the rows before it.")
         return read_only(images)
-
-    def apply_to_block(self, block: Block, threads: int) -> Block:
-        images = self.apply(block.points, threads)
-        return block._replace(points=images, point_survey=survey(images))
 
     def invert(self, centers: Doubles) -> Doubles:
         if self.axes is not None:
@@ -73,10 +68,10 @@ class Spread(NamedTuple):
             raise ParameterError(f"pca takes at most {MOST_PCA_COLUMNS:,} columns, and there are {width:,}.")
         return cls(0, 0.0, np.zeros(width), np.zeros(width), np.zeros(width), np.zeros((width * has_pca, width)))
 
-    def extended(self, blocks: Iterable[Block]) -> "Spread":
+    def extended(self, parts: Iterable[tuple[Points, Doubles]]) -> "Spread":
         rows, weight, origin = self.rows, self.weight, self.origin
         sums, squares, products = self.sums.copy(), self.squares.copy(), self.products.copy()
-        for points, weights, *_ in blocks:
+        for points, weights in parts:
             if not weight:
                 origin = points[weights.argmax() if len(weights) else 0].astype(np.float64)
             add_products(points, weights, origin, sums, squares, products)

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple, Protocol
 
+import numpy as np
+
 from evermeans.kernels.arrays import Doubles, Indices, Points
 from evermeans.kernels.moments import Moments
 from evermeans.kernels.survey import Survey
@@ -14,6 +16,10 @@ class Block(NamedTuple):
     weights: Doubles  # empty when all are 1
     point_survey: Survey
     weight_survey: Survey
+
+    @property
+    def row_weights(self) -> Doubles:
+        return self.weights if len(self.weights) else np.ones(len(self.points))
 
     @property
     def has_weight(self) -> bool:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evermeans.kernels import simd
-from evermeans.kernels.arrays import Points, read_only
+from evermeans.kernels.arrays import Doubles, Points, read_only
 from evermeans.kernels.jit import kernel
 
 LANES = simd.REGISTER_LANES
@@ -20,6 +20,11 @@ class Survey(NamedTuple):
 
 def survey(values: Points) -> Survey:
     return Survey(*_survey(read_only(values.reshape(-1))))
+
+
+def survey_weights(weights: Doubles) -> Survey:
+    """No weights means that all are 1."""
+    return survey(weights) if len(weights) else Survey(largest=1.0, finest=1.0, fits_float32=True)
 
 
 @kernel

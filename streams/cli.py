@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
+from evermeans.columns import loosely
 from evermeans.errors import EvermeansError, printable
 from evermeans.parameters import MISSING_RULES, MOST_CLUSTERS, NAMED_INITS, CommonParameters, Parameters
 from evermeans.streams.options import OUTPUT_FORMATS, ReadOptions
@@ -156,9 +157,7 @@ def _job(arguments: dict[str, Any], flush_after: float) -> "Job":
     arguments["columns"] = arguments["columns"] or None
     if arguments["flush_after"] is None:
         arguments["flush_after"] = flush_after
-    if (arguments["truth"] or "").strip().casefold() in [
-        name.strip().casefold() for name in arguments["columns"] or ()
-    ]:
+    if loosely(arguments["truth"] or "") in map(loosely, arguments["columns"] or ()):
         raise click.UsageError("The --truth column cannot be one of the --columns.")
     is_ngac = arguments["method"] == "ngac"
     kinds = CommonParameters if is_ngac else Parameters, ReadOptions

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
+from evermeans.columns import loosely
 from evermeans.errors import InputError, printable, quote
 from evermeans.streams import binary
 from evermeans.streams.dialect import SAMPLE_RECORDS
@@ -66,11 +67,8 @@ class JsonReader:
             raise InputError("expected JSON Lines, with one whole object on each line.", line=1)
         self._missing, self._selection = set(missing), selection
         self._keys = list(dict.fromkeys(key for found in objects for key in found))
-        self._keys += [
-            name
-            for name in selection.columns or ()
-            if name.strip().casefold() not in {key.strip().casefold() for key in self._keys}
-        ]
+        present = set(map(loosely, self._keys))
+        self._keys += [name for name in selection.columns or () if loosely(name) not in present]
         values = [[found[key] for found in objects if not self._is_missing(found.get(key))] for key in self._keys]
         numbers = [sum(map(_is_numeric, column)) for column in values]
         self._choice = selection.choose(
@@ -107,15 +105,16 @@ class JsonReader:
 
     def _read_with_care(self, records: Records) -> Piece:
         records = records.where(np.array([bool(line.strip()) for line in records.text.to_pylist()]))
-        piece = Piece(self._rows(records, is_sound=False), self._choice, [])
+        rows = self._rows(records, is_sound=False)
+        piece = Piece(rows, self._choice, [])
         columns: dict[str, list[Any]] = {key: [None] * len(records) for key in self._types}
-        for row, line in enumerate(records.text.to_pylist()):
-            if (found := _parse(line)) is None:
+        for row, found in enumerate(rows.objects()):
+            if found is None:
                 piece.faults[row] = f"expected a JSON object, found {quote(records.line(row))}.", None
             for key, value in (found or {}).items():
                 if key not in columns:
                     if _is_numeric(value) and self._is_watched(key):
-                        raise piece.rows.error(late_number(key), row, key)
+                        raise rows.error(late_number(key), row, key)
                 elif _fits(value, self._types[key]):
                     columns[key][row] = value
                 elif not self._is_missing(value):

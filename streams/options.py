@@ -8,6 +8,7 @@ from evermeans.errors import ParameterError
 
 OUTPUT_FORMATS = ("csv", "arrow", "parquet", "jsonl")
 DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+PIECE_BYTES = 4 * 2**20  # that a reader parses at a time
 MOST_RECORD_BYTES = 16 * 2**20
 
 

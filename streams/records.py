@@ -13,11 +13,10 @@ from evermeans.errors import InputError
 from evermeans.kernels.arrays import Flags, Indices, Longs
 from evermeans.streams import binary
 from evermeans.streams.feed import Feed
-from evermeans.streams.options import MOST_RECORD_BYTES
+from evermeans.streams.options import MOST_RECORD_BYTES, PIECE_BYTES
 from evermeans.streams.prefetch import POLL_SECONDS
 from evermeans.streams.scanning import find_records, tidy_records
 
-PIECE_BYTES = 4 * 2**20
 PIECE_RECORDS = 2**18
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 
-from evermeans.columns import find_columns
+from evermeans.columns import find_columns, loosely
 from evermeans.errors import InputError, quote, quote_all
 
 _UNNAMED = "unnamed_"
@@ -69,7 +69,7 @@ class Selection:
         if weight in features:
             raise InputError("this is the weight, and cannot be a feature too.", column=self.weight)
         self._mention_new_columns(names, kinds)
-        watched = [position for position, name in enumerate(names) if name.strip().casefold() in self._empty]
+        watched = [position for position, name in enumerate(names) if loosely(name) in self._empty]
         return Choice(tuple(self.columns), features, weight, watched)
 
     def is_watching(self, name: str) -> bool:
@@ -77,7 +77,7 @@ class Selection:
         return self._has_chosen and name not in self.ignore and not (self.guess and _ID.fullmatch(name))
 
     def _mention_new_columns(self, names: list[str], kinds: list[Kind]) -> None:
-        keys = [name.strip().casefold() for name in names]
+        keys = [loosely(name) for name in names]
         new = [
             name
             for name, key, kind in zip(names, keys, kinds, strict=True)
@@ -104,7 +104,7 @@ class Selection:
             else:
                 reason = ""
             if reason == Kind.EMPTY.value:
-                self._empty.add(name.strip().casefold())
+                self._empty.add(loosely(name))
             if not is_padding:
                 (left_out.setdefault(reason, []) if reason else taken).append(name)
         reasons = "; ".join(f"{quote_all(some)} ({reason})" for reason, some in left_out.items())

@@ -13,10 +13,9 @@ from evermeans.errors import InputError
 from evermeans.features import is_numeric
 from evermeans.parameters import MOST_COLUMNS
 from evermeans.streams.feed import Feed
+from evermeans.streams.options import PIECE_BYTES
 from evermeans.streams.piece import Piece
 from evermeans.streams.selection import Kind, Selection, distinct_names, late_number
-
-PIECE_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True)
