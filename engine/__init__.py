@@ -4,7 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evermeans.errors import EvermeansError, InputError, MissingExtraError, NotFittedError, ParameterError
+    from evermeans.errors import (
+        EvermeansError,
+        InputError,
+        MissingExtraError,
+        NotFittedError,
+        ParameterError,
+        StateError,
+    )
+    from evermeans.loading import load
     from evermeans.ngac import NGAC
     from evermeans.report import Report
     from evermeans.streaming import StreamingKMeans
@@ -17,9 +25,11 @@ __all__ = [
     "NotFittedError",
     "ParameterError",
     "Report",
+    "StateError",
     "StreamingKMeans",
+    "load",
 ]
-_HOMES = {"NGAC": "ngac", "StreamingKMeans": "streaming", "Report": "report"}
+_HOMES = {"NGAC": "ngac", "StreamingKMeans": "streaming", "Report": "report", "load": "loading"}
 
 
 def __getattr__(name: str) -> object:

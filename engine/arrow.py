@@ -15,11 +15,17 @@ def is_arrow(data: Any) -> bool:
     return hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")
 
 
-def read_batches(data: Any, wanted: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
-    """The record batches of anything with the Arrow C interface. They may hold just the wanted columns."""
+def read_batches(data: Any, wanted: Sequence[str] = (), tags: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
+    """The record batches of anything with the Arrow C interface. They may hold just the wanted columns and tags.
+
+    A dataframe's index is left out, unless it is a tag.
+    """
     if hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas converts it all, index too, and can fail on any
+        if levels := [name for name in tags if name in data.index.names and name not in data.columns]:
+            data = data.reset_index(levels)
         names = [str(name) for name in data.columns]
-        data = data.iloc[:, find_columns(wanted or names, names)].reset_index(drop=True)
+        data = data.iloc[:, find_columns(list(dict.fromkeys([*wanted, *tags])) if wanted else names, names)]
+        data = data.reset_index(drop=True)
     try:
         batches = _batches(data)
     except (pa.ArrowException, TypeError, OverflowError) as error:
@@ -27,7 +33,7 @@ def read_batches(data: Any, wanted: Sequence[str] = ()) -> Iterator[pa.RecordBat
     try:
         for batch in batches:
             index = (batch.schema.pandas_metadata or {}).get("index_columns", [])
-            stored = [name for name in index if name in batch.schema.names]
+            stored = [name for name in index if name in batch.schema.names and name not in tags]
             yield batch.drop_columns(stored) if stored else batch
     except pa.ArrowException as error:
         raise InputError(f"the Arrow stream failed: {error}") from error
@@ -53,6 +59,17 @@ def to_matrix(arrays: list[pa.Array]) -> NDArray[Any]:
     batch = pa.RecordBatch.from_arrays(arrays, [""] * len(arrays))
     matrix: NDArray[Any] = batch.to_tensor(null_to_nan=True).to_numpy()
     return matrix
+
+
+def to_numpy(array: pa.Array, null: float) -> NDArray[Any]:
+    """A read-only view of numbers, or a copy with `null` put in."""
+    validity, data = array.buffers()
+    dtype = np.dtype(array.type.to_pandas_dtype())
+    values = np.frombuffer(data or b"", dtype, len(array), array.offset * dtype.itemsize)
+    if not array.null_count:
+        return values
+    valid = np.unpackbits(np.frombuffer(validity, np.uint8), bitorder="little")[array.offset :][: len(array)]
+    return np.where(valid, values, dtype.type(null))
 
 
 def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:

@@ -38,6 +38,10 @@ class InputError(EvermeansError):
         return f"{', '.join(place)}: {self.cause}" if place else self.cause
 
 
+class StateError(EvermeansError):
+    """A saved state cannot be opened or written to, and is left as it was."""
+
+
 class MissingExtraError(EvermeansError, ImportError):
     def __str__(self) -> str:
         return f"this needs evermeans' \"{self.args[0]}\" extra. In its clone, run: pip install '.[{self.args[0]}]'"
@@ -45,7 +49,7 @@ class MissingExtraError(EvermeansError, ImportError):
 
 class NotFittedError(EvermeansError, AttributeError):
     def __str__(self) -> str:
-        return "the model has learnt no rows yet. Call fit or partial_fit first."
+        return str(self.args[0]) if self.args else "the model has learnt no rows yet. Call fit or partial_fit first."
 
 
 def printable(text: str) -> str:

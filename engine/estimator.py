@@ -1,30 +1,25 @@
 """The base of the public estimators, which hold the parameters and delegate."""
 
+import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from evermeans.batch_ids import BatchIds
 from evermeans.columns import Columns
-from evermeans.errors import InputError, NotFittedError
+from evermeans.errors import InputError
+from evermeans.history import History
 from evermeans.inference import Inference
 from evermeans.kernels.arrays import Doubles, Indices, Longs, read_only
 from evermeans.kernels.threads import available_threads
+from evermeans.learner import Learner
 from evermeans.parameters import CommonParameters
+from evermeans.radii import Yardstick, own_radii
 from evermeans.report import Report
 from evermeans.snapshot import Snapshot
-
-
-class Learner(Protocol):
-    @property
-    def snapshot(self) -> Snapshot | None: ...
-
-    @property
-    def batches(self) -> int: ...
-
-    def learn(self, parameters: Any, data: Any, sample_weight: Any, threads: int) -> None: ...
 
 
 @dataclass(eq=False)
@@ -35,23 +30,23 @@ class Estimator(CommonParameters, ABC):
         self._model = self._new_model()
 
     @abstractmethod
-    def _new_model(self) -> Learner: ...
+    def _new_model(self) -> Learner[Any]: ...
 
-    def partial_fit(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Self:
-        """Take X as one increment, whole or not at all. `y` is ignored."""
+    def partial_fit(self, X: Any, y: object = None, *, sample_weight: Any = None, batch_id: Any = None) -> Self:
+        """Take X as one increment, whole or not at all. A `batch_id` that has been taken is not learnt again."""
         try:
-            self._model.learn(self, X, sample_weight, self._threads())
+            self._model.learn(self, X, sample_weight, batch_id, self._threads())
         except InputError as error:
             raise error.within(f"batch {self._model.batches + 1}") from None
         return self
 
     def fit(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Self:
-        """Forget all rows, and cluster X afresh. `y` is ignored."""
+        """Forget all rows, and cluster X afresh, whatever its size. `y` is ignored."""
         model = self._new_model()
-        model.learn(self, X, sample_weight, self._threads())
+        model.learn(self, X, sample_weight, None, self._threads(), is_bounded=False)
         if not model.snapshot:
             raise InputError("there are no rows to fit.")
-        self._model = model
+        model.checkpoints, self._model = self._model.checkpoints, model
         return self
 
     def fit_predict(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Indices:
@@ -76,19 +71,43 @@ class Estimator(CommonParameters, ABC):
         """The sum of the rows' squared distances to their nearest centres, negated. `y` is ignored."""
         return -float(np.nansum(self._inference().nearest(X)[1]))
 
+    def score_samples(self, X: Any) -> Doubles:
+        """Each row's distance to its nearest centre in units of that cluster's radius, negated."""
+        inference = self._inference()
+        return 0 - inference.scores(X, Yardstick.of(inference.snapshot.clustering))
+
+    def save(self, folder: str | os.PathLike[str], *, replace: bool = False) -> None:
+        """Write a checkpoint. A state there that this model does not continue is refused, unless `replace`."""
+        from evermeans.checkpoint import save
+
+        save(self, folder, replace)
+
+    def without_rows(self) -> Self:
+        """A small copy that predicts but cannot learn, and holds nothing of a row beyond what the centres show."""
+        snapshot = self._snapshot
+        kept = {field.name: getattr(snapshot, field.name) for field in fields(Snapshot) if field.init}
+        kept |= {"labels": snapshot.labels[:0].copy(), "history": History(), "batch_ids": BatchIds()}
+        twin = replace(self, init=self.init if isinstance(self.init, str) else CommonParameters.init)
+        twin._model.snapshot = Snapshot(**kept).passed_by(kept["labels"])
+        return twin
+
     @property
     def cluster_centers_(self) -> Doubles:
         """In input units, with a row for each id up to the last live one; NaN for an id that is not live."""
-        snapshot = self._snapshot
-        centers = snapshot.clustering.centers[snapshot.ids]
-        return snapshot.projection.invert(centers) if snapshot.projection else centers.copy()
+        return self._snapshot.centers
 
     @property
     def cluster_sizes_(self) -> Longs | Doubles:
-        """Each cluster's number of rows, or their total weight once any weights have been given."""
+        """Each cluster's number of rows, or their total weight under weights or a half-life."""
         snapshot = self._snapshot
-        masses = snapshot.clustering.masses[snapshot.ids]
-        return masses.copy() if snapshot.weighted else masses.astype(np.int64)
+        masses = snapshot.clustering.masses[snapshot.ids] / snapshot.weight_unit
+        return masses if snapshot.weighted else masses.astype(np.int64)
+
+    @property
+    def cluster_radii_(self) -> Doubles:
+        """The root of each cluster's mean squared distance to its centre, in feature space."""
+        snapshot = self._snapshot
+        return own_radii(snapshot.clustering)[snapshot.ids]
 
     @property
     def generations_(self) -> Longs:
@@ -103,7 +122,7 @@ class Estimator(CommonParameters, ABC):
 
     @property
     def inertia_(self) -> float:
-        """The weighted sum of all rows' squared distances to their centres."""
+        """The weighted sum of all rows' squared distances to their centres; once rows are folded, at least that."""
         return self.report_.inertia
 
     @property
@@ -112,7 +131,7 @@ class Estimator(CommonParameters, ABC):
 
     @property
     def exact_(self) -> bool:
-        """False if the last increment stopped short of a fixed point."""
+        """False if rows are folded, or the last increment stopped short of a fixed point."""
         return self.report_.exact
 
     @property
@@ -121,6 +140,12 @@ class Estimator(CommonParameters, ABC):
 
     @property
     def n_samples_seen_(self) -> int:
+        """The rows learnt, with those that have since left."""
+        return self._snapshot.seen
+
+    @property
+    def n_rows_(self) -> int:
+        """The rows that are in the clusters now."""
         return self._snapshot.rows
 
     @property
@@ -147,12 +172,10 @@ class Estimator(CommonParameters, ABC):
 
     @property
     def _snapshot(self) -> Snapshot:
-        if (snapshot := self._model.snapshot) is None:
-            raise NotFittedError
-        return snapshot
+        return self._model.published
 
     def _inference(self) -> Inference:
-        return Inference(self._snapshot, self.missing, self._threads())
+        return Inference(self._model.published, self.missing, self._threads())
 
     def _threads(self) -> int:
         self.check_parameters()

@@ -1,7 +1,7 @@
 """Turns the caller's arrays and Arrow data into checked blocks of points."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ class NamedPoints(NamedTuple):
 
     columns: Columns
     points: Points
+    tags: Mapping[str, pa.Array] = {}  # the key and time columns
 
 
 class ArrowColumns(NamedTuple):
@@ -34,8 +35,12 @@ class ArrowColumns(NamedTuple):
 class Features:
     """One call's input. `columns` is known from the first matrix on, if it was not already."""
 
-    def __init__(self, data: Any, columns: Columns | None, wanted: Sequence[str] | None) -> None:
-        self._data, self.columns = data, columns
+    def __init__(
+        self, data: Any, columns: Columns | None, wanted: Sequence[str] | None, tags: Sequence[str] = ()
+    ) -> None:
+        self._data, self.columns, self._tag_names = data, columns, tags
+        self._tags: Mapping[str, pa.Array] = data.tags if isinstance(data, NamedPoints) else {}
+        self._part = slice(0)  # of the tags, that goes with the last matrix
         self._wanted = () if wanted is None else tuple(map(str, wanted))
 
     def matrices(self) -> Iterator[tuple[int, Points]]:
@@ -53,6 +58,12 @@ class Features:
             if error.row is None:
                 raise
             raise InputError(error.cause, first_row + error.row, error.column) from None
+
+    def tag(self, name: str) -> pa.Array:
+        """That column, for the rows of the last matrix."""
+        if name not in self._tags:
+            raise InputError(f"an array has no column {quote(name)}. Pass a dataframe or an Arrow table that has it.")
+        return _validated(self._tags[name][self._part])
 
     def check(self, points: Points, first_row: int, allows_missing: bool) -> Survey | None:
         """The points' survey, or None if they have missing values."""
@@ -84,7 +95,8 @@ class Features:
         # Rows that need no conversion cost nothing to hand over, and threads gain from longer blocks.
         step = _block_rows(array.shape[1]) * (32 if array.dtype == dtype and array.flags.c_contiguous else 1)
         for start in range(0, len(array), step):
-            yield self._as_floats(array[start : start + step], dtype)
+            self._part = slice(start, start + step)
+            yield self._as_floats(array[self._part], dtype)
 
     def _as_floats(self, array: Any, dtype: type) -> Points:
         try:
@@ -103,12 +115,16 @@ class Features:
             self._expect(Columns(width, names, lengths), self.columns)
             for start in range(0, rows := len(arrays[0]), step := _block_rows(width)):
                 parts = arrays if rows <= step else [array.slice(start, step) for array in arrays]
+                self._part = slice(start, start + step)
                 yield _arrow_matrix(parts, names, lengths)
 
     def _pick_columns(self) -> Iterator[ArrowColumns]:
-        for batch in read_batches(self._data, (self.columns and self.columns.names) or self._wanted):
+        for batch in read_batches(self._data, (self.columns and self.columns.names) or self._wanted, self._tag_names):
             if batch.num_rows and (available := batch.schema.names):
-                names = (self.columns and self.columns.names) or self._wanted or tuple(available)
+                tagged = [find_columns([name], available)[0] for name in self._tag_names]
+                self._tags = {name: batch.column(place) for name, place in zip(self._tag_names, tagged, strict=True)}
+                names = (self.columns and self.columns.names) or self._wanted
+                names = names or tuple(name for place, name in enumerate(available) if place not in tagged)
                 yield ArrowColumns(names, [_validated(batch.column(place)) for place in find_columns(names, available)])
 
     def _expect(self, found: Columns, known: Columns | None) -> None:

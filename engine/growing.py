@@ -19,6 +19,12 @@ class GrowingArray:
         self._length = 0
 
     @classmethod
+    def filled(cls, dtype: DTypeLike, count: int, values: Any, *row_shape: int) -> "GrowingArray":
+        growing = cls(dtype, *row_shape)
+        growing.extend(count, values)
+        return growing
+
+    @classmethod
     def around(cls, array: NDArray[Any]) -> "GrowingArray":
         """Takes the array's memory over, where `extend` would copy it."""
         growing = cls(array.dtype, *array.shape[1:])
@@ -28,11 +34,18 @@ class GrowingArray:
     def __len__(self) -> int:
         return self._length
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {
-            "_store": (bytearray(memoryview(self._store[0])[: self.view().nbytes]), self._store[1]),
-            "_length": self._length,
-        }
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return self._store[1].shape
+
+    @property
+    def row_bytes(self) -> int:
+        return self._store[1].itemsize
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it takes."""
+        return self._length * self.row_bytes if isinstance(self._store[0], mmap.mmap) else len(self._store[0])
 
     def view(self) -> NDArray[Any]:
         """The rows. Let go of it before the next `extend`, or that may have to copy them."""
@@ -51,9 +64,20 @@ class GrowingArray:
     def truncate(self, length: int) -> None:
         self._length = min(length, self._length)
 
-    def widen(self, dtype: DTypeLike) -> None:
-        if (row := np.dtype((dtype, self._store[1].shape))) != self._store[1]:
-            self._move(_allocate(self._length * row.itemsize), row)
+    def trim(self) -> None:
+        """Give back any spare room that takes memory."""
+        if self.nbytes > self._length * self.row_bytes:
+            self._move(_allocate(self._length * self.row_bytes), self._store[1])
+
+    def as_type(self, dtype: DTypeLike) -> "GrowingArray":
+        """Itself, or else a copy."""
+        return self if self._store[1].base == dtype else self.filled(dtype, self._length, self.view(), *self.row_shape)
+
+    def take(self, rows: NDArray[Any], step: int) -> "GrowingArray":
+        taken = GrowingArray(self._store[1].base, *self.row_shape)
+        for start in range(0, len(rows), step):
+            taken.extend(len(some := rows[start : start + step]), self.view().take(some, axis=0))
+        return taken
 
     def _move(self, memory: Memory, row: np.dtype[Any]) -> None:
         np.frombuffer(memory, row, self._length)[:] = self.view()

@@ -1,121 +1,282 @@
-"""Takes one increment: check, append, refresh, settle, relocate. The caller commits the snapshot."""
+"""Takes one increment. The caller commits the snapshot that comes of it, or rolls the shard back."""
 
+import copy
+import logging
 import math
 import time
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
-from evermeans import relocation
-from evermeans.errors import InputError
-from evermeans.intake import Intake
-from evermeans.kernels.arrays import Doubles, Longs
+from evermeans import folding, keys, listing
+from evermeans.admission import Admission
+from evermeans.batch_ids import BatchIds
+from evermeans.block import Block
+from evermeans.budget import Budget, Costs, point_bytes
+from evermeans.errors import InputError, ParameterError
+from evermeans.forgetting import Forgetting
+from evermeans.history import History
+from evermeans.intake import Arrivals
+from evermeans.kernels.arrays import Doubles, Indices, Longs
+from evermeans.kernels.distance import own_errors
 from evermeans.kernels.draws import derive_key
-from evermeans.kernels.moments import Moments
-from evermeans.numbering import Numbering, spread
-from evermeans.parameters import MOST_ROWS, Parameters
-from evermeans.projected_shard import ProjectedShard
+from evermeans.kernels.sphere import unit_centers
+from evermeans.local_shard import STEP, LocalShard
+from evermeans.missing import spread
+from evermeans.outliers import Outliers, Review
+from evermeans.parameters import Parameters
 from evermeans.refresh import refresh
+from evermeans.relocation import Relocator, improve_start
 from evermeans.report import Report
-from evermeans.shard import Block, Shard
-from evermeans.snapshot import NEVER_LIVE, StreamSnapshot
+from evermeans.shard import Shard
+from evermeans.snapshot import NEVER_LIVE, Progress, StreamSnapshot
 from evermeans.solver import Clustering, Limits, Solver
-from evermeans.start import NO_WEIGHT, first_centers
+from evermeans.start import NO_WEIGHT, drawn_centers, given_centers
+from evermeans.units import size_text
+
+MOST_REVIEWS = 8  # of the outliers, in one increment
+RANDOM_STARTS = 10  # under n_init="auto"
 
 
-def take_increment(
-    parameters: Parameters,
-    before: StreamSnapshot | None,
-    numbering: Numbering,
-    shard: Shard,
-    intake: Intake,
-    blocks: Iterable[Block],
-    threads: int,
-) -> StreamSnapshot:
-    began, earlier_rows, columns = time.perf_counter(), len(shard), intake.features.columns
-    assert columns
-    moments = before.moments.copy() if before else Moments(parameters.n_clusters, columns.width)
-    _append(shard, blocks, moments, is_first=before is None)
+class Increment:
+    def __init__(
+        self,
+        parameters: Parameters,
+        before: StreamSnapshot | None,
+        progress: Progress,
+        shard: Shard,
+        arrivals: Arrivals,
+    ) -> None:
+        self._parameters, self._before, self._shard, self._arrivals = parameters, before, shard, arrivals
+        self._progress, self._first_row = copy.copy(progress), progress.given
+        self._projection, self._forgetting = before.projection if before else None, Forgetting.of(parameters)
+        self._solver = Solver(shard, parameters.is_spherical, refills=not parameters.is_auto)
+        self._key = derive_key(progress.seed, progress.increments + 1)
+        self._prior: Clustering | None = None
+        self._counts: dict[str, Any] = {}  # for the report
 
-    centers, space = before.clustering.centers if before else None, before.space if before else None
-    if isinstance(shard, ProjectedShard):
-        earlier_moments = moments
-        space, moments = refresh(parameters, space, shard, moments, columns.width)
-        if before and moments is not earlier_moments:
-            centers = moments.means()[1]
+    def take(self, blocks: Iterable[Block], batch_ids: BatchIds, is_bounded: bool) -> StreamSnapshot:
+        began, parameters, before, progress = time.perf_counter(), self._parameters, self._before, self._progress
+        admission = Admission(parameters, self._shard, progress, self._projection, self._arrivals)
+        admission.admit(blocks)
+        self._counts = admission.counts
+        self._prior = prior = self._refresh()
+        columns, budget = self._arrivals.columns, Budget.resolve(parameters, progress.budget)
+        assert columns
+        costs = Costs.of(parameters, columns.width, self._projection.width if self._projection else columns.width)
+        progress.budget, self.most_bytes = budget, costs.most_bytes(budget) if is_bounded else math.inf
+        if is_bounded:
+            costs.check(budget)
+        outliers = self._outliers(costs.room(budget) / costs.summary / 8 if is_bounded else math.inf)
 
-    solver, increments = Solver(shard, moments), before.increments + 1 if before else 1
-    key = derive_key(int(parameters.random_state), increments)
-    if centers is None:
-        centers = first_centers(parameters, solver, columns.width, space.projection if space else None, key, threads)
-        if parameters.relocate and parameters.n_clusters > 1 and isinstance(parameters.init, str):
-            centers = relocation.improve_start(solver, centers, key, threads)
-    limits = _limits(parameters, solver, centers)
-    clustering, baseline = solver.settle(centers, limits), before.baseline if before else None
-    if parameters.relocate and relocation.has_cause(clustering, baseline, len(shard)):
-        clustering, baseline = relocation.relocate(solver, clustering, baseline, limits, key, threads)
+        clustering = self._settle(prior, outliers)
+        if not (before or clustering.masses.any()):
+            raise InputError(NO_WEIGHT)
+        clustering = self._relocate(clustering)
+        if outliers:
+            clustering = self._review(clustering, outliers)
+        lists_new = parameters.key is not None or self._arrivals.is_merge
+        changes, labels = listing.in_order(self._shard.each(listing.changes, lists_new)), self._labels()
+        if is_bounded:
+            clustering = self._fold(clustering, costs, budget)
 
-    generations, relocated = _generations(before, clustering, solver.renewed)
-    changes, labels, skipped = shard.changes(), shard.labels(earlier_rows), intake.skipped
-    report = Report(
-        rows=len(labels),
-        skipped=len(skipped),
-        iterations=solver.iterations,
-        examined=solver.examined,
-        moved=len(changes.rows),
-        relocated=relocated,
-        inertia=clustering.inertia,
-        exact=clustering.exact,
-        seconds=time.perf_counter() - began,
-    )
-    return StreamSnapshot(
-        columns=columns,
-        space=space,
-        projection=space.projection if space else None,
-        rows=len(shard),
-        clustering=clustering,
-        moments=solver.moments,
-        generations=generations,
-        baseline=baseline,
-        increments=increments,
-        numbering=numbering.extended(intake.rows, skipped),
-        means=intake.means,
-        weighted=intake.is_weighted or bool(before and before.weighted),
-        labels=spread(labels, skipped, -1),
-        changes=changes,
-        report=report,
-    )
+        census, unit = self._shard.census, self._forgetting.weight_unit(progress.clock)
+        progress.summaries, progress.key_type = census.summaries, self._arrivals.key_type or progress.key_type
+        generations, relocated = self._generations(clustering)
+        report = Report(
+            skipped=len(self._arrivals.skipped),
+            iterations=self._solver.iterations,
+            examined=self._solver.examined,
+            moved=changes.moved,
+            relocated=relocated,
+            inertia=clustering.inertia / unit,
+            exact=clustering.exact and not census.summaries,
+            seconds=time.perf_counter() - began,
+            held=census.held,
+            **self._counts,
+        )
+        return StreamSnapshot(
+            lasting=before.lasting if before else parameters.lasting_parameters,
+            columns=columns,
+            projection=self._projection,
+            clustering=clustering,
+            generations=generations,
+            means=self._arrivals.means,
+            seen=(before.seen if before else 0) + report.rows,
+            rows=census.rows - census.held,
+            weighted=self._arrivals.is_weighted or parameters.half_life is not None or bool(before and before.weighted),
+            weight_unit=unit,
+            labels=labels,
+            report=report,
+            history=(before.history if before else History()).extended(report, census.points, budget.history_entries),
+            batch_ids=batch_ids,
+            progress=progress,
+            changes=changes,
+            lists_new=lists_new,
+        )
+
+    def _refresh(self) -> Clustering | None:
+        """Returns the clusters that the new rows meet, if any is live."""
+        parameters, progress, before, old = self._parameters, self._progress, self._before, self._projection
+        prior = before.clustering if before else None
+        if (parameters.scale or parameters.pca) and not progress.has_folded:
+            assert self._arrivals.columns
+            earlier, width = progress.space, self._arrivals.columns.width
+            progress.space, self._projection = refresh(
+                parameters, self._shard, earlier, old, width, progress.given, progress.turnover
+            )
+            if earlier and progress.space.refreshes != earlier.refreshes:
+                prior, progress.homes = self._solver.as_labelled(), None
+        return prior if prior and prior.masses.any() else None
+
+    def _outliers(self, most: float) -> Outliers | None:
+        if not self._parameters.outliers:
+            return None
+        assert isinstance(self._shard, LocalShard)
+        return Outliers(self._shard, self._parameters.outliers, most)
+
+    def _settle(self, prior: Clustering | None, outliers: Outliers | None) -> Clustering:
+        if not prior:
+            return self._start()
+        self._solver.sweep(prior.centers)
+        error, mass = map(math.fsum, zip(*self._shard.each(_error_on_arrival, prior.centers), strict=True))
+        self._counts["drift"] = prior.drift_of(error, mass)
+        if outliers:
+            held = outliers.shard.held
+            outliers.screen(prior)
+            if outliers.shard.held is not held:
+                self._progress.note_departures(keeps_spread=False)
+        return self._solver.settle(prior.centers, self._limits(prior.centers))
+
+    def _start(self) -> Clustering:
+        """The best of `n_init` runs."""
+        parameters, solver, columns = self._parameters, self._solver, self._arrivals.columns
+        assert columns
+        init, width = parameters.init, self._projection.width if self._projection else columns.width
+        clusters, runs = 1 if parameters.is_auto else parameters.most_clusters, []
+        starts = parameters.n_init if isinstance(init, str) and clusters > 1 else 1
+        for start in range((RANDOM_STARTS if init == "random" else 1) if starts == "auto" else int(starts)):
+            key = derive_key(self._key, start) if start else self._key
+            if isinstance(init, str):
+                centers = drawn_centers(init, clusters, width, solver, key)
+            else:
+                centers = given_centers(init, clusters, columns.width, self._projection)
+            centers = unit_centers(centers) if solver.is_spherical else centers
+            if parameters.relocate and isinstance(init, str) and np.count_nonzero(~np.isnan(centers[:, 0])) > 1:
+                centers = improve_start(solver, centers, key)
+            solver.iterations = 0
+            runs.append((solver.settle(centers, self._limits(centers)), solver.iterations))
+        best, solver.iterations = min(runs, key=lambda run: run[0].inertia)
+        if best is not runs[-1][0]:
+            solver.sweep(best.centers)
+        solver.renewed, self._progress.baseline = set(range(clusters)), None
+        return best
+
+    def _limits(self, centers: Doubles) -> Limits:
+        parameters = self._parameters
+        if not parameters.tol:
+            return Limits(parameters.max_iter or math.inf)
+        self._solver.sweep(centers)
+        return Limits(parameters.max_iter or math.inf, parameters.tol * self._solver.mean_variance())
+
+    def _relocate(self, clustering: Clustering) -> Clustering:
+        parameters, progress, rows = self._parameters, self._progress, float(self._shard.census.rows)
+        if not (parameters.relocate and clustering.masses.any()):
+            return clustering
+        relocator = Relocator(
+            self._solver,
+            self._limits(clustering.centers),
+            self._key,
+            min(rows, max(2 * progress.clock.recent, 1)) if self._forgetting.half_life else rows,
+            progress.turnover,
+            parameters.forgets,
+            parameters.most_clusters if parameters.is_auto else None,
+            self._prior,
+            progress.homes,
+        )
+        if relocator.has_cause(clustering, progress.baseline):
+            clustering, progress.baseline = relocator.relocate(clustering, progress.baseline)
+            self._counts["scores"], progress.homes = relocator.scores, relocator.homes
+        return clustering
+
+    def _review(self, clustering: Clustering, outliers: Outliers) -> Clustering:
+        progress = self._progress
+        if not clustering.masses.any():
+            return clustering
+        if self._solver.renewed or outliers.is_due(progress.review, progress.turnover, clustering):
+            for review in range(MOST_REVIEWS):
+                if not (clustering.masses.any() and outliers.review(clustering)):
+                    break
+                self._progress.note_departures(keeps_spread=False)
+                self._key = derive_key(self._key, "review", review)
+                clustering = self._relocate(self._solver.settle(clustering.centers, self._limits(clustering.centers)))
+            progress.review = Review(progress.turnover, self._shard.census.held)
+        return clustering
+
+    def _labels(self) -> Indices:
+        if self._parameters.key is not None:
+            found = [np.max(self._shard.each(keys.labels_of, some), axis=0) for some in self._arrivals.keys]
+            return np.concatenate([np.empty(0, np.int32), *found])
+        if len(parts := self._shard.each(listing.latest_labels)) == 1:
+            return spread(parts[0][1], self._arrivals.skipped, -1)
+        labels = np.full(self._arrivals.rows, -1, np.int32)
+        for rows, some in parts:
+            labels[rows - self._first_row if rows is not None else slice(len(some))] = some
+        return labels
+
+    def _fold(self, clustering: Clustering, costs: Costs, budget: Budget) -> Clustering:
+        progress, room = self._progress, costs.room(budget)
+        if (used := max(self._shard.each(point_bytes)) * costs.slack) <= room:
+            return clustering
+        if self._parameters.key is not None:
+            if not self._counts["rows"]:
+                return clustering
+            least = size_text(costs.total_for(used + costs.caches))
+            raise ParameterError(f"a model with a key never folds its rows, and these need memory of {least} or more.")
+        if not clustering.masses.any():
+            raise InputError(NO_WEIGHT)
+        window, key = self._forgetting.window, derive_key(self._key, "fold")
+        folded = self._shard.each(folding.fold, clustering.centers, window, int(room / costs.summary), key)
+        if not progress.has_folded:
+            logging.getLogger("evermeans").warning(
+                f"the rows have outgrown the memory budget of {size_text(int(budget.total))}. From here on they are "
+                "folded into summaries, and the clusters are no longer exact."
+            )
+        self._counts["folded"], progress.has_folded, progress.space = sum(folded), True, None
+        progress.era += 1
+        iterations = self._solver.iterations
+        # The summaries' means are rounded, so the centres may move in their last bits.
+        clustering = (
+            self._solver.settle(clustering.centers, Limits())
+            if clustering.exact
+            else self._solver.measure(clustering.centers)
+        )
+        self._solver.iterations = iterations
+        return clustering
+
+    def _generations(self, clustering: Clustering) -> tuple[Longs, tuple[int, ...]]:
+        """Each id's generation, and the ids that had one meaning before and have another now."""
+        if self._before and not self._solver.renewed:
+            return self._before.generations, ()
+        live, generations = clustering.live, np.full(self._parameters.most_clusters, NEVER_LIVE)
+        if not self._before:
+            generations[: len(live)][live] = 0
+            return generations, ()
+        ids = [cluster for cluster in sorted(self._solver.renewed) if cluster < len(live) and live[cluster]]
+        generations[:] = self._before.generations
+        generations[ids] += 1
+        return generations, tuple(cluster for cluster in ids if generations[cluster] > 0)
 
 
-def _append(shard: Shard, blocks: Iterable[Block], moments: Moments, is_first: bool) -> None:
-    has_weight = not is_first
-    for block in blocks:
-        if len(shard) + len(block.points) > MOST_ROWS:
-            raise InputError(f"a model holds at most {MOST_ROWS:,} rows.")
-        if not isinstance(shard, ProjectedShard):  # which covers its images instead
-            moments.cover(block.point_survey, block.weight_survey)
-        shard.append(block)
-        has_weight = has_weight or block.has_weight
-    if not has_weight:
-        raise InputError(NO_WEIGHT)
-
-
-def _limits(parameters: Parameters, solver: Solver, centers: Doubles) -> Limits:
-    if not parameters.tol:
-        return Limits(parameters.max_iter or math.inf)
-    solver.measure(centers)  # so that the variance covers the new rows
-    return Limits(parameters.max_iter or math.inf, parameters.tol * solver.mean_variance())
-
-
-def _generations(
-    before: StreamSnapshot | None, clustering: Clustering, renewed: set[int]
-) -> tuple[Longs, tuple[int, ...]]:
-    """Each id's generation, and the ids that had one meaning before and have another now."""
-    if not before:
-        return np.where(clustering.live, 0, NEVER_LIVE), ()
-    if not renewed:
-        return before.generations, ()
-    generations, live = before.generations.copy(), clustering.live
-    ids = [cluster for cluster in sorted(renewed) if live[cluster]]
-    generations[ids] += 1
-    return generations, tuple(cluster for cluster in ids if generations[cluster] > 0)
+def _error_on_arrival(shard: LocalShard, centers: Doubles) -> tuple[float, float]:
+    """The squared error and the mass of the points appended since the last commit."""
+    cloud, labels, error, mass = shard.table.cloud, shard.labels, 0.0, 0.0
+    for start in range(len(shard.labelling.committed), len(labels), STEP):
+        slots = np.arange(start, min(start + STEP, len(labels)), dtype=np.int32)
+        if shard.census.points < len(labels):
+            slots = slots[labels[slots] >= 0]
+        error += own_errors(cloud, slots, labels[slots], centers, shard.threads).sum()
+        error += cloud.scatters[slots].sum() if len(cloud.scatters) else 0
+        mass += cloud.weights[slots].sum() if len(cloud.weights) else len(slots)
+    return error, mass

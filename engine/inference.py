@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evermeans.errors import NotFittedError
 from evermeans.features import Features
-from evermeans.kernels.arrays import Doubles, Indices, Longs, Points
+from evermeans.kernels.arrays import Doubles, Indices, Longs, Points, read_only
 from evermeans.kernels.assign import nearest_centers
 from evermeans.kernels.distance import own_distances, pairwise_distances
-from evermeans.missing import mend
-from evermeans.numbering import spread
+from evermeans.kernels.sphere import unit_rows
+from evermeans.missing import blank_zero_rows, mend, spread
+from evermeans.radii import Yardstick
 from evermeans.snapshot import Snapshot
 
 NONE_SKIPPED = np.empty(0, np.int64)
@@ -26,6 +28,11 @@ class Inference:
     missing: str
     threads: int
 
+    def __post_init__(self) -> None:
+        if self.snapshot.is_empty:
+            raise NotFittedError("the model has no clusters, since all its rows have left. Give it more.")
+        self._embeds = self.snapshot.projection is not None or self.snapshot.is_spherical
+
     def predict(self, data: Any) -> Indices:
         return _joined([spread(labels, skipped, -1) for _, labels, skipped in self._labelled(data)], np.int32)
 
@@ -36,6 +43,14 @@ class Inference:
             all_labels.append(spread(labels, skipped, -1))
             distances.append(spread(own_distances(points, labels, centers, self.threads), skipped, np.nan))
         return _joined(all_labels, np.int32), _joined(distances, np.float64)
+
+    def scores(self, data: Any, yardstick: Yardstick) -> Doubles:
+        """Each row's distance to its nearest centre there, in radii."""
+        features, parts = Features(data, self.snapshot.columns, None), []
+        for first_row, given in features.matrices():
+            points, skipped = self._prepared(features, given, first_row)
+            parts.append(spread(yardstick.scores(points, self.threads), skipped, np.nan))
+        return _joined(parts, np.float64)
 
     def transform(self, data: Any) -> Doubles:
         """Each row's squared distance to each centre."""
@@ -50,7 +65,7 @@ class Inference:
         features = Features(data, self.snapshot.columns, None)
         for first_row, points in features.matrices():
             # The search gives -1 for a value that is not finite, which spares a pass to look for one.
-            labels, skipped = None if self.snapshot.projection else self._search(points), NONE_SKIPPED
+            labels, skipped = None if self._embeds else self._search(points), NONE_SKIPPED
             if labels is None or labels.min() < 0:
                 points, skipped = self._prepared(features, points, first_row)
                 labels = self._search(points)
@@ -61,12 +76,15 @@ class Inference:
 
     def _prepared(self, features: Features, points: Points, first_row: int) -> tuple[Points, Longs]:
         """The rows that are not skipped, checked and in feature space, and the numbers of those that are."""
-        skipped, means, projection = NONE_SKIPPED, self.snapshot.means, self.snapshot.projection
+        snapshot, skipped = self.snapshot, NONE_SKIPPED
+        points = blank_zero_rows(points, first_row, self.missing) if snapshot.is_spherical else points
         if not features.check(points, first_row, allows_missing=self.missing != "error"):
-            names = self.snapshot.columns.feature_names
+            means, names = snapshot.means_for(self.missing), snapshot.columns.feature_names
             points, kept = mend(points, means.values() if means else None, names, first_row)
             skipped = np.flatnonzero(~kept)
-        return projection.apply(points, self.threads) if projection else points, skipped
+        if snapshot.projection:
+            return snapshot.projection.apply(points, self.threads), skipped
+        return read_only(unit_rows(points, self.threads)) if snapshot.is_spherical else points, skipped
 
 
 def _joined(parts: list[NDArray[Any]], dtype: type) -> NDArray[Any]:

@@ -1,57 +1,123 @@
 """One increment's input as blocks that a shard can take: checked, weighted, and with no missing values."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
+from evermeans import keys
+from evermeans.arrow import from_numpy
+from evermeans.block import Block
+from evermeans.columns import Columns
 from evermeans.errors import InputError
 from evermeans.features import Features
 from evermeans.kernels.arrays import Doubles, Flags, Longs, Points
-from evermeans.kernels.survey import Survey, survey, survey_weights
-from evermeans.missing import ColumnMeans, mend
-from evermeans.parameters import LARGEST_WEIGHT, SMALLEST_WEIGHT
-from evermeans.shard import Block
+from evermeans.kernels.survey import Survey, survey
+from evermeans.missing import ColumnMeans, blank_zero_rows, mend
+from evermeans.parameters import LARGEST_WEIGHT, SMALLEST_WEIGHT, CommonParameters, Parameters
+from evermeans.times import NO_TIME, describe_time, read_times
 
 
-class Intake:
-    """Once `blocks` has run out, `rows`, `skipped` and `means` tell of the whole input."""
+@dataclass
+class Arrivals:
+    """What one call brings. The fields tell of it all once `blocks` has run out."""
 
-    def __init__(self, features: Features, sample_weight: Any, missing: str, means: ColumnMeans | None) -> None:
-        self.features, self._missing, self.is_weighted = features, missing, sample_weight is not None
-        self._weights = _checked(sample_weight) if self.is_weighted else np.empty(0)
-        self._weight_survey = survey_weights(self._weights)
-        self.rows, self.means = 0, means and means.copy()
-        self._skipped = [np.empty(0, np.int64)]
+    columns: Columns | None
+    means: ColumnMeans | None
+    is_weighted: bool = False
+    rows: int = 0  # given
+    skipped: Longs = field(default_factory=lambda: np.empty(0, np.int64))
+    keys: list[pa.Array] = field(default_factory=list)  # of the rows given, in parts
+    key_type: str | None = None
+    removals: pa.Array | None = None  # keys
+    are_images: bool = False  # whether the points are in feature space already
+    is_merge: bool = False
 
-    @property
-    def skipped(self) -> Longs:
-        return np.concatenate(self._skipped)
+    def blocks(self, first_row: int) -> Iterator[Block]:
+        """With the rows numbered from that one."""
+        return iter(())
 
-    def blocks(self) -> Iterator[Block]:
+
+class Intake(Arrivals):
+    def __init__(
+        self,
+        parameters: CommonParameters,
+        data: Any,
+        sample_weight: Any,
+        columns: Columns | None = None,
+        means: ColumnMeans | None = None,
+        key_type: str | None = None,
+    ) -> None:
+        super().__init__(columns, means, sample_weight is not None, key_type=key_type)
+        self._parameters, self._weights = parameters, _checked(sample_weight) if self.is_weighted else np.empty(0)
+        self._tagged = parameters if isinstance(parameters, Parameters) and parameters.tag_columns else None
+        self._features = Features(data, columns, parameters.columns, self._tagged.tag_columns if self._tagged else ())
+
+    def blocks(self, first_row: int) -> Iterator[Block]:
         checked, fill = self._checked_blocks(), None
-        if self._missing == "mean" and (whole := list(checked)):  # the means take in the whole increment first
-            self.means = self.means or ColumnMeans(whole[0][1].shape[1])
-            for _, points, weights, _ in whole:
-                self.means.add(points, weights)
+        if self._parameters.missing == "mean" and (
+            whole := list(checked)
+        ):  # the means take in the whole increment first
+            for _, points, weights, *_ in whole:
+                self.means = ColumnMeans.of(points, weights).joined(self.means)
+            assert self.means
             checked, fill = iter(whole), self.means.values()
-        for first_row, points, weights, found in checked:
+        skipped = [self.skipped]
+        for start, points, weights, found, tags, row_keys in checked:
+            rows: Longs | range = range(first_row + start, first_row + start + len(points))
             if found is None:
-                assert self.features.columns
-                points, kept = mend(points, fill, self.features.columns.feature_names, first_row)
-                weights, found = weights[kept] if len(weights) else weights, survey(points)
-                self._skipped.append(first_row + np.flatnonzero(~kept))
+                assert self.columns
+                points, kept = mend(points, fill, self.columns.feature_names, start)
+                skipped.append(start + np.flatnonzero(~kept))
+                weights, found, places = (
+                    weights[kept] if len(weights) else weights,
+                    survey(points),
+                    np.flatnonzero(kept),
+                )
+                rows, tags = first_row + start + places, {name: values[kept] for name, values in tags.items()}
+                row_keys = None if row_keys is None else row_keys.take(from_numpy(places))
             if len(points):
-                yield Block(points, weights, found, self._weight_survey)
+                yield Block(points, found, weights, rows, tags, row_keys)
+        self.skipped = np.concatenate(skipped) if len(skipped) > 1 else self.skipped
 
-    def _checked_blocks(self) -> Iterator[tuple[int, Points, Doubles, Survey | None]]:
-        for first_row, points in self.features.matrices():
-            self.rows = first_row + len(points)
+    def _checked_blocks(
+        self,
+    ) -> Iterator[tuple[int, Points, Doubles, Survey | None, dict[str, Longs], pa.Array | None]]:
+        parameters, features = self._parameters, self._features
+        for start, points in features.matrices():
+            self.columns, self.rows = features.columns, start + len(points)
             if not self.is_weighted or self.rows <= len(self._weights):
-                found = self.features.check(points, first_row, allows_missing=self._missing != "error")
-                yield first_row, points, self._weights[first_row : self.rows], found
+                points = blank_zero_rows(points, start, parameters.missing) if parameters.is_spherical else points
+                found = features.check(points, start, allows_missing=parameters.missing != "error")
+                try:
+                    yield start, points, self._weights[start : self.rows], found, self._times(), self._keys()
+                except InputError as error:
+                    raise InputError(
+                        error.cause, None if error.row is None else start + error.row, error.column
+                    ) from None
         if self.is_weighted and self.rows != len(self._weights):
             raise InputError(f"there are {self.rows:,} rows, but sample_weight has {len(self._weights):,} values.")
+
+    def _times(self) -> dict[str, Longs]:
+        if not ((parameters := self._tagged) and parameters.time_column is not None and parameters.is_timed):
+            return {}
+        name, style = parameters.time_column, (parameters.time_unit, parameters.time_format)
+        times = read_times(column := self._features.tag(name), name, *style)
+        if len(odd := np.flatnonzero(times == NO_TIME)):
+            raise InputError(describe_time(column[odd[0]], *style), int(odd[0]), name)
+        return {"times": times}
+
+    def _keys(self) -> pa.Array | None:
+        if not self._tagged or (name := self._tagged.key) is None:
+            return None
+        found, key_type = keys.read_keys(self._features.tag(name), name)
+        if len(odd := np.flatnonzero(keys.are_missing(found))):
+            raise InputError(keys.NO_KEY, int(odd[0]), name)
+        self.key_type = keys.joint_type(self.key_type, found, key_type, name)
+        self.keys.append(found)
+        return found
 
 
 def are_weights(weights: Doubles) -> Flags:

@@ -1,159 +1,258 @@
 """The shard that keeps its points in this process and works on them with threads."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Concatenate
 
 import numpy as np
 
+from evermeans.block import Block
 from evermeans.growing import GrowingArray
-from evermeans.kernels.arrays import Doubles, Indices, Points, Singles, read_only
+from evermeans.kernels.arrays import Cloud, Doubles, Indices, Longs, Points, Singles
 from evermeans.kernels.assign import assign
 from evermeans.kernels.distance import own_distances
 from evermeans.kernels.draws import sample_rows
 from evermeans.kernels.moments import Moments
 from evermeans.kernels.packing import PackedCenters, pack_centers
-from evermeans.kernels.relabel import relabel
+from evermeans.kernels.relabel import GONE, HELD, UNLABELLED, relabel
 from evermeans.kernels.sieve import Sieve
-from evermeans.shard import Block, Changes
+from evermeans.kernels.survey import Survey, survey, survey_weights
+from evermeans.labelling import Labelling
+from evermeans.shard import Arguments, Census, Result
+from evermeans.table import PointTable
 
-UNLABELLED = -1
+STEP = 2**18  # points relabelled at a time
+_NO_CACHES = {"oldest": None, "_moments": None, "_sieve": None, "_swept": 0, "_swept_with": b""}
 
 
 class LocalShard:
-    """See `Shard` for what each method promises."""
+    """See `Shard` for what its methods promise. A point that is gone keeps its slot until a commit closes the gaps."""
 
-    def __init__(self, clusters: int, width: int, threads: int) -> None:
-        self.threads = threads
-        self._shape = clusters, width
-        self._step = max(min(2**18, 2**25 // width), 1)  # rows at a time, so that scratch space stays small
-        self._points = GrowingArray(np.float32, width)
-        self._weights = GrowingArray(np.float64)  # empty while all are 1
-        self._labels = GrowingArray(np.int32)  # of the rows that have been swept
-        self._committed = GrowingArray(np.int32)  # the labels at the last commit
-        self._moved: list[Indices] | None = []  # rows that may differ from that; None for too many to list
-        self._moved_count = 0
-        self._drop_caches()
+    table: PointTable
+    labelling: Labelling
+    held: Indices
+    census: Census
+    oldest: dict[str, Longs] | None  # a cache that `forgetting` keeps
+    _moments: Moments | None
+    _surveys: tuple[Survey, Survey]  # of the values and weights that the moments have room for
+    _sieve: Sieve | None
+    _swept: int  # slots that the sieve knows
+    _swept_with: bytes
+
+    def __init__(self, table: PointTable, threads: int) -> None:
+        self.threads, self._clusters = threads, 0
+        self.adopt(table, np.full(len(table), UNLABELLED, np.int32))
+        self._kept = table.twin(), self.labelling, 0
 
     @classmethod
-    def around(cls, points: Points, weights: Doubles, clusters: int, threads: int) -> "LocalShard":
+    def around(cls, points: Points, weights: Doubles, threads: int) -> "LocalShard":
         """A shard of just these points, which it does not copy."""
-        shard = cls(clusters, points.shape[1], threads)
-        shard._points, shard._weights = GrowingArray.around(points), GrowingArray.around(weights)
-        return shard
+        table = PointTable("points", GrowingArray.around(points))
+        table.columns["weights"] = GrowingArray.around(weights)
+        return cls(table, threads)
 
-    def __len__(self) -> int:
-        return len(self._points)
+    def adopt(self, table: PointTable, labels: Indices) -> None:
+        """Take another table in place of this one. Until a commit, `roll_back` can still undo it."""
+        self._become(table, Labelling(labels))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_sieve": Sieve(*self._shape), "_swept_with": b""}
+    @property
+    def labels(self) -> Indices:
+        return self.labelling.current.view()
 
-    def _drop_caches(self) -> None:
-        self._sieve, self._swept_with = Sieve(*self._shape), b""
+    @property
+    def moments(self) -> Moments:
+        if self._moments is None:
+            cloud = self.table.cloud
+            moments = Moments(self._clusters, cloud.points.shape[1])
+            self._surveys = survey(cloud.points), survey_weights(cloud.weights)
+            moments.cover(*self._surveys)
+            if len(cloud.scatters):
+                moments.cover_scatters(survey(cloud.scatters))
+            for start in range(0, len(self.labels), STEP):
+                if (labels := self.labels[start : start + STEP]).max() >= 0:
+                    slots = np.arange(start, start + len(labels), dtype=np.int32)
+                    moments.move(cloud, slots, np.full_like(labels, UNLABELLED), labels, self.threads)
+            self._moments = moments
+        return self._moments
+
+    def slots(self, least_label: int = HELD) -> Indices:
+        """Of the points that are not gone; with 0, of those in a cluster."""
+        return np.flatnonzero(self.labels >= least_label).astype(np.int32)
 
     def append(self, block: Block) -> None:
-        self._store(block, self._points)
+        """Copy points in. They have no label until the next sweep."""
+        first = len(self.table)
+        self.table.extend(block)
+        self.labelling.current.extend(len(block.points), UNLABELLED)
+        self._count(np.arange(first, len(self.table), dtype=np.int32), 1)
+        if self.table.source == "points":
+            self.cover(block.survey, block.weights)
+        if self._moments and "scatters" in block.tags:
+            self._moments.cover_scatters(survey(block.tags["scatters"]))
 
-    def sweep(self, centers: Doubles, moments: Moments) -> int:
-        points, labelled, examined = read_only(self._points.view()), len(self._labels), 0
-        packed = pack_centers(centers, points.dtype)
-        if labelled < len(points):
-            self._labels.extend(len(points) - labelled, UNLABELLED)
-            self._sieve.reserve(len(points))
-        if not labelled or centers.tobytes() != self._swept_with:
-            rows = self._sieve.suspects(centers)
+    def cover(self, points: Survey, weights: Doubles) -> None:
+        """Make room in the sums for new points."""
+        if self._moments:
+            surveys = self._surveys[0].joined(points), self._surveys[1].joined(survey_weights(weights))
+            if surveys != self._surveys:
+                self._moments.cover(*surveys)
+                self._surveys = surveys
+
+    def sweep(self, centers: Doubles) -> int:
+        if len(centers) != self._clusters:
+            self.unlabel()
+            self._clusters = len(centers)
+        swept, slots, fingerprint = self._swept, len(self.table), centers.tobytes()
+        if swept == slots and fingerprint == self._swept_with:
+            return 0
+        cloud, examined = self.table.cloud, 0
+        packed, sieve = pack_centers(centers, cloud.points.dtype), self._sieve or Sieve(*centers.shape)
+        sieve.reserve(slots)
+        if fingerprint != self._swept_with:
+            rows = sieve.suspects(centers)
             if rows is None:
-                labelled = len(points)
-                rows = np.arange(labelled, dtype=np.int32)
-            self._sieve.nest(rows, self._relabel(points, rows, packed, moments), packed.scale, centers)
-            self._swept_with, examined = centers.tobytes(), len(rows)
-        if labelled < len(points):
-            rows = np.arange(labelled, len(points), dtype=np.int32)
-            self._sieve.admit(rows, self._relabel(points, rows, packed, moments), packed.scale, centers)
-        return examined + len(points) - labelled
+                swept = slots
+                rows = np.arange(slots, dtype=np.int32) if self.census.points == slots else self.slots()
+            sieve.nest(rows, self._relabel(cloud, rows, packed), packed.scale, centers)
+            examined = len(rows)
+        if swept < slots:
+            rows = np.arange(swept, slots, dtype=np.int32)
+            sieve.admit(rows, self._relabel(cloud, rows, packed), packed.scale, centers)
+        self._sieve, self._swept, self._swept_with = sieve, slots, fingerprint
+        return examined + slots - swept
+
+    def unlabel(self) -> None:
+        """Take every point out of its cluster."""
+        self.labelling.note_all()
+        np.minimum(self.labels, UNLABELLED, out=self.labels)
+        self.drop_caches()
+
+    def set_aside(self, slots: Indices, mark: int) -> None:
+        """Mark points, in rising order and not gone, as HELD or GONE."""
+        old, new = self.labels[slots], np.full(len(slots), mark, np.int32)
+        if self._moments and old.max(initial=UNLABELLED) >= 0:
+            self._moments.move(self.table.cloud, slots, old, new, self.threads)
+        self.labels[slots] = mark
+        self.labelling.note(slots)
+        if mark == GONE:
+            self._count(slots, -1)
+        if mark == HELD or (old == HELD).any():
+            self._hold(np.union1d(self.held, slots) if mark == HELD else np.setdiff1d(self.held, slots))
+
+    def take_in(self, slots: Indices, centers: Doubles) -> None:
+        """Put held points, in rising order, into the clusters of the last sweep."""
+        self.labels[slots], cloud = UNLABELLED, self.table.cloud
+        self._hold(np.setdiff1d(self.held, slots))
+        self._relabel(cloud, slots, pack_centers(centers, cloud.points.dtype))
 
     def farthest(self, centers: Doubles, count: int) -> Doubles:
-        rows, distances = np.zeros(len(centers), np.intp), np.zeros(len(centers))
-        for part in self._parts(len(self)):
-            labels = self._labels.view()[part]
-            found = own_distances(self._read(part), labels, centers, self.threads)
-            if len(self._weights):
-                found[self._weights.view()[part] == 0] = 0
+        (points, weights, _), rows, distances = (
+            self.table.cloud,
+            np.zeros(len(centers), np.intp),
+            np.zeros(len(centers)),
+        )
+        for part in _parts(len(points)):
+            found = np.nan_to_num(own_distances(points[part], self.labels[part], centers, self.threads), copy=False)
+            if len(weights):
+                found[weights[part] == 0] = 0
+            labels = np.maximum(self.labels[part], 0)
             earlier = distances[labels]
             np.maximum.at(distances, labels, found)
             records = np.flatnonzero((found == distances[labels]) & (found > earlier))
             clusters, first = np.unique(labels[records], return_index=True)
             rows[clusters] = part.start + records[first]
         order = np.lexsort((rows, -distances))[: min(count, np.count_nonzero(distances))]
-        return self._points.view()[rows[order]].astype(np.float64)
+        return points[rows[order]].astype(np.float64)
 
     def sample(self, centers: Doubles, per_weight: Doubles, per_error: float, key: int) -> tuple[Points, Doubles]:
-        points, weights, labels = self._read(slice(None)), self._weights.view(), self._labels.view()
-        rows, scaled = sample_rows(points, weights, labels, centers, per_weight, per_error, key, self.threads)
-        return points[rows], scaled
-
-    def labels(self, first_row: int) -> Indices:
-        return self._labels.view()[first_row:].copy()
+        cloud = self.table.cloud
+        rows, scaled = sample_rows(cloud, self.labels, centers, per_weight, per_error, key, self.threads)
+        return cloud.points[rows], scaled
 
     def distances(self, centers: Doubles) -> Doubles:
-        return own_distances(self._read(slice(None)), self._labels.view(), centers, self.threads)
+        """Each slot's squared distance to its own centre; NaN where it has none."""
+        return own_distances(self.table.cloud.points, self.labels, centers, self.threads)
 
-    def changes(self) -> Changes:
-        before, after = self._committed.view(), self._labels.view()
-        if self._moved is None:
-            rows = np.flatnonzero(before != after[: len(before)]).astype(np.int32)
-        else:
-            rows = np.sort(np.concatenate([np.empty(0, np.int32), *self._moved]))
-            changed = before[rows] != after[rows]
-            changed[1:] &= rows[1:] != rows[:-1]
-            rows = rows[changed]
-        return Changes(rows, before[rows], after[rows])
+    def each(
+        self,
+        step: Callable[Concatenate["LocalShard", Arguments], Result],
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> list[Result]:
+        return [step(self, *arguments, **keywords)]
 
-    def commit(self, changes: Changes) -> None:
-        self._committed.view()[changes.rows] = changes.current
-        self._committed.extend(len(self) - len(self._committed), self._labels.view()[len(self._committed) :])
-        self._moved, self._moved_count = [], 0
+    def chain(self, step: Callable[["LocalShard", Result, int], Result], value: Result, first_row: int) -> Result:
+        return step(self, value, first_row)
+
+    def deal(self, step: Callable[["LocalShard", Block], Result], block: Block) -> list[Result]:
+        return [step(self, block)]
+
+    def commit(self, most_bytes: float) -> None:
+        gaps = len(self.table) - self.census.points
+        if gaps and (gaps > self.census.points or self._nbytes > most_bytes):
+            slots = self.slots()
+            self.adopt(self.table.compacted(slots), self.labels[slots])
+        self.labelling.commit()
+        self._kept = self.table.twin(), self.labelling, self._clusters
+        if self._nbytes > most_bytes:
+            self.drop_caches()
+            for array in *self.table.columns.values(), self.labelling.current, self.labelling.committed:
+                array.trim()
 
     def roll_back(self) -> None:
-        self._drop_caches()
-        for array in self._points, self._weights, self._labels:
-            array.truncate(len(self._committed))
-        if len(self._weights) < len(self):
-            self._weights.truncate(0)
-        self._labels.view()[:] = self._committed.view()
-        self._moved, self._moved_count = [], 0
+        table, labelling, self._clusters = self._kept
+        labelling.roll_back()
+        table.truncate(len(labelling.committed))
+        self._become(table.twin(), labelling)
 
-    def _store(self, block: Block, points: GrowingArray) -> None:
-        count = len(block.points)
-        if not block.point_survey.fits_float32:
-            points.widen(np.float64)
-        if len(block.weights) or len(self._weights):
-            self._weights.extend(len(self) - len(self._weights), 1.0)
-            self._weights.extend(count, block.weights if len(block.weights) else 1.0)
-        points.extend(count, block.points)
+    def drop_caches(self) -> None:
+        """Call it after replacing a column. All of these are worked out again when they are needed."""
+        vars(self).update(_NO_CACHES)
 
-    def _relabel(self, points: Points, rows: Indices, packed: PackedCenters, moments: Moments) -> Singles:
+    def _become(self, table: PointTable, labelling: Labelling) -> None:
+        labels = labelling.current.view()
+        held = np.flatnonzero(labels == HELD).astype(np.int32)
+        census = _counted(Census(held=len(held)), table, np.flatnonzero(labels != GONE).astype(np.int32), 1)
+        # In one call, which no interrupt can split.
+        vars(self).update(_NO_CACHES, table=table, labelling=labelling, held=held, census=census)
+
+    @property
+    def _nbytes(self) -> int:
+        caches = sum(cache.nbytes for cache in (self._sieve, self._moments) if cache) + len(self._swept_with)
+        return self.table.nbytes + self.labelling.nbytes + caches
+
+    def _count(self, slots: Indices, sign: int) -> None:
+        self.census = _counted(self.census, self.table, slots, sign)
+
+    def _hold(self, slots: Indices) -> None:
+        self.held, self.census = slots, self.census._replace(held=len(slots))
+
+    def _relabel(self, cloud: Cloud, rows: Indices, packed: PackedCenters) -> Singles:
         """Give these rows their nearest centre, and return their margins."""
-        margins = np.empty(len(rows), np.float32)
-        for part in self._parts(len(rows)):
+        margins, moments = np.empty(len(rows), np.float32), self.moments
+        for part in _parts(len(rows)):
             some = rows[part]
-            found = assign(points, some, packed, margins[part], self.threads)
+            found = assign(cloud.points, some, packed, margins[part], self.threads)
             moves = np.empty((3, len(some)), np.int32)
-            if count := relabel(some, found, self._labels.view(), moves):
-                moved = moves[0, :count]
-                moments.move(points, self._weights.view(), moved, moves[1, :count], moves[2, :count], self.threads)
-                self._note(moved)
+            if count := relabel(some, found, self.labels, moves):
+                moments.move(cloud, moves[0, :count], moves[1, :count], moves[2, :count], self.threads)
+                self.labelling.note(moves[0, :count])
         return margins
 
-    def _note(self, moved: Indices) -> None:
-        committed = len(self._committed)
-        if self._moved is not None and moved[0] < committed:  # rows come in ascending order
-            self._moved.append((moved if moved[-1] < committed else moved[moved < committed]).copy())
-            self._moved_count += len(self._moved[-1])
-            if self._moved_count > committed // 16:
-                self._moved = None
 
-    def _read(self, part: slice) -> Points:
-        return read_only(self._points.view()[part])
+def _counted(census: Census, table: PointTable, slots: Indices, sign: int) -> Census:
+    rows, summaries = len(slots), 0
+    if "folded" in table.columns:
+        folded = table.view("folded")[slots]
+        summaries = int(np.count_nonzero(folded))
+        rows += int(folded.sum()) - summaries
+    return Census(
+        census.points + sign * len(slots),
+        census.rows + sign * rows,
+        census.summaries + sign * summaries,
+        census.held,
+        census.key_bytes + (sign * table.keys.length(slots) if table.keys is not None else 0),
+    )
 
-    def _parts(self, rows: int) -> Iterator[slice]:
-        return (slice(start, start + self._step) for start in range(0, rows, self._step))
+
+def _parts(rows: int) -> Iterator[slice]:
+    return (slice(start, start + STEP) for start in range(0, rows, STEP))

@@ -1,37 +1,48 @@
 """What becomes of rows with missing values: they are skipped, or filled with their columns' means."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evermeans.errors import InputError
-from evermeans.kernels.arrays import Doubles, Flags, Points, read_only
+from evermeans.kernels.arrays import Cloud, Doubles, Flags, Longs, Points, read_only
 from evermeans.kernels.moments import Moments
 from evermeans.kernels.survey import survey, survey_weights
 
+NO_DIRECTION = "every feature is 0, so the row has no direction for the cosine metric. Drop it, or set missing to skip."
 
-class ColumnMeans:
+
+class ColumnMeans(NamedTuple):
     """The exact weighted mean of the values that each column has had."""
 
-    def __init__(self, width: int) -> None:
-        self._totals = Moments(1, 2 * width)  # of the values, and then of ones where there is a value
+    totals: tuple[int, ...]  # each column's weighted sum, and then each one's weight, in units of 2**exponent
+    exponent: int = 0
 
-    def copy(self) -> "ColumnMeans":
-        twin = ColumnMeans(0)
-        twin._totals = self._totals.copy()
-        return twin
-
-    def add(self, points: Points, weights: Doubles) -> None:
+    @classmethod
+    def of(cls, points: Points, weights: Doubles) -> "ColumnMeans":
         known = ~np.isnan(points)
         both = read_only(np.hstack([np.where(known, points, 0), known], dtype=np.float64))
-        self._totals.cover(survey(both), survey_weights(weights))
-        rows = np.arange(len(both), dtype=np.int32)
-        self._totals.move(both, weights, rows, np.full_like(rows, -1), np.zeros_like(rows), threads=1)
+        moments, rows = Moments(1, both.shape[1]), np.arange(len(both), dtype=np.int32)
+        moments.cover(survey(both), survey_weights(weights))
+        moments.move(Cloud(both, weights), rows, np.full_like(rows, -1), np.zeros_like(rows), threads=1)
+        totals, exponent = moments.exact_sums(0)
+        return cls(tuple(totals), exponent)
+
+    def joined(self, other: "ColumnMeans | None") -> "ColumnMeans":
+        if other is None:
+            return self
+        fine, coarse = sorted([self, other], key=lambda means: means.exponent)
+        pairs, shift = zip(fine.totals, coarse.totals, strict=True), coarse.exponent - fine.exponent
+        return ColumnMeans(tuple(left + (right << shift) for left, right in pairs), fine.exponent)
+
+    def reordered(self, order: Longs | None) -> "ColumnMeans":
+        places = range(len(self.totals)) if order is None else [*order, *(order + len(order))]
+        return self._replace(totals=tuple(self.totals[place] for place in places))
 
     def values(self) -> Doubles:
         """NaN for a column that has had none."""
-        sums = self._totals.exact_sums(0)
-        pairs = zip(sums[: len(sums) // 2], sums[len(sums) // 2 :], strict=True)
+        pairs = zip(self.totals[: len(self.totals) // 2], self.totals[len(self.totals) // 2 :], strict=True)
         return np.array([total / weight if weight else np.nan for total, weight in pairs])
 
 
@@ -51,3 +62,24 @@ def mend(points: Points, means: Doubles | None, names: list[str], first_row: int
         cause = "the value is missing, and its column has had no number to take a mean of. Skip such rows instead."
         raise InputError(cause, first_row + row, names[column])
     return Mended(read_only(np.where(gaps, means, points)[kept]), kept)
+
+
+def zero_rows(points: Points) -> Longs:
+    rows = np.flatnonzero(points[:, 0] == 0)
+    return rows[~points[rows].any(axis=1)] if len(rows) else rows
+
+
+def blank_zero_rows(points: Points, first_row: int, missing: str) -> Points:
+    """For the cosine metric, to which a vector of zeros is a missing row."""
+    if not len(rows := zero_rows(points)):
+        return points
+    if missing == "error":
+        raise InputError(NO_DIRECTION, first_row + int(rows[0]))
+    points = points.copy()
+    points[rows] = np.nan
+    return read_only(points)
+
+
+def spread(values: NDArray[Any], skipped: Longs, filler: float) -> NDArray[Any]:
+    """The kept rows' values, with `filler` put in at the skipped ones."""
+    return np.insert(values, skipped - np.arange(len(skipped)), filler, axis=0) if len(skipped) else values

@@ -1,103 +1,123 @@
 """A shard and the snapshot that describes it, kept in step whatever interrupts an increment."""
 
-import copy
-import threading
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from evermeans.batch_ids import BatchIds
 from evermeans.errors import NotFittedError
-from evermeans.features import Features
-from evermeans.increment import take_increment
-from evermeans.intake import Intake
-from evermeans.kernels.arrays import Doubles, Indices
+from evermeans.increment import Increment
+from evermeans.intake import Arrivals, Intake
+from evermeans.kernels.threads import available_threads
+from evermeans.learner import Learner
 from evermeans.local_shard import LocalShard
-from evermeans.numbering import Numbering, spread
 from evermeans.parameters import Parameters
-from evermeans.projected_shard import ProjectedShard
-from evermeans.report import Report
-from evermeans.shard import Changes
-from evermeans.snapshot import StreamSnapshot
+from evermeans.shard import Shard
+from evermeans.snapshot import Progress, Snapshot, StreamSnapshot
+from evermeans.start import seed_of
+from evermeans.stock import Stock, restored, stock_of
+from evermeans.table import PointTable
 
 
-class Model:
-    """Assigning `snapshot` is the commit. Readers of the snapshot alone need no lock."""
-
+class Model(Learner[StreamSnapshot]):
     def __init__(self) -> None:
-        self.snapshot: StreamSnapshot | None = None
-        self.batches = 0  # empty ones too
-        self._shard: LocalShard | None = None
-        self._pending: int | None = None  # the increment that the shard has yet to commit or roll back
-        self._numbering = Numbering()  # of rows skipped before there was a snapshot
-        self._lasting: dict[str, object] = {}
-        self._lock = threading.RLock()
+        super().__init__()
+        self.shard: Shard | None = None
+        self._pending: tuple[Snapshot | None] | None = None  # what the shard matched when it was last in step
+        self._most_bytes = math.inf
+        self._given = 0  # rows skipped before there was a snapshot
 
     def __getstate__(self) -> dict[str, Any]:
-        with self._lock:
+        with self.lock:
             self._catch_up()
-            return vars(self) | {"_lock": None, "_shard": copy.deepcopy(self._shard)}
+            return super().__getstate__() | {"shard": self.shard and stock_of(self.shard)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.RLock())
+        super().__setstate__(state | {"shard": None})
+        if state["shard"]:
+            self.restock(state["shard"], available_threads())
 
-    def learn(self, parameters: Parameters, data: Any, sample_weight: Any, threads: int) -> None:
-        with self._lock:
-            self._catch_up()  # in case an interrupt cut the last one short
-            try:
-                self._learn(parameters, data, sample_weight, threads)
-                self.batches += 1
-            finally:
-                self._catch_up()
+    def restock(self, stock: Stock, threads: int) -> None:
+        assert isinstance(self.snapshot, StreamSnapshot)
+        self.shard = restored(stock, self.snapshot, threads)
 
-    def assignments(self) -> tuple[Indices, Doubles]:
-        """Every row's label and squared distance; -1 and NaN for a skipped one."""
-        with self._lock:
+    @contextmanager
+    def in_step(self) -> Iterator[tuple[StreamSnapshot, Shard]]:
+        """No increment runs meanwhile."""
+        with self.lock:
             self._catch_up()
-            if self._shard is None or self.snapshot is None:
-                raise NotFittedError
-            skipped = self.snapshot.numbering.skipped
-            distances = self._shard.distances(self.snapshot.clustering.centers)
-            return spread(self._shard.labels(0), skipped, -1), spread(distances, skipped, np.nan)
+            if not isinstance(snapshot := self.published, StreamSnapshot) or not self.shard:
+                raise NotFittedError("this model has no rows, so it only predicts. Load the whole state to list them.")
+            yield snapshot, self.shard
 
-    def _learn(self, parameters: Parameters, data: Any, sample_weight: Any, threads: int) -> None:
-        before = self.snapshot
-        if before:
-            parameters.check_unchanged(self._lasting)
-        features = Features(data, before.columns if before else None, parameters.columns)
-        intake = Intake(features, sample_weight, parameters.missing, before.means if before else None)
-        blocks, numbering = intake.blocks(), before.numbering if before else self._numbering
-        if (first := next(blocks, None)) is None:
-            self._pass_by(intake, numbering.extended(intake.rows, intake.skipped))
-            return
-        if not (before and self._shard):
-            parameters.check_size(first.points.shape[1])
-            kind = ProjectedShard if parameters.scale or parameters.pca else LocalShard
-            self._shard = kind(parameters.n_clusters, first.points.shape[1], threads)
-            self._lasting = parameters.lasting_parameters
-        self._shard.threads, self._pending = threads, before.increments + 1 if before else 1
-        blocks = chain([first], blocks)
-        self.snapshot = take_increment(parameters, before, numbering, self._shard, intake, blocks, threads)
+    def take(
+        self, parameters: Parameters, arrivals: Arrivals, batch_ids: BatchIds, threads: int, is_bounded: bool = True
+    ) -> None:
+        """One increment. Hold the lock."""
+        before = self.resumed(parameters)
+        progress = before.progress if before else Progress(seed_of(parameters.random_state), given=self._given)
+        blocks = arrivals.blocks(progress.given)
+        first = next(blocks, None)
+        if first is None and not (before and (arrivals.keys or arrivals.removals is not None)):
+            return self._pass_by(before, arrivals.rows, batch_ids)
+        try:
+            if not (before and self.shard):
+                assert arrivals.columns
+                parameters.check_size(arrivals.columns.width)
+                self.shard = LocalShard(_empty_table(parameters, arrivals.columns.width), threads)
+            self.shard.threads, self._pending = threads, (before,)
+            increment = Increment(parameters, before, progress, self.shard, arrivals)
+            snapshot = increment.take(chain([first] if first else [], blocks), batch_ids, is_bounded)
+            self._most_bytes, self.snapshot = increment.most_bytes, snapshot
+        finally:
+            self._catch_up()
 
-    def _pass_by(self, intake: Intake, numbering: Numbering) -> None:
+    def _learn(
+        self,
+        parameters: Parameters,
+        before: StreamSnapshot | None,
+        data: Any,
+        sample_weight: Any,
+        batch_ids: BatchIds,
+        threads: int,
+        is_bounded: bool,
+    ) -> None:
+        known = (before.columns, before.means_for(parameters.missing), before.progress.key_type) if before else ()
+        self.take(parameters, Intake(parameters, data, sample_weight, *known), batch_ids, threads, is_bounded)
+
+    def _pass_by(self, before: StreamSnapshot | None, rows: int, batch_ids: BatchIds) -> None:
         """Note a call that brought no row to learn."""
-        if not (before := self.snapshot):
-            self._numbering = numbering
+        if not before:
+            self._given += rows
             return
-        none, labels = np.empty(0, np.int32), np.full(intake.rows, -1, np.int32)
-        report = Report(0, intake.rows, 0, 0, 0, (), before.report.inertia, before.report.exact, 0.0)
+        passed = before.passed_by(np.full(rows, -1, np.int32), skipped=rows)
+        progress = replace(before.progress, given=before.progress.given + rows)
         self.snapshot = replace(
-            before, numbering=numbering, labels=labels, changes=Changes(none, none, none), report=report
+            passed, progress=progress, batch_ids=batch_ids, lists_new=before.lasting["key"] is not None
         )
 
     def _catch_up(self) -> None:
         if self._pending is None:
             return
-        if self.snapshot is None or self._shard is None:
-            self._shard = None
-        elif self.snapshot.increments == self._pending:
-            self._shard.commit(self.snapshot.changes)
+        if self.snapshot is None or self.shard is None:
+            self.shard = None
+        elif self.snapshot is self._pending[0]:
+            self.shard.roll_back()
         else:
-            self._shard.roll_back()
+            self.shard.commit(self._most_bytes)
         self._pending = None
+
+    def resumed(self, parameters: Any) -> StreamSnapshot | None:
+        self._catch_up()  # in case an interrupt cut the last increment short
+        return super().resumed(parameters)
+
+
+def _empty_table(parameters: Parameters, width: int) -> PointTable:
+    layout = {"inputs" if parameters.scale or parameters.pca else "points": "float32"}
+    can_leave = parameters.forgets or parameters.key is not None
+    return PointTable.empty(width, layout | ({"rows": "int64"} if can_leave else {}))

@@ -9,6 +9,7 @@ import numpy as np
 from evermeans.errors import InputError, ParameterError
 from evermeans.kernels.arrays import Doubles, Points, read_only
 from evermeans.kernels.linear import add_products, project
+from evermeans.kernels.sphere import unit_rows
 from evermeans.kernels.survey import survey
 from evermeans.parameters import LARGEST_VALUE, MOST_PCA_COLUMNS
 
@@ -17,6 +18,7 @@ class Projection(NamedTuple):
     mean: Doubles
     scales: Doubles
     axes: Doubles | None  # (columns, components), each of unit length; None without PCA
+    is_spherical: bool  # images are brought to unit length
     remainder: Doubles | float = 0.0  # how far the rows' mean has since moved, square to the axes
 
     @property
@@ -36,7 +38,7 @@ class Projection(NamedTuple):
             )
         if not survey(images).largest <= LARGEST_VALUE:
             raise InputError(f"a row is beyond ±{LARGEST_VALUE:g} once scaled, so far is it from the rows before it.")
-        return read_only(images)
+        return read_only(unit_rows(images, threads) if self.is_spherical else images)
 
     def invert(self, centers: Doubles) -> Doubles:
         if self.axes is not None:
@@ -55,7 +57,6 @@ class Projection(NamedTuple):
 class Spread(NamedTuple):
     """Weighted sums about one of the rows, so that a constant column has a variance of exactly 0."""
 
-    rows: int
     weight: float
     origin: Doubles
     sums: Doubles
@@ -66,28 +67,30 @@ class Spread(NamedTuple):
     def of_nothing(cls, width: int, has_pca: bool) -> "Spread":
         if has_pca and width > MOST_PCA_COLUMNS:
             raise ParameterError(f"pca takes at most {MOST_PCA_COLUMNS:,} columns, and there are {width:,}.")
-        return cls(0, 0.0, np.zeros(width), np.zeros(width), np.zeros(width), np.zeros((width * has_pca, width)))
+        return cls(0.0, np.zeros(width), np.zeros(width), np.zeros(width), np.zeros((width * has_pca, width)))
 
     def extended(self, parts: Iterable[tuple[Points, Doubles]]) -> "Spread":
-        rows, weight, origin = self.rows, self.weight, self.origin
+        weight, origin = self.weight, self.origin
         sums, squares, products = self.sums.copy(), self.squares.copy(), self.products.copy()
         for points, weights in parts:
             if not weight:
                 origin = points[weights.argmax() if len(weights) else 0].astype(np.float64)
             add_products(points, weights, origin, sums, squares, products)
-            rows, weight = rows + len(points), weight + (float(weights.sum()) if len(weights) else len(points))
-        return Spread(rows, weight, origin, sums, squares, products)
+            weight += float(weights.sum()) if len(weights) else len(points)
+        return Spread(weight, origin, sums, squares, products)
 
-    def projection(self, scale: bool, pca: float | None) -> Projection:
+    def projection(self, scale: bool, pca: float | None, is_spherical: bool) -> Projection:
+        if not self.weight:
+            return self._replace(weight=1.0).projection(scale, pca, is_spherical)
         deviations = np.sqrt(self._variances())
         scales = np.where(deviations > 0, deviations, 1) if scale else np.ones_like(deviations)
         mean = self.origin + self.sums / self.weight
         if pca is None:
-            return Projection(mean, scales, None)
+            return Projection(mean, scales, None, is_spherical)
         variances, axes = np.linalg.eigh(self._covariance() / scales / scales[:, None])
         kept = np.cumsum(np.maximum(variances[::-1], 0))
         count = int(pca) if isinstance(pca, Integral) else 1 + int(np.searchsorted(kept, pca * kept[-1]))
-        return Projection(mean, scales, axes[:, ::-1][:, :count].copy())
+        return Projection(mean, scales, axes[:, ::-1][:, :count].copy(), is_spherical)
 
     def distortion(self, old: Projection, new: Projection) -> float:
         """How much the rows' inner products differ between two maps, as a share of their size under the new one."""

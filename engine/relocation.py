@@ -1,90 +1,177 @@
-"""Moves centres out of a poor fixed point: when there is cause, and only if the error over all rows falls."""
+"""Moves centres out of a poor fixed point: when there is cause, and only if all the rows are the better for it."""
 
 import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from evermeans.kernels.arrays import Doubles
+from evermeans.continuity import Homes, Proposal, Trend
+from evermeans.counting import Count, count_of, score
+from evermeans.kernels.arrays import Doubles, Longs, Points, read_only
 from evermeans.kernels.draws import derive_key
+from evermeans.local_shard import LocalShard
+from evermeans.radii import own_radii
 from evermeans.sample import Sample, sample_size
-from evermeans.search import TOLERANCE, Proposal, Search, trial_limits, worthwhile
+from evermeans.search import Search, with_spares, worthwhile
 from evermeans.solver import Clustering, Limits, Solver
+from evermeans.trials import TOLERANCE, Trials, trial_limits
 
 SURPRISE = 0.01  # of the squared error
-THOROUGH_GROWTH = 1.25  # of the rows, between thorough searches
+THOROUGH_TURNOVER = 0.2  # of the rows, between thorough searches
 SECOND_SAMPLE = 4  # times as large as the first
+HOME_TURNOVER = 6  # times the rows, after which an id's old place is forgotten
+LATEST_ROWS = 64  # for each cluster, that show where the stream is going
 
 
 class Baseline(NamedTuple):
-    """The clusters as they were after the last search."""
+    """The clusters as they were after the last search. The counts are of the turnover."""
 
     masses: Doubles
     errors: Doubles
-    rows: int
-    thorough_rows: int  # at the last thorough one
-    next_rows: int  # at which growth alone is cause for another
+    searched_at: int
+    thorough_at: int
+    due_at: int  # when turnover alone is cause for another
+    only_grown: bool = True  # no row has left or lost weight since
 
 
-def has_cause(clustering: Clustering, baseline: Baseline | None, rows: int) -> bool:
-    """Whether the stream has grown a lot, or the clusters' errors have grown other than in step with it."""
-    clusters, inertia = len(clustering.masses), clustering.inertia
-    if clusters == 1 or not inertia:
-        return False
-    if baseline is None or rows >= baseline.next_rows:
-        return True
-    # More rows never lower the best error, so while ours has barely risen it is as good as it was.
-    if inertia < baseline.errors.sum() * (1 + SURPRISE / 2):
-        return False
-    expected = baseline.errors / baseline.masses.sum() * clustering.masses.sum()
-    chance = 2 * inertia / rows * math.sqrt((rows - baseline.rows) / clusters)
-    return bool(np.maximum(np.abs(clustering.errors - expected) - chance, 0).sum() > SURPRISE * inertia)
+@dataclass
+class Relocator:
+    solver: Solver
+    limits: Limits
+    key: int
+    rows: float  # in scope, or as many as count under a half-life
+    turnover: int  # rows that have come or gone
+    forgets: bool
+    most_clusters: int | None  # where their number is free
+    prior: Clustering | None  # that the new rows met
+    homes: Homes | None  # kept by models that forget
+    scores: dict[int, float] = field(default_factory=dict)
+
+    def has_cause(self, clustering: Clustering, baseline: Baseline | None) -> bool:
+        """Whether the rows have changed a lot, or the clusters' errors have grown other than in step with them."""
+        clusters, inertia = len(clustering.masses), clustering.inertia
+        if (self.most_clusters or clusters) == 1 or not inertia:
+            return False
+        if baseline is None or self.turnover >= baseline.due_at or len(baseline.masses) != clusters:
+            return True
+        # More rows never lower the best error, so while ours has barely risen it is as good as it was.
+        if baseline.only_grown and inertia < baseline.errors.sum() * (1 + SURPRISE / 2):
+            return False
+        expected = baseline.errors / baseline.masses.sum() * clustering.masses.sum()
+        changed = min((self.turnover - baseline.searched_at) * (1 if baseline.only_grown else 2), 2 * self.rows)
+        chance = 2 * inertia / self.rows * math.sqrt(changed / clusters)
+        return bool(np.maximum(np.abs(clustering.errors - expected) - chance, 0).sum() > SURPRISE * inertia)
+
+    def relocate(self, settled: Clustering, baseline: Baseline | None) -> tuple[Clustering, Baseline]:
+        """A better clustering of the solver's points, or else `settled` itself, with the points labelled to match."""
+        is_thorough = not baseline or self.turnover - baseline.thorough_at >= THOROUGH_TURNOVER * self.rows
+        is_grown = not baseline or self.turnover >= baseline.due_at
+        best = self._recount(settled, is_grown) if self.most_clusters else self._move(settled, is_thorough)
+        thorough_at = self.turnover if is_thorough or not baseline else baseline.thorough_at
+        due_at = self.turnover + math.ceil(self.rows * (3 if best is settled else 1))
+        if baseline and self.most_clusters and not is_grown:
+            due_at = baseline.due_at
+        if self.forgets and (
+            is_grown or not self.homes or self.turnover - self.homes.noted_at > HOME_TURNOVER * self.rows
+        ):
+            self.homes = Homes(best.centers, own_radii(best), self.turnover)
+        return best, Baseline(best.masses, best.errors, self.turnover, thorough_at, due_at)
+
+    def _move(self, settled: Clustering, is_thorough: bool) -> Clustering:
+        clusters, size, trend = len(settled.centers), _sample_size(self.solver, settled), self._trend(settled)
+        sample = Sample.draw(self.solver, settled, size, derive_key(self.key, "sample"))
+        trials, search = _search(sample, settled.centers, is_thorough, self.key)
+        if not worthwhile(search.start, search.best.clustering, clusters):
+            return settled
+        proposal, size = trials.proposal(search.best, clusters, trend), SECOND_SAMPLE * size
+        if trend and proposal.is_hasty:
+            # What suits the latest rows will last. It is taken once it suits them all.
+            ahead = _search(trend.latest, settled.centers, is_thorough, self.key)[1].best.clustering
+            trial = trials.keep(trials.settle(ahead.centers))
+            if not worthwhile(search.start, trial.clustering, clusters):
+                return settled
+            proposal = trials.proposal(trial, clusters, trend)
+        # A small gain may be the sample's own noise, and a fresh sample is cheaper to ask than all the rows.
+        if self.solver.shard.census.points > 3 * size and search.best.clustering.inertia >= 0.95 * search.start.inertia:
+            judge = Sample.draw(self.solver, settled, size, derive_key(self.key, "judge")).solver()
+            close = trial_limits(settled, TOLERANCE / 10)
+            current, proposed = judge.settle(settled.centers, close), judge.settle(proposal.centers, close)
+            if not worthwhile(current, proposed, clusters):
+                return settled
+            proposal = proposal._replace(centers=proposed.centers)
+        return self._try(settled, proposal, lambda clustering: -clustering.inertia)
+
+    def _recount(self, settled: Clustering, is_thorough: bool) -> Clustering:
+        assert self.most_clusters
+        size = max(_sample_size(self.solver, settled), 32 * min(self.most_clusters, 4 * count_of(settled) + 128))
+        trials = Trials(Sample.draw(self.solver, settled, size, derive_key(self.key, "sample")), settled.centers)
+        hidden_error = math.fsum(self.solver.shard.each(_hidden_error)) if self.solver.shard.census.summaries else 0.0
+        count = Count(trials, self.rows, self.most_clusters, hidden_error, self.key)
+        start = trials.keep(trials.settle(settled.centers))
+        best = count.best(start, is_thorough)
+        self.scores = dict(sorted(count.scores.items()))
+        if best is start:
+            return settled
+        proposal = trials.proposal(best, max(len(settled.centers), count_of(best.clustering)), self._trend(settled))
+        return self._try(settled, proposal, lambda clustering: score(clustering, max(self.rows, 1), count.width))
+
+    def _try(self, settled: Clustering, proposal: Proposal, merit: Callable[[Clustering], float]) -> Clustering:
+        renewed, prior = (
+            self.solver.renewed,
+            self.prior and Homes(self.prior.centers, own_radii(self.prior), self.turnover),
+        )
+        for homes in filter(None, [prior, self.homes]):
+            proposal = homes.welcome(proposal)
+        self.solver.renewed = (renewed | proposal.renewed) - (prior.kept_by(proposal.centers) if prior else set())
+        if merit(found := self.solver.settle(proposal.centers, self.limits)) > merit(settled):
+            return found
+        self.solver.sweep(settled.centers)
+        self.solver.renewed = renewed
+        return settled
+
+    def _trend(self, clustering: Clustering) -> Trend | None:
+        if not self.forgets:
+            return None
+        shard = self.solver.shard
+        rows, points, weights = map(
+            np.concatenate, zip(*shard.each(_latest, count := LATEST_ROWS * len(clustering.masses)), strict=True)
+        )
+        if len(latest := np.argsort(rows, kind="stable")[-count:]) < count // 2:
+            return None
+        sample = Sample(read_only(points[latest]), weights[latest], self.solver.is_spherical, shard.threads)
+        return Trend(sample, clustering.centers, is_in_order=not shard.census.summaries)
 
 
-def improve_start(solver: Solver, centers: Doubles, key: int, threads: int) -> Doubles:
+def improve_start(solver: Solver, centers: Doubles, key: int) -> Doubles:
     """Better centres for a first increment, found before any time goes into settling all its rows."""
-    return _search(solver, solver.measure(centers), True, derive_key(key, "first"), threads).proposal().centers
+    clustering, key = solver.measure(centers), derive_key(key, "first")
+    sample = Sample.draw(solver, clustering, _sample_size(solver, clustering), derive_key(key, "sample"))
+    trials, search = _search(sample, centers, True, key)
+    return trials.proposal(search.best, len(centers)).centers
 
 
-def relocate(
-    solver: Solver, settled: Clustering, baseline: Baseline | None, limits: Limits, key: int, threads: int
-) -> tuple[Clustering, Baseline]:
-    """A better clustering of the solver's points, or else `settled` itself, with the points labelled to match."""
-    rows, best = len(solver.shard), settled
-    thorough_rows = baseline.thorough_rows if baseline and rows < THOROUGH_GROWTH * baseline.thorough_rows else rows
-    proposal = _propose(solver, settled, thorough_rows == rows, key, threads)
-    if proposal and (centers := _second_opinion(solver, settled, proposal, key, threads)) is not None:
-        renewed = solver.renewed
-        solver.renewed = renewed | proposal.renewed
-        best = solver.settle(centers, limits)
-        if not best.inertia < settled.inertia:
-            solver.measure(settled.centers)
-            best, solver.renewed = settled, renewed
-    return best, Baseline(best.masses, best.errors, rows, thorough_rows, rows * (4 if best is settled else 2))
-
-
-def _propose(solver: Solver, settled: Clustering, is_thorough: bool, key: int, threads: int) -> Proposal | None:
-    search = _search(solver, settled, is_thorough, key, threads)
-    return search.proposal() if worthwhile(search.start, search.best, len(settled.centers)) else None
-
-
-def _second_opinion(solver: Solver, settled: Clustering, proposal: Proposal, key: int, threads: int) -> Doubles | None:
-    """A small gain may be the sample's own noise, and a fresh sample is cheaper to ask than all the rows."""
-    clusters, size = len(settled.centers), SECOND_SAMPLE * _sample_size(solver, settled)
-    if len(solver.shard) <= 3 * size or proposal.error_ratio < 0.95:
-        return proposal.centers
-    judge = Sample.draw(solver.shard, settled, size, derive_key(key, "judge"), threads).solver(clusters)
-    close = trial_limits(settled, clusters, TOLERANCE / 10)
-    current, proposed = judge.settle(settled.centers, close), judge.settle(proposal.centers, close)
-    return proposed.centers if worthwhile(current, proposed, clusters) else None
-
-
-def _search(solver: Solver, clustering: Clustering, is_thorough: bool, key: int, threads: int) -> Search:
-    sample = Sample.draw(solver.shard, clustering, _sample_size(solver, clustering), derive_key(key, "sample"), threads)
-    search = Search(sample, clustering.centers, key)
+def _search(sample: Sample, centers: Doubles, is_thorough: bool, key: int) -> tuple[Trials, Search]:
+    trials = Trials(sample, with_spares(centers))
+    search = Search(trials, centers, key)
     search.run(is_thorough)
-    return search
+    return trials, search
 
 
 def _sample_size(solver: Solver, clustering: Clustering) -> int:
-    return max(sample_size(64, clustering.centers, len(solver.shard)), len(solver.shard) // 64)
+    points = solver.shard.census.points
+    return max(sample_size(64, len(clustering.centers), len(clustering.centers[0]), points), points // 64)
+
+
+def _latest(shard: LocalShard, count: int) -> tuple[Longs, Points, Doubles]:
+    """The numbers, places and weights of the last rows that have weight and are in a cluster."""
+    (points, weights, _), slots = shard.table.cloud, shard.slots(0)[-count:]
+    if shard.census.summaries:
+        slots = slots[shard.table.view("folded")[slots] == 0]
+    slots = slots[weights[slots] > 0] if len(weights) else slots
+    return shard.table.row_numbers(slots), points[slots], weights[slots] if len(weights) else np.ones(len(slots))
+
+
+def _hidden_error(shard: LocalShard) -> float:
+    return float(shard.table.view("scatters")[shard.slots(0)].sum()) if shard.census.summaries else 0.0

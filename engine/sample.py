@@ -5,10 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evermeans.kernels.arrays import Doubles, Points, read_only
-from evermeans.kernels.moments import Moments
-from evermeans.kernels.survey import survey
 from evermeans.local_shard import LocalShard
-from evermeans.shard import Shard
 from evermeans.solver import Clustering, Solver
 
 LEAST_ROWS = 4096
@@ -18,30 +15,31 @@ SMALL_VALUES = 2**21
 class Sample(NamedTuple):
     points: Points
     weights: Doubles
+    is_spherical: bool
     threads: int
 
     @classmethod
-    def draw(cls, shard: Shard, clustering: Clustering, size: int, key: int, threads: int) -> "Sample":
-        """About `size` of a shard's points, which `clustering` has labelled; all of them, if that is all.
+    def draw(cls, solver: Solver, clustering: Clustering, size: int, key: int) -> "Sample":
+        """About `size` of a solver's points, which `clustering` has labelled; all of them, if that is all.
 
         Half are shared evenly among the clusters and half go by squared error, so that neither small clusters
         nor far rows are missed.
         """
-        live, inertia = clustering.masses > 0, clustering.inertia
-        share = np.inf if len(shard) <= size else size / 2
+        shard, live, inertia = solver.shard, clustering.masses > 0, clustering.inertia
+        share = np.inf if shard.census.points <= size else size / 2
         with np.errstate(over="ignore"):
             per_weight = np.divide(share / live.sum(), clustering.masses, np.zeros(len(live)), where=live)
         per_error = size / 2 / max(inertia, np.finfo(float).tiny * size)
         points, weights = shard.sample(clustering.centers, per_weight, float(per_error), key)
-        return cls(read_only(points), weights, threads)
+        return cls(read_only(points), weights, solver.is_spherical, shard.threads)
 
-    def solver(self, clusters: int) -> Solver:
-        moments = Moments(clusters, self.points.shape[1])
-        moments.cover(survey(self.points), survey(self.weights))
-        return Solver(LocalShard.around(self.points, self.weights, clusters, self.threads), moments, refills=False)
+    def shard(self) -> LocalShard:
+        return LocalShard.around(self.points, self.weights, self.threads)
+
+    def solver(self) -> Solver:
+        return Solver(self.shard(), self.is_spherical, refills=False)
 
 
-def sample_size(per_cluster: int, centers: Doubles, rows: int) -> int:
-    """That many rows for each cluster, or fewer where those would be much of the model's memory."""
-    clusters, width = len(centers), len(centers[0])
-    return max(LEAST_ROWS, min(per_cluster * clusters, max(16 * clusters, rows // 8, SMALL_VALUES // width)))
+def sample_size(per_cluster: int, clusters: int, width: int, points: int) -> int:
+    """That many points for each cluster, or fewer where those would be much of the model's memory."""
+    return max(LEAST_ROWS, min(per_cluster * clusters, max(16 * clusters, points // 8, SMALL_VALUES // width)))

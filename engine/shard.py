@@ -1,52 +1,46 @@
 """The seam between the solver and whatever owns the points."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Concatenate, NamedTuple, ParamSpec, Protocol, TypeVar
 
-import numpy as np
-
-from evermeans.kernels.arrays import Doubles, Indices, Points
+from evermeans.block import Block
+from evermeans.kernels.arrays import Doubles, Points
 from evermeans.kernels.moments import Moments
-from evermeans.kernels.survey import Survey
+
+if TYPE_CHECKING:
+    from evermeans.local_shard import LocalShard
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
-class Block(NamedTuple):
-    """Checked points on their way into a shard."""
+class Census(NamedTuple):
+    """What a shard has that is not gone."""
 
-    points: Points
-    weights: Doubles  # empty when all are 1
-    point_survey: Survey
-    weight_survey: Survey
-
-    @property
-    def row_weights(self) -> Doubles:
-        return self.weights if len(self.weights) else np.ones(len(self.points))
-
-    @property
-    def has_weight(self) -> bool:
-        return not len(self.weights) or bool(self.weights.any())
-
-
-class Changes(NamedTuple):
-    """The committed rows that are now in another cluster, in ascending order."""
-
-    rows: Indices
-    previous: Indices
-    current: Indices
+    points: int = 0
+    rows: int = 0  # that they stand for
+    summaries: int = 0
+    held: int = 0
+    key_bytes: int = 0
 
 
 class Shard(Protocol):
-    """Owns weighted points, numbered in order of arrival, and their labels."""
+    """Owns weighted points and their labels."""
 
-    def __len__(self) -> int: ...
+    threads: int
 
-    def append(self, block: Block) -> None:
-        """Copy points in. They have no label until the next sweep."""
+    @property
+    def census(self) -> Census: ...
 
-    def sweep(self, centers: Doubles, moments: Moments) -> int:
-        """Label every point by its nearest centre, and add what that changes to `moments`.
+    @property
+    def moments(self) -> Moments:
+        """Of the clusters as the last sweep left them, less the points set aside since."""
 
-        Returns how many points had to be examined.
-        """
+    def deal(self, step: Callable[["LocalShard", Block], Result], block: Block) -> list[Result]:
+        """Hand each point to a step that stores it, at the place where it belongs."""
+
+    def sweep(self, centers: Doubles) -> int:
+        """Label every point by its nearest centre, and return how many had to be examined."""
 
     def farthest(self, centers: Doubles, count: int) -> Doubles:
         """Up to `count` points of positive weight that lie off their centres, and no two from one cluster.
@@ -57,17 +51,19 @@ class Shard(Protocol):
     def sample(self, centers: Doubles, per_weight: Doubles, per_error: float, key: int) -> tuple[Points, Doubles]:
         """Weighted points that stand for them all, drawn as `kernels.draws.sample_rows` does."""
 
-    def labels(self, first_row: int) -> Indices:
-        """A copy of the labels from that row on."""
+    def each(
+        self,
+        step: Callable[Concatenate["LocalShard", Arguments], Result],
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> list[Result]:
+        """Run a step wherever there are points, and give what it returned at each place."""
 
-    def distances(self, centers: Doubles) -> Doubles:
-        """Each point's squared distance to its own centre."""
+    def chain(self, step: Callable[["LocalShard", Result, int], Result], value: Result, first_row: int) -> Result:
+        """Run a step at one place after another, each on the last one's result."""
 
-    def changes(self) -> Changes:
-        """What has changed since the last commit."""
-
-    def commit(self, changes: Changes) -> None:
-        """Keep everything since the last commit. Safe to call again if it was interrupted."""
+    def commit(self, most_bytes: float) -> None:
+        """Keep everything since the last commit, in at most this much memory. Safe to call again."""
 
     def roll_back(self) -> None:
-        """Forget everything since the last commit. Safe to call again if it was interrupted."""
+        """Forget everything since the last commit. Safe to call again."""

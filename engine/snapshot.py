@@ -1,61 +1,125 @@
-"""All that a model knows after an increment, apart from the points. Nothing in it ever changes."""
+"""All that a model knows after an increment, apart from the points. Nothing in it changes once it is published."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
+from evermeans.batch_ids import BatchIds
+from evermeans.budget import Budget
 from evermeans.columns import Columns
-from evermeans.kernels.arrays import Indices, Longs
-from evermeans.kernels.moments import Moments
+from evermeans.continuity import Homes
+from evermeans.forgetting import Clock
+from evermeans.history import History
+from evermeans.kernels.arrays import Doubles, Indices, Longs
 from evermeans.kernels.packing import PackedCenters, pack_centers
+from evermeans.listing import Changes
 from evermeans.missing import ColumnMeans
-from evermeans.numbering import Numbering
+from evermeans.outliers import Review
 from evermeans.projection import Projection
 from evermeans.refresh import Space
 from evermeans.relocation import Baseline
 from evermeans.report import Report
-from evermeans.shard import Changes
 from evermeans.solver import Clustering
 
 NEVER_LIVE = -1
 
 
-@dataclass(frozen=True)
+@dataclass
 class Snapshot:
     """What either estimator shows, and predicts from."""
 
+    lasting: dict[str, object]  # parameters
     columns: Columns
     projection: Projection | None  # None without scale and pca
     clustering: Clustering  # in feature space
     generations: Longs
     means: ColumnMeans | None  # kept only under missing="mean"
-    rows: int  # learnt
+    seen: int  # rows learnt
+    rows: int  # of those, in scope
     weighted: bool
-    labels: Indices  # of the last increment's rows, with -1 for the skipped ones
+    weight_unit: float  # what a row of weight 1 that arrives now adds to the clustering's masses
+    labels: Indices  # of the last increment's rows, with -1 for those in no cluster
     report: Report
+    history: History
+    batch_ids: BatchIds
     _packed: dict[np.dtype[np.floating], PackedCenters] = field(default_factory=dict, init=False)
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_packed": {}}  # the layout follows the CPU
 
     @property
+    def is_spherical(self) -> bool:
+        return self.lasting.get("metric") == "cosine"
+
+    @cached_property
+    def is_empty(self) -> bool:
+        return not self.clustering.live.any()
+
+    @property
     def ids(self) -> slice:
         """The ids up to the last live one."""
-        return slice(np.flatnonzero(self.clustering.live)[-1] + 1)
+        return slice(np.flatnonzero(self.clustering.live).max(initial=-1) + 1)
+
+    @property
+    def centers(self) -> Doubles:
+        """In input units."""
+        centers = self.clustering.centers[self.ids]
+        return self.projection.invert(centers) if self.projection else centers.copy()
+
+    def means_for(self, missing: str) -> ColumnMeans | None:
+        """To fill gaps with. A model that has not kept them starts from its centres."""
+        if missing != "mean" or self.means:
+            return self.means if missing == "mean" else None
+        masses = self.clustering.masses[self.ids] / self.weight_unit
+        return ColumnMeans.of(self.centers[masses > 0], masses[masses > 0]) if masses.any() else None
 
     def packed_for(self, dtype: np.dtype[np.floating]) -> PackedCenters:
         if dtype not in self._packed:
             self._packed[dtype] = pack_centers(self.clustering.centers, dtype)
         return self._packed[dtype]
 
+    def passed_by(self, labels: Indices, **counts: Any) -> Self:
+        """After a call that brought no row to learn."""
+        last = self.report
+        return replace(
+            self, labels=labels, report=type(last)(inertia=last.inertia, exact=last.exact, held=last.held, **counts)
+        )
 
-@dataclass(frozen=True)
+
+@dataclass
+class Progress:
+    """What the steps of an increment carry over to the next. Each increment changes a copy."""
+
+    seed: int = 0
+    increments: int = 0  # that changed any row
+    given: int = 0  # rows, and so the next one's number
+    turnover: int = 0  # rows that have come or gone
+    era: int = 0  # rises when the points are changed other than by coming and going
+    removals: int = 0  # rises when keys are removed
+    has_folded: bool = False
+    summaries: int = 0
+    key_type: str | None = None
+    budget: Budget | None = None
+    clock: Clock = Clock()  # noqa: RUF009, as it is immutable
+    space: Space | None = None  # None without a projection, and once a fold has fixed it
+    baseline: Baseline | None = None
+    homes: Homes | None = None
+    review: Review = Review()  # noqa: RUF009
+
+    def note_departures(self, keeps_spread: bool) -> None:
+        """Rows have left their clusters or, if the spread is kept, only lost weight."""
+        self.baseline = self.baseline and self.baseline._replace(only_grown=False)
+        if self.space and not keeps_spread:
+            self.space = self.space._replace(spread=None)
+
+
+@dataclass
 class StreamSnapshot(Snapshot):
-    """With what the next increment starts from. The clustering has a place for every id below n_clusters."""
+    progress: Progress
+    changes: Changes  # in the last increment; of the earlier rows only, unless `lists_new`
+    lists_new: bool
 
-    space: Space | None
-    moments: Moments
-    baseline: Baseline | None
-    increments: int
-    numbering: Numbering
-    changes: Changes  # to earlier rows, in the last increment
+    def passed_by(self, labels: Indices, **counts: Any) -> Self:
+        return replace(super().passed_by(labels, **counts), changes=Changes(), lists_new=True)

@@ -1,14 +1,18 @@
 """The one Lloyd loop: sweep, take the means, refill what is empty, and stop when nothing changes."""
 
 import math
+import sys
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from evermeans.kernels.arrays import Doubles, Flags
-from evermeans.kernels.moments import Moments
+from evermeans.kernels.sphere import unit_centers
+from evermeans.local_shard import LocalShard
 from evermeans.shard import Shard
+
+SAME_DIRECTION = 2.0**-96  # a mean squared distance between unit rows that is only their rounding
 
 
 class Limits(NamedTuple):
@@ -34,13 +38,20 @@ class Clustering(NamedTuple):
     def inertia(self) -> float:
         return math.fsum(self.errors.tolist())
 
+    def drift_of(self, error: float, mass: float) -> float:
+        """Other points' mean squared error over these clusters' own. It is finite, and 1 where it says nothing."""
+        own = self.inertia / float(self.masses.sum())
+        if not (mass > 0 and (error or own)):
+            return 1.0
+        return min(error / mass / own if own else math.inf, sys.float_info.max)
+
 
 @dataclass
 class Solver:
-    """A shard, the moments of its clusters, and a tally of the work done on them."""
+    """A shard, and a tally of the work done on it."""
 
     shard: Shard
-    moments: Moments
+    is_spherical: bool  # centres have unit length
     refills: bool = True
     iterations: int = 0
     examined: int = 0
@@ -50,50 +61,61 @@ class Solver:
         """Run from these centres. However it ends, every point is labelled by its nearest centre."""
         updates, landmark, is_last = 0, b"", False
         while True:
-            masses, means, empty = self._sweep(centers)
+            masses, means, empty = self.sweep(centers)
             self.iterations += 1
-            following = self._refill(masses, means) if empty and self.refills else means
+            if empty == len(centers):
+                self.shard.each(LocalShard.unlabel)
+                return Clustering(means, masses, np.zeros(empty), exact=True)
+            refilled = self._refill(masses, means) if empty and self.refills else means
+            following = unit_centers(refilled) if self.is_spherical else refilled
             fingerprint = following.tobytes()
             if fingerprint == centers.tobytes():
-                return Clustering(centers, masses, self.moments.scatters(), exact=True)
+                return self._clustering(centers, masses, means, exact=True)
             # A limit never leaves a centre without rows, or an id empty that could be filled.
-            is_whole = not empty or (following is means and (np.isnan(centers[:, 0]) == (masses == 0)).all())
+            is_whole = not empty or (refilled is means and (np.isnan(centers[:, 0]) == (masses == 0)).all())
             if (is_last and is_whole) or fingerprint == landmark:
-                return self._cut_short(centers, masses, means)
+                return self._clustering(centers, masses, means, exact=False)
             updates += 1
             if updates & (updates - 1) == 0:  # Brent's method finds a cycle of any length
                 landmark = fingerprint
             is_last = updates >= limits.iterations or (
                 limits.shift > 0
-                and following is means
-                and float(np.fmax((means - centers) ** 2, 0).sum()) <= limits.shift
+                and refilled is means
+                and float(np.fmax((following - centers) ** 2, 0).sum()) <= limits.shift
             )
             centers = following
 
     def measure(self, centers: Doubles) -> Clustering:
         """Label every point by these centres, and leave them where they are."""
-        masses, means, _ = self._sweep(centers)
-        return self._cut_short(centers, masses, means)
+        masses, means, _ = self.sweep(centers)
+        return self._clustering(centers, masses, means, exact=False)
+
+    def as_labelled(self) -> Clustering:
+        """The clusters that the labels make, with no sweep."""
+        masses, means, _ = self.shard.moments.means()
+        return self._clustering(unit_centers(means) if self.is_spherical else means, masses, means, exact=False)
+
+    def sweep(self, centers: Doubles) -> tuple[Doubles, Doubles, int]:
+        """Each cluster's mass and mean under these centres, and how many have no mass."""
+        self.examined += self.shard.sweep(centers)
+        return self.shard.moments.means()
 
     def mean_variance(self) -> float:
         """The variance of the labelled points, averaged over the columns."""
-        masses, means, _ = self.moments.means()
+        masses, means, _ = self.shard.moments.means()
         if not (live := masses > 0).any():
             return 0.0
         weights, means = masses[live, None] / masses.sum(), means[live]
         between = (weights * (means - (weights * means).sum(axis=0)) ** 2).sum()
-        return float(self.moments.scatters().sum() / masses.sum() + between) / len(means[0])
-
-    def _sweep(self, centers: Doubles) -> tuple[Doubles, Doubles, int]:
-        self.examined += self.shard.sweep(centers, self.moments)
-        return self.moments.means()
+        return float(self.shard.moments.scatters().sum() / masses.sum() + between) / len(means[0])
 
     def _refill(self, masses: Doubles, means: Doubles) -> Doubles:
         """The empty ids, lowest first, take the farthest points: one from each cluster, so that none is emptied."""
-        if not self.moments.scatters().any():  # fewer distinct points than ids: spare the pass
+        can_give = self.shard.moments.scatters() > masses * (SAME_DIRECTION * self.is_spherical)
+        if not can_give.any():  # fewer distinct points than ids: spare the pass
             return means
         empty = np.flatnonzero(masses == 0)
-        points = self.shard.farthest(means, len(empty))
+        points = self.shard.farthest(np.where(can_give[:, None], means, np.nan), len(empty))
         if not len(points):
             return means
         refilled = means.copy()
@@ -101,6 +123,8 @@ class Solver:
         self.renewed.update(empty[: len(points)].tolist())
         return refilled
 
-    def _cut_short(self, centers: Doubles, masses: Doubles, means: Doubles) -> Clustering:
-        offsets = np.where(masses > 0, ((means - centers) ** 2).sum(axis=1), 0)
-        return Clustering(centers, masses, self.moments.scatters() + masses * offsets, exact=False)
+    def _clustering(self, centers: Doubles, masses: Doubles, means: Doubles, exact: bool) -> Clustering:
+        errors = self.shard.moments.scatters()
+        if self.is_spherical or not exact:
+            errors += masses * np.where(masses > 0, ((means - centers) ** 2).sum(axis=1), 0)
+        return Clustering(centers, masses, errors, exact)

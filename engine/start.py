@@ -1,6 +1,8 @@
 """The centres that a model's first increment starts from."""
 
 import math
+import secrets
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from evermeans.errors import ParameterError
 from evermeans.kernels.arrays import Doubles, read_only
 from evermeans.kernels.draws import derive_key, uniforms
 from evermeans.kernels.seeding import GreedySeeder
-from evermeans.parameters import LARGEST_VALUE, CommonParameters
+from evermeans.parameters import LARGEST_VALUE
 from evermeans.projection import Projection
 from evermeans.sample import Sample, sample_size
 from evermeans.solver import Solver
@@ -17,20 +19,15 @@ from evermeans.solver import Solver
 NO_WEIGHT = "every row has weight 0, so there is nothing to put a centre on."
 
 
-def first_centers(
-    parameters: CommonParameters, solver: Solver, width: int, projection: Projection | None, key: int, threads: int
-) -> Doubles:
+def seed_of(random_state: Any) -> int:
+    """A number is its own seed. None and NumPy's generators give a new one each time."""
+    if isinstance(random_state, Integral):
+        return int(random_state)
+    return secrets.randbits(63) if random_state is None else int.from_bytes(random_state.bytes(7))
+
+
+def given_centers(init: Any, clusters: int, width: int, projection: Projection | None) -> Doubles:
     """In feature space. `width` is the input's."""
-    clusters = parameters.n_clusters
-    if isinstance(parameters.init, str):
-        return _drawn_centers(
-            parameters.init, clusters, projection.width if projection else width, solver, key, threads
-        )
-    centers = _given_centers(parameters.init, clusters, width)
-    return projection.apply(read_only(centers), threads).astype(np.float64) if projection else centers
-
-
-def _given_centers(init: Any, clusters: int, width: int) -> Doubles:
     try:
         centers = np.array(init, np.float64, order="C")
     except (TypeError, ValueError) as error:
@@ -39,24 +36,25 @@ def _given_centers(init: Any, clusters: int, width: int) -> Doubles:
         raise ParameterError(f"init must have shape {(clusters, width)}, a row for each cluster, not {centers.shape}.")
     if not (np.abs(centers) <= LARGEST_VALUE).all():
         raise ParameterError(f"init must hold finite numbers within ±{LARGEST_VALUE:g}.")
-    return centers
+    return projection.apply(read_only(centers), threads=1).astype(np.float64) if projection else centers
 
 
-def _drawn_centers(init: str, clusters: int, width: int, solver: Solver, key: int, threads: int) -> Doubles:
+def drawn_centers(init: str, clusters: int, width: int, solver: Solver, key: int) -> Doubles:
     """Rows drawn from a sample of the solver's points, and NaN for the ids left over if it has too few."""
     centers = np.full((clusters, width), np.nan)
     centers[0] = 0
-    solver.measure(centers)
-    as_one = solver.measure(solver.moments.means()[1])
-    sample = Sample.draw(
-        solver.shard, as_one, sample_size(32, centers, len(solver.shard)), derive_key(key, "start"), threads
-    )
+    masses, mean, _ = solver.sweep(centers[:1])
+    if not masses[0]:
+        return centers
+    size = sample_size(32, clusters, width, solver.shard.census.points)
+    sample = Sample.draw(solver, solver.as_labelled()._replace(centers=mean), size, derive_key(key, "start"))
     if init == "random":
         # The rows with the largest draws, each raised to the power 1 / weight, are a draw by weight.
         with np.errstate(over="ignore"):
             waits = -np.log1p(-uniforms(key, len(sample.weights))) / sample.weights
         rows = np.argsort(waits, kind="stable")[:clusters].astype(np.int32)
     else:
-        rows = GreedySeeder(*sample).choose(clusters, trials=2 + int(math.log(clusters)), key=key)
+        seeder = GreedySeeder(sample.points, sample.weights, sample.threads)
+        rows = seeder.choose(clusters, trials=2 + int(math.log(clusters)), key=key)
     centers[: len(rows)] = sample.points[rows]
     return centers

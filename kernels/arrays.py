@@ -1,6 +1,6 @@
 """Names for the arrays that kernels pass around. All are C-contiguous."""
 
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,14 @@ Indices: TypeAlias = NDArray[np.int32]  # row numbers or cluster ids
 Longs: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 Bytes: TypeAlias = NDArray[np.uint8]
+
+
+class Cloud(NamedTuple):
+    """Weighted points. A summary of several rows has a scatter: their squared error about it."""
+
+    points: Points
+    weights: Doubles = np.empty(0)  # empty when all are 1
+    scatters: Doubles = np.empty(0)  # empty when all are 0
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:

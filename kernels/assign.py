@@ -31,7 +31,7 @@ def nearest_centers(points: Points, packed: PackedCenters, threads: int) -> Indi
     def label_part(part: slice) -> None:
         for start in range(part.start, part.stop, len(FIRST_ROWS)):
             some = slice(start, min(start + len(FIRST_ROWS), part.stop))
-            _assign(points[some], FIRST_ROWS[: some.stop - start], *packed, labels[some], no_margins)
+            assign_rows(points[some], FIRST_ROWS[: some.stop - start], *packed, labels[some], no_margins)
 
     run_chunks(label_part, len(points), _row_ns(packed), threads)
     return labels
@@ -41,7 +41,7 @@ def assign(points: Points, rows: Indices, packed: PackedCenters, margins: Single
     """The nearest centres of points[rows]. `margins` gets a lower bound on how much farther the next one is."""
     labels = np.empty(len(rows), np.int32)
     run_chunks(
-        lambda part: _assign(points, rows[part], *packed, labels[part], margins[part]),
+        lambda part: assign_rows(points, rows[part], *packed, labels[part], margins[part]),
         len(rows),
         _row_ns(packed),
         threads,
@@ -55,7 +55,7 @@ def _row_ns(packed: PackedCenters) -> float:
 
 
 @kernel
-def _assign(
+def assign_rows(
     points: Points,
     rows: Indices,
     centers: Doubles,

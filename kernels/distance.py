@@ -3,11 +3,12 @@
 import numpy as np
 
 from evermeans.kernels import simd
-from evermeans.kernels.arrays import Doubles, Indices, Points
+from evermeans.kernels.arrays import Cloud, Doubles, Indices, Points
 from evermeans.kernels.jit import inline, kernel
 from evermeans.kernels.simd import Vector
 from evermeans.kernels.threads import run_chunks
 
+LANES = 8
 PANEL = 2 * simd.REGISTER_LANES  # four registers of float64 keep the adders busy
 
 
@@ -18,6 +19,18 @@ def squared_distance(points: Points, row: int, centers: Doubles, center: int) ->
         difference = points[row, column] - centers[center, column]
         total += difference * difference
     return total
+
+
+@inline
+def quick_distance(points: Points, row: int, centers: Doubles, center: int) -> float:
+    """A squared distance added up in LANES parts. It has the same bits on every CPU, but decides no label."""
+    total, width = simd.splat(0.0, LANES), points.shape[1]
+    for column in range(0, width, LANES):
+        values = simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)
+        difference = values - simd.load_first(centers, (center, column), width - column, LANES)
+        total += difference * difference
+    distance: float = simd.add_lanes(total)
+    return distance
 
 
 @inline
@@ -53,7 +66,7 @@ def pairwise_distances(points: Points, centers: Doubles, threads: int) -> Double
 
 
 def own_distances(points: Points, labels: Indices, centers: Doubles, threads: int) -> Doubles:
-    """The squared distance from each point to the centre that its label names."""
+    """The squared distance from each point to the centre that its label names; NaN for a negative label."""
     distances = np.empty(len(points))
     run_chunks(
         lambda part: _fill_own(points[part], labels[part], centers, distances[part]),
@@ -62,6 +75,27 @@ def own_distances(points: Points, labels: Indices, centers: Doubles, threads: in
         threads,
     )
     return distances
+
+
+def own_errors(cloud: Cloud, rows: Indices, labels: Indices, centers: Doubles, threads: int) -> Doubles:
+    """Those rows' weights times their squared distances to the centres that `labels` gives for them."""
+    errors = np.empty(len(rows))
+    run_chunks(
+        lambda part: _fill_errors(cloud.points, cloud.weights, rows[part], labels[part], centers, errors[part]),
+        len(rows),
+        1 + centers.shape[1] / 8,
+        threads,
+    )
+    return errors
+
+
+@kernel
+def _fill_errors(
+    points: Points, weights: Doubles, rows: Indices, labels: Indices, centers: Doubles, errors: Doubles
+) -> None:
+    for position in range(len(rows)):
+        weight = weights[rows[position]] if len(weights) else 1.0
+        errors[position] = weight * quick_distance(points, rows[position], centers, labels[position])
 
 
 @kernel
@@ -78,4 +112,4 @@ def _fill_pairwise(points: Points, panels: Points, distances: Doubles) -> None:
 @kernel
 def _fill_own(points: Points, labels: Indices, centers: Doubles, distances: Doubles) -> None:
     for row in range(len(points)):
-        distances[row] = squared_distance(points, row, centers, labels[row])
+        distances[row] = squared_distance(points, row, centers, labels[row]) if labels[row] >= 0 else np.nan

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from evermeans.kernels.arrays import Doubles, Indices, Points
-from evermeans.kernels.distance import squared_distance
+from evermeans.kernels.arrays import Cloud, Doubles, Indices, Points
+from evermeans.kernels.distance import quick_distance
 from evermeans.kernels.jit import inline, kernel
 from evermeans.kernels.threads import run_chunks
 
@@ -17,12 +17,18 @@ def derive_key(*parts: int | str) -> int:
 
 
 @inline
-def uniform(key: int, counter: int) -> float:
-    """The draw in [0, 1) at one position of a key's stream (SplitMix64)."""
-    bits = np.uint64(key) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15)
+def scramble(bits: np.uint64) -> np.uint64:
+    """SplitMix64's mixing step."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inline
+def uniform(key: int, counter: int) -> float:
+    """The draw in [0, 1) at one position of a key's stream."""
+    bits = scramble(np.uint64(key) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15))
+    return np.int64(bits >> np.uint64(11)) * 2.0**-53
 
 
 @kernel
@@ -34,26 +40,23 @@ def uniforms(key: int, count: int) -> Doubles:
 
 
 def sample_rows(
-    points: Points,
-    weights: Doubles,
-    labels: Indices,
-    centers: Doubles,
-    per_weight: Doubles,
-    per_error: float,
-    key: int,
-    threads: int,
+    cloud: Cloud, labels: Indices, centers: Doubles, per_weight: Doubles, per_error: float, key: int, threads: int
 ) -> tuple[Indices, Doubles]:
-    """Rows, and weights under which they stand for all the points.
+    """Rows, and weights under which they stand for all the points that are in a cluster.
 
-    A row's chance is at least its weight times per_weight[label] + per_error · (its squared distance).
+    A row's chance is at least its weight times per_weight[label] + per_error · (its squared distance). Its draw is
+    keyed by its place among those points, so that the gaps left by others decide nothing.
     """
+    points, weights, _ = cloud
+    outside = np.flatnonzero(labels < 0) if labels.min(initial=0) < 0 else np.empty(0, np.int64)
 
     def sample_part(part: slice) -> tuple[Indices, Doubles]:
         rows, scaled = np.empty(part.stop - part.start, np.int32), np.empty(part.stop - part.start)
-        count = _sample(points, weights, labels, centers, per_weight, per_error, key, part.start, rows, scaled)
+        place = part.start - int(np.searchsorted(outside, part.start))
+        count = _sample(points, weights, labels, centers, per_weight, per_error, key, place, part.start, rows, scaled)
         return rows[:count].copy(), scaled[:count].copy()
 
-    parts = run_chunks(sample_part, len(labels), 3 + points.shape[1] / 2, threads)
+    parts = run_chunks(sample_part, len(labels), 3 + points.shape[1] / 6, threads)
     return np.concatenate([rows for rows, _ in parts]), np.concatenate([scaled for _, scaled in parts])
 
 
@@ -66,17 +69,23 @@ def _sample(
     per_weight: Doubles,
     per_error: float,
     key: int,
+    place: int,
     first: int,
     rows: Indices,
     scaled: Doubles,
 ) -> int:
     count = 0
     for row in range(first, first + len(rows)):
+        if labels[row] < 0:
+            continue
         weight = weights[row] if len(weights) else 1.0
-        chance = weight * (per_weight[labels[row]] + per_error * squared_distance(points, row, centers, labels[row]))
+        chance = weight * (per_weight[labels[row]] + per_error * quick_distance(points, row, centers, labels[row]))
+        draw, place = uniform(key, place), place + 1
+        if draw > 2 * chance:
+            continue
         # A whole-number stride keeps weighted float32 products exact in one float64, and so quick to sum.
         stride = max(np.floor(1 / chance), 1.0)
-        if uniform(key, row) * stride < 1 and not math.isinf(stride):
+        if draw * stride < 1 and not math.isinf(stride):
             rows[count], scaled[count] = row, weight * stride
             count += 1
     return count

@@ -33,7 +33,7 @@ class LimbTable:
     def cover(self, highest: int, lowest: int) -> None:
         """Make room for terms below 2**highest that are multiples of 2**lowest."""
         above = max(0, _on_grid(highest + 1) + BITS - self.top) // BITS
-        below = max(0, self._bottom - _on_grid(lowest)) // BITS
+        below = max(0, self.bottom - _on_grid(lowest)) // BITS
         if above or below:
             self.digits = np.pad(self.digits, ((0, 0), (above, below), (0, 0)))
             self.top += above * BITS
@@ -43,10 +43,10 @@ class LimbTable:
         total = np.zeros(self.digits.shape[2], object)
         for limb in self.digits[cluster]:
             total = (total << BITS) + limb.astype(object)
-        return total.tolist(), Fraction(2) ** self._bottom
+        return total.tolist(), Fraction(2) ** self.bottom
 
     @property
-    def _bottom(self) -> int:
+    def bottom(self) -> int:
         return self.top - BITS * (len(self.digits[0]) - 1)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from evermeans.kernels import simd
 from evermeans.kernels.arrays import Doubles, Indices, Points
-from evermeans.kernels.distance import PANEL, squared_distances_to_panel, to_panels
+from evermeans.kernels.distance import PANEL, quick_distance, squared_distances_to_panel, to_panels
 from evermeans.kernels.jit import kernel
 from evermeans.kernels.threads import run_chunks
 
@@ -48,3 +48,31 @@ def _cheapest(
                     and min(masses[center], masses[other]) > 0
                 ):
                     partners[center], costs[center] = other, cost
+
+
+@kernel
+def join_cheapest(centers: Doubles, masses: Doubles, joins: Doubles) -> None:
+    """Join the cheapest pair, in place, for each row of `joins`, which gets the cost and the two masses."""
+    partners, costs = np.zeros(len(centers), np.int64), np.full(len(centers), np.inf)
+    kept = dropped = -1
+    for join in range(len(joins)):
+        # By this criterion a joined pair is no nearer to a third cluster than its nearer half was.
+        for center in range(len(centers)):
+            if masses[center] > 0 and (not join or center == kept or partners[center] in (kept, dropped)):
+                costs[center] = np.inf
+                for other in range(len(centers)):
+                    if masses[other] > 0 and other != center:
+                        cost = quick_distance(centers, center, centers, other) / (
+                            1 / masses[center] + 1 / masses[other]
+                        )
+                        if cost < costs[center]:
+                            partners[center], costs[center] = other, cost
+        kept = int(costs.argmin())
+        dropped = partners[kept]
+        joins[join, 0], joins[join, 1], joins[join, 2] = costs[kept], masses[kept], masses[dropped]
+        masses[kept] += masses[dropped]
+        for column in range(centers.shape[1]):
+            centers[kept, column] += (centers[dropped, column] - centers[kept, column]) * (
+                masses[dropped] / masses[kept]
+            )
+        masses[dropped], costs[dropped] = 0, np.inf

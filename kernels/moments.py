@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 
 from evermeans.kernels import limbs, simd
-from evermeans.kernels.arrays import Bytes, Doubles, Indices, Longs, Points
+from evermeans.kernels.arrays import Bytes, Cloud, Doubles, Indices, Longs, Points
 from evermeans.kernels.jit import inline, kernel
 from evermeans.kernels.limbs import LANES, LimbTable
 from evermeans.kernels.simd import Vector
@@ -31,12 +31,9 @@ class Moments:
         self._means = np.full((clusters, width), np.nan)
         self._scatters = np.zeros(clusters)
 
-    def copy(self) -> "Moments":
-        twin = Moments.__new__(Moments)
-        twin._tables = [LimbTable(table.digits.copy(), table.top) for table in self._tables]
-        twin._stale, twin._masses = self._stale.copy(), self._masses.copy()
-        twin._means, twin._scatters = self._means.copy(), self._scatters.copy()
-        return twin
+    @property
+    def nbytes(self) -> int:
+        return self._means.nbytes + sum(table.digits.nbytes for table in self._tables)
 
     def cover(self, values: Survey, weights: Survey) -> None:
         """Make room for points like these. Call it before any of them is moved in."""
@@ -44,8 +41,11 @@ class Moments:
         for power, table in enumerate(self._tables):
             table.cover(weight_high + power * value_high, weight_low + power * value_low)
 
-    def move(self, points: Points, weights: Doubles, rows: Indices, old: Indices, new: Indices, threads: int) -> None:
-        """Move points[rows] out of clusters `old` (-1 for none) and into `new`. No weights means all 1."""
+    def cover_scatters(self, scatters: Survey) -> None:
+        self._tables[2].cover(*_exponents(scatters))
+
+    def move(self, cloud: Cloud, rows: Indices, old: Indices, new: Indices, threads: int) -> None:
+        """Move those rows out of clusters `old` and into `new`. A negative label is no cluster."""
         tops = self._tops()
         least_rows = 32 * len(self._stale)  # a chunk's own tables must be worth clearing and adding up
 
@@ -54,10 +54,10 @@ class Moments:
             if part.start and threads > 1:
                 digits = [np.zeros_like(table) for table in digits]
             masses, sums, squares = digits
-            _move(points, weights, rows[part], old[part], new[part], masses, sums, squares, *tops, self._stale)
+            _move(*cloud, rows[part], old[part], new[part], masses, sums, squares, *tops, self._stale)
             return digits
 
-        for digits in run_chunks(move_part, len(rows), 4 + points.shape[1] / 2, threads, least_rows):
+        for digits in run_chunks(move_part, len(rows), 4 + cloud.points.shape[1] / 2, threads, least_rows):
             for table, change in zip(self._tables, digits, strict=True):
                 if change is not table.digits:
                     table.digits += change
@@ -82,9 +82,9 @@ class Moments:
                 self._scatter_from_integers(int(cluster))
         return self._scatters.copy()
 
-    def exact_sums(self, cluster: int) -> list[int]:
-        """Each column's weighted sum, in one unit."""
-        return self._tables[1].exact(cluster)[0][: len(self._means[0])]
+    def exact_sums(self, cluster: int) -> tuple[list[int], int]:
+        """Each column's weighted sum, as a whole number times the power of two whose exponent comes with them."""
+        return self._tables[1].exact(cluster)[0][: len(self._means[0])], self._tables[1].bottom
 
     def _tops(self) -> tuple[int, int, int]:
         masses, sums, squares = self._tables
@@ -116,6 +116,7 @@ def _exponents(numbers: Survey) -> tuple[int, int]:
 def _move(
     points: Points,
     weights: Doubles,
+    scatters: Doubles,
     rows: Indices,
     old: Indices,
     new: Indices,
@@ -132,12 +133,14 @@ def _move(
     square_rounder = limbs.rounder_for(square_top)
     for position in range(len(rows)):
         row = rows[position]
-        signed = weights[row] if len(weights) else 1.0
-        for cluster in (new[position], old[position]):
+        for cluster, sign in ((new[position], 1.0), (old[position], -1.0)):
             if cluster < 0:
-                break
+                continue
             stale[cluster] = STALE_MEAN | STALE_SCATTER
-            weight = simd.splat(signed, LANES)
+            if len(scatters):
+                scatter = simd.load_first(scatters, row, 1, LANES) * sign
+                limbs.deposit(squares, cluster, 0, square_rounder, scatter, 3)
+            weight = simd.splat(sign * weights[row] if len(weights) else sign, LANES)
             limbs.deposit(masses, cluster, 0, mass_rounder, weight, 1)
             for column in range(0, width, LANES):
                 values = simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)
@@ -148,7 +151,6 @@ def _move(
                     high, low = limbs.exact_product(term, values)
                     limbs.deposit(squares, cluster, 0, square_rounder, high, 3)
                     limbs.deposit(squares, cluster, 0, square_rounder, low, 3)
-            signed = -signed
     for cluster in range(len(stale)):
         if stale[cluster] & STALE_MEAN:
             limbs.carry(squares, cluster)  # each row adds to these many times, so they cannot wait

@@ -29,12 +29,13 @@ def pack_centers(centers: Doubles, dtype: np.dtype[np.floating]) -> PackedCenter
     count, width = centers.shape
     negated = np.zeros((count + -count % GROUP, width + -width % SIDE), np.float32)
     half_norms, origin = np.empty(len(negated), np.float32), np.zeros(negated.shape[1], dtype)
-    scale = _pack(centers, negated, half_norms, origin)
+    scale = pack(centers, negated, half_norms, origin)
     return PackedCenters(centers, negated, half_norms, origin, scale, encode_centers(negated, width))
 
 
 @kernel
-def _pack(centers: Doubles, negated: Singles, half_norms: Singles, origin: Points) -> float:
+def pack(centers: Doubles, negated: Singles, half_norms: Singles, origin: Points) -> float:
+    """Fill in those parts of `PackedCenters`, which start as zeros, and return the scale."""
     count, width = centers.shape
     middle, spans = np.zeros(len(origin)), np.empty(count)
     for center in range(count):

@@ -27,6 +27,10 @@ class Sieve:
         self._starts, self._sizes = np.zeros(MOST_LEVELS + 1, np.int64), np.zeros(MOST_LEVELS, np.int64)
         self._members = np.empty(0, np.int32)  # each level has a region, half the size of the one before
 
+    @property
+    def nbytes(self) -> int:
+        return self._members.nbytes + self._references.nbytes
+
     def reserve(self, rows: int) -> None:
         if rows <= len(self._members):
             return

@@ -17,6 +17,13 @@ class Survey(NamedTuple):
     finest: float  # every number is a whole multiple of this power of two; infinite if all are zero
     fits_float32: bool
 
+    def joined(self, other: "Survey") -> "Survey":
+        fits = self.fits_float32 and other.fits_float32
+        return Survey(max(self.largest, other.largest), min(self.finest, other.finest), fits)
+
+
+ONES = Survey(largest=1.0, finest=1.0, fits_float32=True)
+
 
 def survey(values: Points) -> Survey:
     return Survey(*_survey(read_only(values.reshape(-1))))
@@ -24,7 +31,7 @@ def survey(values: Points) -> Survey:
 
 def survey_weights(weights: Doubles) -> Survey:
     """No weights means that all are 1."""
-    return survey(weights) if len(weights) else Survey(largest=1.0, finest=1.0, fits_float32=True)
+    return survey(weights) if len(weights) else ONES
 
 
 @kernel

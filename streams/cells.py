@@ -1,7 +1,11 @@
 """Columns as the bytes of CSV cells and JSON values."""
 
+import csv
+import io
 import json
+import logging
 from contextlib import suppress
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,9 +13,28 @@ import pyarrow.compute as pc
 from evermeans.streams import binary
 
 
+def as_csv(rows: list[list[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return binary.as_bytes(text.getvalue())
+
+
 def inert(text: str) -> str:
     """Text that a spreadsheet will not run as a formula."""
     return "'" + text if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text
+
+
+def inert_cells(cells: pa.Array) -> pa.Array:
+    """`inert` for a column of text. A signed number is no formula."""
+    is_risky = pc.and_not(
+        pc.match_substring_regex(cells, r"^ *[-=+@\t\r\n]"), pc.match_substring_regex(cells, r"^[-+][\d.]+$")
+    )
+    if not (count := pc.sum(is_risky).as_py()):
+        return cells
+    logging.getLogger("evermeans").warning(
+        f"{count:,} keys could run as formulas, so in CSV they start with '. JSON Lines and Parquet keep them"
+    )
+    return pc.if_else(is_risky, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
 
 
 def quoted(cells: pa.Array, delimiter: str) -> pa.Array:

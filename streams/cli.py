@@ -1,13 +1,12 @@
 """The command line: it parses, calls the commands, and turns what goes wrong into a message and a status."""
 
 import atexit
-import csv
 import gc
 import logging
 import os
 import signal
 import sys
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -16,95 +15,18 @@ import click
 
 from evermeans.columns import loosely
 from evermeans.errors import EvermeansError, printable
-from evermeans.parameters import MISSING_RULES, MOST_CLUSTERS, NAMED_INITS, CommonParameters, Parameters
+from evermeans.parameters import Parameters
+from evermeans.streams.arguments import FOLDER, OUTPUT, QUIET, LearningCommand
 from evermeans.streams.options import OUTPUT_FORMATS, ReadOptions
 
 if TYPE_CHECKING:
-    from evermeans.streams.commands import Job
+    from evermeans.streams.job import Job
+
+INPUTS = click.argument("sources", nargs=-1, metavar="[INPUT]...")
+LEARNING_ONLY = ("log", "truth", "source_id", "again", "remove", "is_snapshot", "changes", "batch_rows")
 
 
-def _names(_context: object, _option: object, values: tuple[str, ...]) -> list[str]:
-    """Names may be repeated options, or joined by commas and quoted as in CSV."""
-    return [name for row in csv.reader(values, skipinitialspace=True) for name in row]
-
-
-def _count_or_share(text: str) -> float:
-    return int(text) if text.isdigit() else float(text)
-
-
-_FILE = click.Path(dir_okay=False, path_type=Path, allow_dash=True)
-_POSITIVE = click.IntRange(min=1)
-_SHARED_OPTIONS = [
-    click.argument("inputs", nargs=-1, metavar="[INPUT]..."),
-    click.option(
-        "-k",
-        "--n-clusters",
-        type=click.IntRange(1, MOST_CLUSTERS),
-        required=True,
-        metavar="K",
-        help="How many clusters.",
-    ),
-    click.option("-o", "--output", type=_FILE, help="Write here instead of to standard output."),
-    click.option(
-        "--columns",
-        multiple=True,
-        callback=_names,
-        metavar="A,B",
-        help="The features. [default: the numeric columns that are not ids]",
-    ),
-    click.option("--ignore", multiple=True, callback=_names, metavar="A,B", help="Columns that are not features."),
-    click.option("--query", metavar="SQL", help="What to read from a database."),
-    click.option("--weight", metavar="COLUMN", help="The column of row weights."),
-    click.option(
-        "--missing",
-        type=click.Choice(MISSING_RULES),
-        default=Parameters.missing,
-        help="What to do with a missing value.",
-    ),
-    click.option("--na", multiple=True, metavar="TEXT", help="One more spelling of a missing value."),
-    click.option("--rejects", type=_FILE, help="Write bad rows here and go on, instead of stopping."),
-    click.option("--delimiter", metavar="CHAR", help='A character, "tab", or "space" for runs of spaces.'),
-    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    click.option("--encoding", metavar="NAME", help="Of text input, such as cp1251."),
-    click.option("--header/--no-header", default=None, help="Whether the first row names the columns."),
-    click.option("--skip-rows", type=click.IntRange(min=0), metavar="N", help="Lines to pass by before the table."),
-    click.option("--batch-rows", type=_POSITIVE, metavar="N", help="Rows in an increment. [default: growing]"),
-    click.option(
-        "--flush-after",
-        type=click.FloatRange(min=0),
-        metavar="SECONDS",
-        help="Learn what a pipe has brought once it has kept us waiting this long. [default: 60, or 1 with --learn]",
-    ),
-    click.option("--truth", metavar="COLUMN", help="Known classes: not a feature, but compared with the clusters."),
-    click.option(
-        "--method", type=click.Choice(["kmeans", "ngac"]), default="kmeans", help="ngac keeps fixed centroids."
-    ),
-    click.option("--scale", is_flag=True, help="Divide each column by its standard deviation."),
-    click.option("--pca", type=_count_or_share, metavar="N|SHARE", help="Cluster on the principal components."),
-    click.option("--init", type=click.Choice(NAMED_INITS), default=Parameters.init, help="How to seed the centres."),
-    click.option("--relocate/--no-relocate", default=Parameters.relocate, help="Move little-used centres."),
-    click.option("--max-iter", type=_POSITIVE, metavar="N", help="Stop each run after this many updates."),
-    click.option("--tol", type=click.FloatRange(min=0), default=Parameters.tol, help="Stop when moves are this small."),
-    click.option(
-        "--seed",
-        "random_state",
-        type=click.IntRange(min=0),
-        default=Parameters.random_state,
-        metavar="N",
-        help="The same seed gives the same result.",
-    ),
-    click.option("--threads", "n_threads", type=_POSITIVE, metavar="N", help="[default: one for each core]"),
-    click.option("--log", type=_FILE, help="Write one JSON report a line here, for each increment."),
-]
-
-
-def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_SHARED_OPTIONS):
-        command = option(command)
-    return command
-
-
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110})
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="evermeans")
 def evermeans() -> None:
     """Streaming k-means: converged over all the rows after every batch.
@@ -112,17 +34,24 @@ def evermeans() -> None:
     An INPUT is CSV, Arrow, Parquet, JSON Lines or .npy, compressed or not, as a file or a folder; or a
     database, as postgresql://user@host/name, sqlite:///file or duckdb:///file. No INPUT, or -,
     is standard input.
+
+    \b
+      evermeans fit -k 5 customers.csv --state segments
+      evermeans label newcomers.csv --state segments
     """
 
 
-@evermeans.command()
-@_shared_options
+@evermeans.command(cls=LearningCommand)
+@INPUTS
+@OUTPUT
+@QUIET
 def fit(**arguments: Any) -> None:
-    """Print the clusters' sizes and centres as CSV.
+    """Learn the input, and print the clusters' sizes and centres.
 
     \b
       evermeans fit -k 7 --ignore class shuttle.csv
-      gzip -dc trips.csv.gz | evermeans fit -k 20 --columns fare,km
+      gzip -dc trips.csv.gz | evermeans fit -k auto --columns fare,km
+      evermeans fit -k 8 today.csv --key customer_id --state segments --changes moved.csv
     """
     job = _job(arguments, flush_after=ReadOptions.flush_after)
     from evermeans.streams import commands
@@ -130,59 +59,119 @@ def fit(**arguments: Any) -> None:
     commands.fit(job)
 
 
-@evermeans.command()
-@click.option("--learn", is_flag=True, help="Write each increment as soon as it is learnt.")
+@evermeans.command(cls=LearningCommand)
+@INPUTS
+@OUTPUT
 @click.option("--to", type=click.Choice(OUTPUT_FORMATS), help="[default: by the output's name, or like the input]")
-@_shared_options
-def label(learn: bool, to: str | None, **arguments: Any) -> None:
-    """Write every input row back, with its cluster and its distance from the centre.
+@click.option("--learn", is_flag=True, help="Write each increment as soon as it is learnt.")
+@click.option("--score", is_flag=True, help="Add each row's distance in radii, from before it is learnt.")
+@QUIET
+def label(learn: bool, score: bool, to: str | None, **arguments: Any) -> None:
+    """Write every input row back, with its cluster and distance.
+
+    With --state and without --learn, it learns nothing.
 
     \b
       evermeans label -k 5 customers.csv -o segments.csv
-      tail -n +1 -F sensors.csv | evermeans label -k 4 --learn
+      evermeans label newcomers.parquet --state segments -o labelled.parquet
+      tail -n +1 -F sensors.csv | evermeans label -k 4 --learn --score --half-life 10000
     """
-    job = _job(arguments, flush_after=1 if learn else ReadOptions.flush_after)
+    if arguments["folder"] and not learn:
+        for option in click.get_current_context().command.params:
+            if option.name in LEARNING_ONLY and arguments[option.name]:
+                raise click.UsageError(f"{option.opts[0]} means nothing to label --state without --learn.")
+    job = _job(arguments, flush_after=1 if learn or arguments["folder"] else ReadOptions.flush_after)
     from evermeans.streams import commands
 
-    commands.label(job, to, is_live=learn)
+    commands.label(job, to, is_live=learn, has_scores=score)
+
+
+@evermeans.command()
+@click.argument("folder", type=FOLDER, metavar="DIR")
+@OUTPUT
+@click.option("--json", "is_json", is_flag=True, help="The parameters, the clusters and the last report, as JSON.")
+@click.option("--assignments", is_flag=True, help="Every row's key or number, cluster and distance.")
+@click.option("--export", type=FOLDER, metavar="DIR", help="Save a small model here, without the rows.")
+@QUIET
+def show(
+    folder: Path, output: Path | None, is_json: bool, assignments: bool, export: Path | None, is_quiet: bool
+) -> None:
+    """Print what a saved model holds.
+
+    \b
+      evermeans show segments
+      evermeans show segments --assignments -o labels.parquet
+      evermeans show segments --export serving
+    """
+    if is_json + assignments + bool(export) > 1 or (export and output):
+        raise click.UsageError("Give one of --json, --assignments and --export; the last takes no -o.")
+    _hush(is_quiet)
+    from evermeans.streams import state_commands
+
+    if export:
+        state_commands.export(folder, export)
+    else:
+        state_commands.show(folder, _file(output), "json" if is_json else "assignments" if assignments else "clusters")
+
+
+@evermeans.command()
+@click.argument("folders", type=FOLDER, nargs=-1, required=True, metavar="DIR...")
+@click.option("--state", type=FOLDER, required=True, metavar="OUT", help="A new folder, or the first DIR.")
+@QUIET
+def merge(folders: tuple[Path, ...], state: Path, is_quiet: bool) -> None:
+    """Make one model of several. The first one's options and ids hold.
+
+    \b
+      evermeans merge north south --state both
+    """
+    _hush(is_quiet)
+    from evermeans.streams import state_commands
+
+    state_commands.merge(list(folders), state)
 
 
 def _job(arguments: dict[str, Any], flush_after: float) -> "Job":
-    if not arguments["inputs"] and sys.stdin.isatty():
+    if not arguments["sources"] and sys.stdin.isatty() and not arguments["remove"]:
         raise click.UsageError("Name an input file, or pipe a table in.")
     if arguments["columns"] and arguments["ignore"]:
         raise click.UsageError("Give --columns or --ignore, not both.")
-    if Path("-") in (arguments["log"], arguments["rejects"]):
-        raise click.UsageError("--log and --rejects need a file; standard output is for the results.")
-    arguments["columns"] = arguments["columns"] or None
+    if Path("-") in (arguments["log"], arguments["rejects"], arguments["changes"]):
+        raise click.UsageError("--log, --rejects and --changes need a file; standard output is for the results.")
+    if loosely(arguments["truth"] or "") in map(loosely, arguments["columns"]):
+        raise click.UsageError("The --truth column cannot be one of the --columns.")
+    _hush(arguments["is_quiet"])
+    if not (arguments["sources"] or sys.stdin.isatty() or "-" in arguments["remove"]):
+        arguments["sources"] = ["-"]
+    arguments |= {"columns": arguments["columns"] or None, "output": _file(arguments["output"])}
     if arguments["flush_after"] is None:
         arguments["flush_after"] = flush_after
-    if loosely(arguments["truth"] or "") in map(loosely, arguments["columns"] or ()):
-        raise click.UsageError("The --truth column cannot be one of the --columns.")
-    is_ngac = arguments["method"] == "ngac"
-    kinds = CommonParameters if is_ngac else Parameters, ReadOptions
-    parameters, options = ({field.name: arguments[field.name] for field in fields(kind)} for kind in kinds)
-    if any(arguments[field.name] != field.default for field in fields(Parameters) if field.name not in parameters):
-        raise click.UsageError("--no-relocate, --max-iter and --tol mean nothing with --method ngac.")
-    from evermeans import NGAC, StreamingKMeans
-    from evermeans.streams.commands import Job
-
-    model = NGAC(**parameters) if is_ngac else StreamingKMeans(**parameters)
-    model.check_parameters()
-    return Job(
-        sources=arguments["inputs"] or ["-"],
-        model=model,
-        options=ReadOptions(**options),
-        ignore=arguments["ignore"],
-        truth=arguments["truth"],
-        output=None if arguments["output"] == Path("-") else arguments["output"],
-        log=arguments["log"],
-        rejects=arguments["rejects"],
+    parameters, options = (
+        {field.name: arguments.pop(field.name) for field in fields(kind)} for kind in (Parameters, ReadOptions)
     )
+    from evermeans.streams.job import Job
+
+    given = {name: value for name, value in parameters.items() if value is not None}
+    return Job(parameters=given, options=ReadOptions(**options), **arguments)
+
+
+def _file(output: Path | None) -> Path | None:
+    return None if output == Path("-") else output
+
+
+def _hush(is_quiet: bool) -> None:
+    logging.getLogger("evermeans").setLevel(logging.ERROR if is_quiet else logging.INFO)
+
+
+class _Messages(logging.Handler):
+    """Writes to whatever standard error is at the time, which a progress bar replaces."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):
+            print(self.format(record), file=sys.stderr, flush=True)
 
 
 def main() -> NoReturn:
-    logger, handler = logging.getLogger("evermeans"), logging.StreamHandler()
+    logger, handler = logging.getLogger("evermeans"), _Messages()
     handler.setFormatter(logging.Formatter("evermeans: %(message)s"))
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
@@ -209,4 +198,4 @@ def main() -> NoReturn:
 def _describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename or 'the output'} cannot be written: {error.strerror}."
-    return "out of memory: the model keeps every row." if isinstance(error, MemoryError) else str(error)
+    return "out of memory. Give a smaller --memory." if isinstance(error, MemoryError) else str(error)

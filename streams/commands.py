@@ -1,141 +1,103 @@
 """What `evermeans fit` and `evermeans label` do, once their arguments are parsed."""
 
-import csv
-import io
-import json
-import logging
-import sys
-import tempfile
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import IO, Any
+from dataclasses import replace
 
-import pyarrow as pa
+import numpy as np
 
-from evermeans.errors import InputError, ParameterError, printable
-from evermeans.estimator import Estimator
-from evermeans.streams import binary
-from evermeans.streams.cells import inert
-from evermeans.streams.databases import Database
-from evermeans.streams.ingestion import Increment, Reader, learn, screen_for
-from evermeans.streams.inputs import list_inputs
-from evermeans.streams.options import ReadOptions
-from evermeans.streams.outputs import (
-    SUFFIXES,
-    UNWRITTEN_SUFFIXES,
-    format_suffix,
-    open_output,
-    refuse_overlap,
-    signals_held,
-)
-from evermeans.streams.selection import Selection, unused_name
+from evermeans.errors import InputError, ParameterError
+from evermeans.streams.display import progress, write_clusters
+from evermeans.streams.increments import Increment, Reader
+from evermeans.streams.job import Job
+from evermeans.streams.outputs import UNWRITTEN_SUFFIXES, format_suffix, open_output, require_csv, signals_held
+from evermeans.streams.results import Scores, results, rows_given
+from evermeans.streams.run import Run
 from evermeans.streams.sinks import Labeller
-from evermeans.streams.summary import Summary
-from evermeans.streams.truth import Truth
 
-
-@dataclass
-class Job:
-    sources: Sequence[str]
-    model: Estimator
-    options: ReadOptions
-    ignore: Sequence[str]
-    truth: str | None
-    output: Path | None
-    log: Path | None
-    rejects: Path | None
-
-    def __post_init__(self) -> None:
-        if self.model.n_threads:
-            pa.set_cpu_count(min(self.model.n_threads, pa.cpu_count()))
-        inputs = list_inputs(list(self.sources))
-        refuse_overlap(inputs, [self.output, self.log, self.rejects])
-        ignore = [*self.ignore, self.truth] if self.truth else self.ignore
-        selection = Selection(self.model.columns, self.options.weight, ignore, guess=True)
-        self.reader = Reader(inputs, selection, self.options, screen_for(self.model, self.options), bool(self.truth))
+FIRST_SCORED_ROWS = 256  # so that few rows come before there is a model to score them by
 
 
 def fit(job: Job) -> None:
-    if (suffix := format_suffix(job.output)) in (*UNWRITTEN_SUFFIXES, *SUFFIXES) and suffix != ".csv":
-        raise ParameterError(f"fit writes CSV, not {suffix} files. Choose another name.")
-    with open_output(job.output, is_live=False) as file:
-        for _ in _learn(job):
+    require_csv(job.output)
+    _require_written(format_suffix(job.changes))
+    with job.opened(learns=True), open_output(job.output, is_live=False) as file:
+        for _ in Run(job).increments():
             pass
-        model, names = job.model, list(job.model.feature_names_in_)
-        shown = [printable(name) for name in names] if job.output is None and sys.stdout.isatty() else names
-        table: list[list[Any]] = [[unused_name("cluster", names), unused_name("size", names), *map(inert, shown)]]
-        for cluster, (size, center) in enumerate(zip(model.cluster_sizes_, model.cluster_centers_, strict=True)):
-            if size:
-                table.append([cluster, size.item(), *center.tolist()])
-        file.write(_as_csv(table))
+        write_clusters(job.model, file, job.output)
 
 
-def label(job: Job, output_format: str | None, is_live: bool) -> None:
-    suffix = format_suffix(job.output)
-    if output_format is None and suffix in UNWRITTEN_SUFFIXES:
-        raise ParameterError(f"label does not write {suffix} files. Choose another name, or give a format with --to.")
-    job.reader.keeps_rows |= is_live
-    with (
-        open_output(job.output, is_live) as file,
-        closing(Labeller(file, output_format, suffix)) as labeller,
-        closing(_learn(job) if is_live else _learn_then_reread(job)) as increments,
-    ):
-        for increment in increments:
-            labels, distances = increment.nearest(job.model)
+def label(job: Job, output_format: str | None, is_live: bool, has_scores: bool) -> None:
+    suffix, learns = format_suffix(job.output), is_live or not job.folder
+    _require_written(format_suffix(job.changes))
+    if output_format is None:
+        _require_written(suffix)
+    with job.opened(learns), ExitStack() as stack:
+        file = stack.enter_context(open_output(job.output, is_live))
+        labeller = stack.enter_context(closing(Labeller(file, output_format, suffix)))
+        scores = stack.enter_context(closing(Scores(job.model))) if has_scores else None
+        if scores:
+            job.reader.first_rows = FIRST_SCORED_ROWS
+        rows = (
+            _as_learnt(job, scores) if is_live else _after_learning(job, scores) if learns else _unlearnt(job, scores)
+        )
+        for increment, first_row in stack.enter_context(closing(rows)):
+            found = results(job.model, increment, first_row, scores)
             with signals_held():
-                labeller.write(increment.parts, labels, distances)
+                labeller.write(increment.parts, found)
                 file.flush()
 
 
-def _learn(job: Job) -> Generator[Increment, None, None]:
-    summary, truth = Summary(), Truth(job.truth, job.model) if job.truth else None
-    with ExitStack() as stack:
-        log = job.log and stack.enter_context(open_output(job.log, is_live=True))
-        if job.rejects:
-            job.reader.screen.reject = _rejecter(stack.enter_context(open_output(job.rejects, is_live=True)))
-        for increment, report in stack.enter_context(closing(learn(job.reader, job.model))):
-            summary.add(increment.data.points, report, len(increment.usable))
-            measures = {}
-            if truth and (found := truth.update(increment)).precision >= 0:
-                measures = found._asdict()
-                logging.getLogger("evermeans").info(
-                    f"increment {summary.increments}: precision {found.precision:.2%}, "
-                    f"mismatches {found.mismatches:,}, RMSE {found.rmse:.4f}"
-                )
-            if log and report:
-                log.write(json.dumps(asdict(report) | measures).encode() + b"\n")
-                log.flush()
-            yield increment
-    for line in summary.lines(job.model, job.reader.screen):
-        logging.getLogger("evermeans").info(line)
+def _as_learnt(job: Job, scores: Scores | None) -> Generator[tuple[Increment, int | None], None, None]:
+    job.reader.keeps_rows = True
+    with closing(Run(job, scores.note if scores else None).increments()) as increments:
+        for increment in increments:
+            given = None if increment.is_known else rows_given(job.model)
+            yield increment, given and given - len(increment.data.points)
 
 
-def _learn_then_reread(job: Job) -> Generator[Increment, None, None]:
-    with ExitStack() as stack:
-        for given in job.reader.inputs:
-            if not (isinstance(given.source, Database) or (given.is_file and isinstance(given.source, Path))):
-                given.spool = stack.enter_context(tempfile.TemporaryFile())
-        for _ in _learn(job):
-            pass
-        screen = replace(job.reader.screen, reject=(lambda _error, _text: None) if job.rejects else None)  # written
-        inputs = [given.replay() for given in job.reader.inputs]
-        yield from replace(job.reader, inputs=inputs, screen=screen, keeps_rows=True).increments(lambda: 0)
+def _after_learning(job: Job, scores: Scores | None) -> Generator[tuple[Increment, int | None], None, None]:
+    for given in job.inputs:
+        given.record()
+    rows, set_aside = 0, [np.empty(0, np.int64)]  # a time is judged by the rows before it, and only once
+    for increment in Run(job, scores.note if scores else None).increments():
+        if increment.tags.times is not None and not increment.usable.all():
+            set_aside.append(rows + np.flatnonzero(~increment.usable))
+        rows += len(increment.usable)
+    screen = replace(
+        job.reader.screen, reject=(lambda _error, _text: None) if job.rejects else None
+    )  # they are written
+    rows, first_row, unusable = 0, 0, np.concatenate(set_aside)
+    for increment in _pieces(job, replace(job.reader, screen=screen)):
+        start, stop = np.searchsorted(unusable, [rows, rows + len(increment.usable)])
+        increment.usable[unusable[start:stop] - rows] = False
+        yield increment, first_row
+        rows, first_row = rows + len(increment.usable), first_row + len(increment.data.points)
 
 
-def _rejecter(file: IO[bytes]) -> Callable[[InputError, str], None]:
-    file.write(_as_csv([["source", "line", "row", "column", "cause", "text"]]))
+def _unlearnt(job: Job, scores: Scores | None) -> Generator[tuple[Increment, int | None], None, None]:
+    rows = 0
+    with job.rejecting(), progress(job.inputs, job.is_quiet) as show:
+        for increment in _pieces(job, job.reader):
+            if scores:
+                scores.note(increment)
+            yield increment, None
+            show(rows := rows + len(increment.usable), None)
 
-    def reject(error: InputError, text: str) -> None:
-        cells = [inert(error.source), error.line, error.row, inert(error.column or ""), error.cause, inert(text)]
-        file.write(_as_csv([cells]))
-        file.flush()
 
-    return reject
+def _pieces(job: Job, reader: Reader) -> Iterator[Increment]:
+    """Rows as soon as they are read."""
+    reader.keeps_rows = True
+    for given in job.inputs:
+        try:
+            with closing(reader.pieces(given)) as pieces:
+                yield from (Increment([piece], reader.screen.tagged) for piece in filter(None, pieces))
+        except InputError as error:
+            raise error.within(given.name) from None
 
 
-def _as_csv(rows: list[list[Any]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return binary.as_bytes(text.getvalue())
+def _require_written(suffix: str) -> None:
+    if suffix in UNWRITTEN_SUFFIXES:
+        raise ParameterError(
+            f"evermeans does not write {suffix} files. Choose another name, or give label a format with --to."
+        )

@@ -1,7 +1,7 @@
 """Reads delimited text. Clean pieces go straight through pyarrow; others are tidied first, to the same result."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -45,6 +45,9 @@ class CsvRows:
     def text(self, row: int) -> str:
         return self.original.line(row)
 
+    def content(self) -> tuple[Sequence[str], pa.Array]:
+        return self.dialect.names, self.original.text
+
     def table(self) -> pa.Table:
         """Every cell as the text that it was."""
         names, delimiter = self.dialect.names, self.dialect.delimiter
@@ -80,17 +83,19 @@ class CsvReader:
     def _read_clean(self, records: Records) -> Piece | None:
         choice, dialect = self._choice, self._dialect
         types = dict.fromkeys(choice.numeric, pa.float64()) | dict.fromkeys(choice.watched, pa.null())
+        types |= dict.fromkeys(choice.tags, pa.binary())
         try:
             table = records.parse(*self._shape, types, null_values=self._numbers.missing, decimal_point=dialect.decimal)
         except pa.ArrowInvalid:
             return None
         if table.num_rows != len(records):
             return None
-        if all(column.null_count for column in table.columns):
+        if all(column.null_count or column.type == pa.binary() for column in table.columns):
             keep = records.tidy(dialect.delimiter, 1)[2] > 0
             records, table = records.where(keep), table.take(from_numpy(np.flatnonzero(keep)))
         numbers = [column.combine_chunks() for column in table.columns[: len(choice.numeric)]]
-        return Piece(CsvRows(records, records, dialect, self._encoding), choice, numbers)
+        tags = [table[str(position)].combine_chunks() for position in choice.tags]
+        return Piece(CsvRows(records, records, dialect, self._encoding), choice, numbers, tags)
 
     def _read_with_care(self, records: Records) -> Piece:
         choice, dialect, (delimiter, width) = self._choice, self._dialect, self._shape
@@ -103,6 +108,8 @@ class CsvReader:
             piece.faults[row] = cause, None
         cells = tidy.cells(delimiter, width, choice.numeric + choice.watched)
         self._settle_decimal(tidy, cells)
+        if choice.tags:
+            piece.tags = [tidy.cells(delimiter, width, [position])[0] for position in choice.tags]
         is_plain = delimiter != " " and bool((counts == width).all())
         for position, column in zip(choice.numeric, cells, strict=False):
             found, name = self._numbers.read(column, dialect.decimal), dialect.names[position]

@@ -9,7 +9,7 @@ import stat
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -20,6 +20,7 @@ from evermeans.arrow import is_arrow
 from evermeans.errors import InputError, printable
 from evermeans.streams.databases import URL, Database
 from evermeans.streams.feed import BLOCK_BYTES, Feed, blocks_of
+from evermeans.streams.pipes import Tape, pipe_blocks
 from evermeans.streams.prefetch import Pipeline
 
 COMPRESSIONS = {"gzip": b"\x1f\x8b", "zstd": b"\x28\xb5\x2f\xfd"} | {f"bz2-{n}": b"BZh%d1AY" % n for n in range(1, 10)}
@@ -34,12 +35,13 @@ NOT_DATA = re.compile(r"[._]|~\$|(Thumbs\.db|desktop\.ini)$|.*\.md$")
 
 @dataclass
 class Input:
-    """One file, pipe or Arrow object. With `spool`, a pipe is copied there so that it can be read again."""
+    """One file, pipe or Arrow object."""
 
     name: str
     source: Any  # a Path, a binary file, a Database, or an iterable of Arrow data
     is_arrow: bool = False
-    spool: IO[bytes] | None = None
+    tape: Tape | None = None  # for a pipe that is read twice
+    bytes_read: int = 0
 
     def status(self) -> os.stat_result | None:
         source: Any = self.source.file if isinstance(self.source, Database) else self.source
@@ -53,11 +55,14 @@ class Input:
         status = self.status()
         return isinstance(self.source, io.BytesIO) or bool(status and stat.S_ISREG(status.st_mode))
 
-    def replay(self) -> "Input":
-        if not self.spool:
-            return self
-        self.spool.seek(0)
-        return Input(self.name, self.spool)
+    @property
+    def is_repeatable(self) -> bool:
+        return isinstance(self.source, Database) or (self.is_file and isinstance(self.source, Path))
+
+    def record(self) -> None:
+        """Before a reading that another will follow."""
+        if not self.is_repeatable:
+            self.tape = self.tape or Tape()
 
 
 @dataclass
@@ -108,35 +113,28 @@ def _files_in(folder: Path) -> list[Path]:
     return files
 
 
-@contextmanager
-def open_input(given: Input, pipeline: Pipeline) -> Iterator[Opened]:
-    with ExitStack() as stack:
-        is_path = isinstance(given.source, Path)
-        file = stack.enter_context(given.source.open("rb", buffering=0)) if is_path else given.source
-        is_live = not given.is_file
-        if is_live and sys.platform == "linux":
-            import fcntl
-
-            with suppress(AttributeError, OSError):  # a larger pipe lets its writer run further ahead
-                fcntl.fcntl(file.fileno(), fcntl.F_SETPIPE_SZ, BLOCK_BYTES)
-        feed = Feed(_raw_blocks(file, given.spool), is_live, pipeline)
-        if compression := _recognise(feed, COMPRESSIONS):
-            # The outer feed's waits cover the inner one's.
-            inner, feed.is_live = feed, False
-            feed = Feed(blocks_of(pa.CompressedInputStream(inner, compression.split("-")[0]).read), is_live, pipeline)
-        if kind := _recognise(feed, UNSUPPORTED):
-            raise InputError(f"this is {kind}, which evermeans does not read. Unpack it, or save it as CSV.")
-        path = given.source if is_path and not is_live and not compression else None
-        yield Opened(feed, _recognise(feed, FORMATS) or "text", path)
+def open_input(given: Input, pipeline: Pipeline) -> Opened:
+    is_live, blocks = not given.is_file, _raw_blocks(given, pipeline)
+    feed = Feed(given.tape.play(blocks) if given.tape else blocks, is_live, pipeline)
+    if compression := _recognise(feed, COMPRESSIONS):
+        # The outer feed's waits cover the inner one's.
+        inner, feed.is_live = feed, False
+        feed = Feed(blocks_of(pa.CompressedInputStream(inner, compression.split("-")[0]).read), is_live, pipeline)
+    if kind := _recognise(feed, UNSUPPORTED):
+        raise InputError(f"this is {kind}, which evermeans does not read. Unpack it, or save it as CSV.")
+    return Opened(
+        feed, _recognise(feed, FORMATS) or "text", given.source if given.is_repeatable and not compression else None
+    )
 
 
-def _raw_blocks(file: Any, spool: IO[bytes] | None) -> Iterator[bytes]:
-    for block in blocks_of(getattr(file, "read1", file.read)):
-        if isinstance(block, str):
-            raise InputError("expected bytes, found text. Open the file in binary mode, or use io.BytesIO.")
-        if spool:
-            spool.write(block)
-        yield block
+def _raw_blocks(given: Input, pipeline: Pipeline) -> Iterator[bytes]:
+    with given.source.open("rb", buffering=0) if isinstance(given.source, Path) else nullcontext(given.source) as file:
+        is_pipe, given.bytes_read = isinstance(file, io.FileIO) and not given.is_file, 0
+        for block in pipe_blocks(file, pipeline.finish) if is_pipe else blocks_of(getattr(file, "read1", file.read)):
+            if isinstance(block, str):
+                raise InputError("expected bytes, found text. Open the file in binary mode, or use io.BytesIO.")
+            given.bytes_read += len(block)
+            yield block
 
 
 def _recognise(feed: Feed, signatures: dict[str, bytes]) -> str | None:

@@ -1,7 +1,7 @@
 """Reads JSON Lines: pyarrow takes clean pieces, and Python's parser finds what is wrong with the others."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -40,6 +40,9 @@ class JsonRows:
 
     def text(self, row: int) -> str:
         return self.records.line(row)
+
+    def content(self) -> tuple[Sequence[str], pa.Array]:
+        return (), self.records.text
 
     def objects(self) -> list[dict[str, Any] | None]:
         return [_parse(line) for line in self.records.text.to_pylist()]
@@ -80,6 +83,11 @@ class JsonReader:
             else pa.float64()
             for position in self._choice.numeric
         }
+        self._tags = [self._keys[position] for position in self._choice.tags]
+        self._tag_types = {
+            self._keys[position]: pa.int64() if all(type(v) is int for v in values[position]) else pa.string()
+            for position in self._choice.tags
+        }
         self._settled = set(self._keys) - {self._keys[position] for position in self._choice.watched}
 
     def pieces(self, feed: Feed) -> Iterator[Piece]:
@@ -92,15 +100,19 @@ class JsonReader:
             table = pyarrow.json.read_json(
                 binary.as_file(records.text),
                 pyarrow.json.ReadOptions(block_size=max(2**19, 2 * longest)),
-                pyarrow.json.ParseOptions(explicit_schema=pa.schema(self._types)),
+                pyarrow.json.ParseOptions(explicit_schema=pa.schema(self._types | self._tag_types)),
             )
             unsettled = [field for field in table.schema if self._is_watched(field.name)]
         except (pa.ArrowException, UnicodeError):
             return None
         if table.num_rows != len(records) or any(table[field.name].null_count < len(table) for field in unsettled):
             return None
+        numbers, tags = ([table[key].combine_chunks() for key in keys] for keys in (self._types, self._tags))
         return Piece(
-            self._rows(records, is_sound=True), self._choice, [table[key].combine_chunks() for key in self._types]
+            self._rows(records, is_sound=True),
+            self._choice,
+            numbers,
+            [tag.cast(pa.string()).view(pa.binary()) for tag in tags],
         )
 
     def _read_with_care(self, records: Records) -> Piece:
@@ -108,7 +120,7 @@ class JsonReader:
         rows = self._rows(records, is_sound=False)
         piece = Piece(rows, self._choice, [])
         columns: dict[str, list[Any]] = {key: [None] * len(records) for key in self._types}
-        for row, found in enumerate(rows.objects()):
+        for row, found in enumerate(objects := rows.objects()):
             if found is None:
                 piece.faults[row] = f"expected a JSON object, found {quote(records.line(row))}.", None
             for key, value in (found or {}).items():
@@ -120,6 +132,7 @@ class JsonReader:
                 elif not self._is_missing(value):
                     piece.faults.setdefault(row, (not_a_number(printable(json.dumps(value)[:60]), quote(key)), key))
         piece.numbers = [pa.array(_as_floats(column), self._types[key]) for key, column in columns.items()]
+        piece.tags = [binary.from_bytes([_as_tag((found or {}).get(key)) for found in objects]) for key in self._tags]
         return piece
 
     def _rows(self, records: Records, is_sound: bool) -> JsonRows:
@@ -137,6 +150,10 @@ def _parse(line: bytes) -> dict[str, Any] | None:
         if isinstance(found := json.loads(binary.as_text(line)), dict):
             return found
     return None
+
+
+def _as_tag(value: Any) -> bytes:
+    return str(value).encode(errors="surrogatepass") if type(value) in (int, float, str) else b""
 
 
 def _is_numeric(value: Any) -> bool:

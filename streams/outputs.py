@@ -14,6 +14,7 @@ from typing import IO
 import pyarrow as pa
 
 from evermeans.errors import ParameterError, printable
+from evermeans.state_folder import DATA_FILE, LOCK, MANIFEST
 from evermeans.streams.inputs import Input
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -30,8 +31,17 @@ def format_suffix(path: Path | None) -> str:
     return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
-def refuse_overlap(inputs: list[Input], outputs: list[Path | None]) -> None:
-    """Refuse to write over an input, or to write two things to one file."""
+def require_csv(path: Path | None) -> None:
+    if (suffix := format_suffix(path)) in (*UNWRITTEN_SUFFIXES, *SUFFIXES) and suffix != ".csv":
+        raise ParameterError(f"the clusters are written as CSV, not to {suffix} files. Choose another name.")
+
+
+def refuse_overlap(inputs: list[Input], outputs: list[Path | None], state: Path | None) -> None:
+    """Refuse to write over an input or a state's file, or to write two things to one file."""
+    for place in [path.resolve() for path in outputs if path]:
+        is_own = place.name in (MANIFEST, LOCK) or DATA_FILE.fullmatch(place.name)
+        if state and is_own and place.parent == state.resolve():
+            raise ParameterError(f"{printable(str(place))} is a part of the state. Write to another file.")
     taken: set[object] = {_identity(given.status()) for given in inputs}
     for path in [*filter(None, outputs), None]:
         if path and not path.exists():

@@ -1,5 +1,6 @@
 """What every reader yields: some rows' numbers, beside those rows as they came."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -29,12 +30,16 @@ class Rows(Protocol):
 
     def table(self) -> pa.Table: ...
 
+    def content(self) -> tuple[Sequence[str], pa.Array | pa.RecordBatch]:
+        """The columns' names, and the rows just as they came: lines of text, or typed columns."""
+
 
 @dataclass
 class Piece:
     rows: Rows
     choice: Choice
     numbers: list[pa.Array]  # the columns of `choice.numeric`, null or NaN where a cell is missing or bad
+    tags: list[pa.Array] = field(default_factory=list)  # the columns of `choice.tags`
     faults: Faults = field(default_factory=dict)
     is_batch: bool = False  # whether the input itself marks it as one increment
 

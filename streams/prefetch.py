@@ -17,11 +17,20 @@ class Stopped(Exception):
 
 
 @dataclass
+class Finish:
+    """A request to read no more from pipes."""
+
+    is_asked: bool = False
+    has_cut: bool = False  # whether it has ended one
+
+
+@dataclass
 class Pipeline:
     """What the stages of one reading share."""
 
     waited: float = 0.0  # seconds that pipes have kept the reader waiting
     arrived: float | None = None  # that clock when the first bytes since the last stamp came in
+    finish: Finish = field(default_factory=Finish)
     stopped: threading.Event = field(default_factory=threading.Event)
 
     def stamp(self) -> float:

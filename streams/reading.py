@@ -28,7 +28,7 @@ SEEKING_READERS = {
 
 def read_input(given: Input, selection: Selection, options: ReadOptions, pipeline: Pipeline) -> Iterator[Piece]:
     if given.is_arrow:
-        batches = (batch for data in given.source for batch in read_batches(data, selection.needed))
+        batches = (batch for data in given.source for batch in read_batches(data, selection.needed, selection.tags))
         yield from table_reader.table_pieces(batches, "arrow", selection)
         return
     if isinstance(given.source, Database):
@@ -38,15 +38,17 @@ def read_input(given: Input, selection: Selection, options: ReadOptions, pipelin
     if options.query:
         raise InputError("--query is for a database, and this is not one.")
     try:
-        with open_input(given, pipeline) as opened:
-            if opened.format == "text":
-                yield from _text_pieces(opened.feed, given.name, selection, options)
-            elif opened.format == "arrow":
-                yield from table_reader.table_pieces(table_reader.arrow_stream_batches(opened.feed), "arrow", selection)
-            else:
-                read, output_format = SEEKING_READERS[opened.format]
-                with opened.seekable() as file:
-                    yield from table_reader.table_pieces(read(file), output_format, selection)
+        opened = open_input(given, pipeline)
+        if opened.format == "text":
+            yield from _text_pieces(opened.feed, given.name, selection, options)
+        elif opened.format == "arrow":
+            yield from table_reader.table_pieces(table_reader.arrow_stream_batches(opened.feed), "arrow", selection)
+        else:
+            read, output_format = SEEKING_READERS[opened.format]
+            with opened.seekable() as file:
+                for piece in table_reader.table_pieces(read(file), output_format, selection):
+                    given.bytes_read = file.tell() if opened.path else given.bytes_read
+                    yield piece
     except UnicodeError as error:
         raise InputError(f"the text cannot be decoded ({error}). Name its --encoding.") from None
     except (OSError, pa.ArrowException) as error:

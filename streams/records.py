@@ -103,7 +103,7 @@ def read_records(feed: Feed, delimiter: int) -> Iterator[Records]:
         data = feed.take(PIECE_BYTES, POLL_SECONDS, after=rest)
         if after_cr:
             data = data.removeprefix(b"\n")
-        if is_last := feed.is_drained:
+        if (is_last := feed.is_drained) and not feed.pipeline.finish.has_cut:
             data = data.removesuffix(b"\x1a")  # the end-of-file mark of DOS
             data += b"\n" * (not data.endswith((b"\n", b"\r")) and bool(data))
         rest = data

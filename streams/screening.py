@@ -12,8 +12,10 @@ from evermeans.features import ArrowColumns, Features, are_bad_values, describe_
 from evermeans.intake import are_weights, describe_weight
 from evermeans.kernels.arrays import Doubles, Flags, Points
 from evermeans.kernels.survey import survey
-from evermeans.parameters import LARGEST_VALUE
+from evermeans.missing import NO_DIRECTION, zero_rows
+from evermeans.parameters import LARGEST_VALUE, Parameters
 from evermeans.streams.piece import Faults, Piece, Rows
+from evermeans.streams.tags import Tags, read_tags
 
 MISSING_CAUSE = "the value is missing. Fill it in, or say what to do with --missing skip or --missing mean."
 
@@ -22,11 +24,12 @@ MISSING_CAUSE = "the value is missing. Fill it in, or say what to do with --miss
 class Screened:
     """A piece that the model will take."""
 
-    rows: Rows | None  # only where they are to be written back
+    rows: Rows | None  # only where something needs them
     source: str
     columns: Columns
     points: Points  # NaN where missing
     weights: Doubles | None
+    tags: Tags
     usable: Flags  # False for the rows that must not reach the model
     is_batch: bool
     arrived: float
@@ -40,6 +43,7 @@ class Screened:
             rows=None if self.rows is None else self.rows[part],
             points=self.points[part],
             weights=None if self.weights is None else self.weights[part],
+            tags=self.tags.sliced(part),
             usable=self.usable[part],
         )
 
@@ -52,6 +56,8 @@ class Screen:
     missing: str
     missing_values: Doubles
     weight_name: str | None
+    tagged: Parameters | None  # where the key and the time are read
+    is_spherical: bool
     reject: Callable[[InputError, str], None] | None = None
     missing_cells: Counter[str] = field(default_factory=Counter)
     rejected: int = 0
@@ -69,21 +75,28 @@ class Screen:
         is_finite = survey(points).largest <= LARGEST_VALUE
         usable = np.ones(len(points), bool) if weights is None else are_weights(weights)
         faults = {} if weights is None else self._weight_faults(weights, ~usable)
+        tags, tag_faults = read_tags(piece, self.tagged) if self.tagged else (Tags(), {})
+        faults |= tag_faults
+        if self.is_spherical and self.missing == "error":
+            faults |= dict.fromkeys(zero_rows(points).tolist(), (NO_DIRECTION, None))
         faults |= {} if is_finite else self._value_faults(points, self.columns.feature_names)
         for row, (cause, column) in sorted((faults := faults | piece.faults).items()):
-            fault = piece.rows.error(cause, row, column)
-            if not self.reject:
-                raise fault
-            self.reject(fault.within(source), piece.rows.text(row))
+            self.refuse(piece.rows, row, cause, column, source)
             usable[row] = False
 
-        self.rejected += len(faults)
         if not is_finite:
             gaps = np.isnan(points[usable]).sum(axis=0).tolist()
             self.missing_cells += Counter(dict(zip(self.columns.feature_names, gaps, strict=True)))
         if self.weight_name is not None:
             self.missing_cells += Counter({self.weight_name: int((~usable).sum()) - len(faults)})
-        return Screened(piece.rows, source, self.columns, points, weights, usable, piece.is_batch, arrived)
+        return Screened(piece.rows, source, self.columns, points, weights, tags, usable, piece.is_batch, arrived)
+
+    def refuse(self, rows: Rows, row: int, cause: str, column: str | None, source: str) -> None:
+        fault = rows.error(cause, row, column)
+        if not self.reject:
+            raise fault
+        self.reject(fault.within(source), rows.text(row))
+        self.rejected += 1
 
     def _weight_faults(self, weights: Doubles, odd: Flags) -> Faults:
         rows = np.flatnonzero(odd if self.missing == "error" else odd & ~np.isnan(weights)).tolist()

@@ -35,6 +35,7 @@ class Choice:
     features: list[int]
     weight: int | None
     watched: list[int]  # left out as empty, so numbers must not turn up in them
+    tags: list[int]  # the key and the time
 
     @property
     def numeric(self) -> list[int]:
@@ -52,6 +53,7 @@ class Selection:
     weight: str | None = None
     ignore: Sequence[str] = ()
     guess: bool = False
+    tags: Sequence[str] = ()
     _has_chosen: bool = False
     _seen: set[str] = field(default_factory=set)
     _empty: set[str] = field(default_factory=set)
@@ -59,18 +61,27 @@ class Selection:
     @property
     def needed(self) -> list[str]:
         """The columns to read; none while that is yet to be chosen."""
-        return [] if self.columns is None else [*self.columns, *([] if self.weight is None else [self.weight])]
+        return (
+            []
+            if self.columns is None
+            else list(dict.fromkeys([*self.columns, *self.tags, *filter(None, [self.weight])]))
+        )
 
     def choose(self, names: list[str], kinds: list[Kind]) -> Choice:
         weight = None if self.weight is None else find_columns([self.weight], names)[0]
+        tags = [find_columns([name], names)[0] for name in self.tags]
         if self.columns is None:
-            self.columns, self._has_chosen = self._first_choice(names, kinds, weight), True
+            self.columns, self._has_chosen = self._first_choice(names, kinds, weight, tags), True
         features = find_columns(self.columns, names)
         if weight in features:
             raise InputError("this is the weight, and cannot be a feature too.", column=self.weight)
+        if clash := [position for position in tags if position in features or position == weight]:
+            raise InputError(
+                "this is the key or the time, and cannot be a feature or the weight too.", column=names[clash[0]]
+            )
         self._mention_new_columns(names, kinds)
         watched = [position for position, name in enumerate(names) if loosely(name) in self._empty]
-        return Choice(tuple(self.columns), features, weight, watched)
+        return Choice(tuple(self.columns), features, weight, watched, tags)
 
     def is_watching(self, name: str) -> bool:
         """Whether a numeric column that no earlier row had would have been taken."""
@@ -87,12 +98,14 @@ class Selection:
         if new:
             logging.getLogger("evermeans").info(f"left out {quote_all(new)} (not in the first input)")
 
-    def _first_choice(self, names: list[str], kinds: list[Kind], weight: int | None) -> list[str]:
+    def _first_choice(self, names: list[str], kinds: list[Kind], weight: int | None, tags: list[int]) -> list[str]:
         ignored = set(find_columns(list(dict.fromkeys(self.ignore)), names))
         taken: list[str] = []
         left_out: dict[str, list[str]] = {}
         for position, (name, kind) in enumerate(zip(names, kinds, strict=True)):
             is_padding = kind is Kind.EMPTY and name.startswith(_UNNAMED)
+            if position in tags:
+                continue
             if position in ignored or position == weight:
                 reason = "ignored" if position in ignored else "the weight"
             elif self.guess and _ID.fullmatch(name) and kind is not Kind.TEXT:

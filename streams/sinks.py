@@ -2,30 +2,30 @@
 
 import codecs
 import json
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import IO, Any, Protocol
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evermeans.arrow import from_numpy
 from evermeans.columns import find_columns
 from evermeans.errors import InputError
-from evermeans.kernels.arrays import Doubles, Indices
 from evermeans.streams import binary
-from evermeans.streams.cells import as_json, as_text, concatenate, inert, json_key, quoted, trimmed
+from evermeans.streams.cells import as_json, as_text, concatenate, inert, inert_cells, json_key, quoted, trimmed
 from evermeans.streams.csv_reader import CsvRows
 from evermeans.streams.json_reader import JsonRows
 from evermeans.streams.outputs import SUFFIXES
 from evermeans.streams.piece import Rows
 from evermeans.streams.screening import Screened
 from evermeans.streams.selection import unused_name
+from evermeans.streams.table_reader import TableRows
 
-ADDED = ("cluster", "distance")
+Results = dict[str, pa.Array]  # the columns to add
+LISTED_ROWS = 2**18
 
 
 class Sink(Protocol):
-    def write(self, rows: Rows, labels: Indices, distances: Doubles) -> None: ...
+    def write(self, rows: Rows, results: Results) -> None: ...
 
     def close(self) -> None: ...
 
@@ -37,52 +37,70 @@ class Labeller:
         self._file, self._format, self._suffix = file, output_format or SUFFIXES.get(suffix), suffix
         self._sink: Sink | None = None
 
-    def write(self, parts: list[Screened], labels: Indices, distances: Doubles) -> None:
+    def write(self, parts: list[Screened], results: Results) -> None:
         for part in parts:
             assert part.rows is not None
             try:
-                self._sink = self._sink or self._open(part.rows)
-                self._sink.write(part.rows, labels[: len(part)], distances[: len(part)])
+                self._sink = self._sink or open_sink(
+                    self._file, self._format or part.rows.format, self._suffix, part.rows, results
+                )
+                self._sink.write(part.rows, {name: column[: len(part)] for name, column in results.items()})
             except InputError as error:
                 raise error.within(part.source) from None
             except pa.ArrowException as error:
                 raise InputError(f"these rows cannot be written in this format: {error}", source=part.source) from None
-            labels, distances = labels[len(part) :], distances[len(part) :]
+            results = {name: column[len(part) :] for name, column in results.items()}
 
     def close(self) -> None:
         if self._sink:
             self._sink.close()
 
-    def _open(self, first: Rows) -> Sink:
-        chosen = self._format or first.format
-        if chosen == "csv":
-            return CsvSink(self._file, first, self._suffix)
-        if chosen == "jsonl":
-            return JsonSink(self._file, first)
-        is_arrow_file = chosen == "arrow" and self._suffix in (".arrow", ".feather")
-        return TableSink(self._file, first, "arrow-file" if is_arrow_file else chosen)
+
+def write_listing(file: IO[bytes], suffix: str, table: pa.Table) -> None:
+    """A table of rows' numbers or keys, and what is known of each. It is CSV unless the suffix says otherwise."""
+    names, results = table.select([0]), {name: table[name].combine_chunks() for name in table.column_names[1:]}
+    if SUFFIXES.get(suffix, "csv") == "csv" and pa.types.is_string(names[0].type):
+        names = pa.table([inert_cells(names[0].combine_chunks())], names.column_names)
+    batch = pa.record_batch([names[0].combine_chunks()], names.column_names)
+    with closing(
+        open_sink(file, SUFFIXES.get(suffix, "csv"), suffix, TableRows(batch[:0], "csv", None, 0), results)
+    ) as sink:
+        for start in range(0, len(batch), LISTED_ROWS):
+            part = slice(start, start + LISTED_ROWS)
+            sink.write(
+                TableRows(batch[part], "csv", None, start), {name: column[part] for name, column in results.items()}
+            )
+
+
+def open_sink(file: IO[bytes], output_format: str, suffix: str, first: Rows, results: Results) -> Sink:
+    if output_format == "csv":
+        return CsvSink(file, first, results, suffix)
+    if output_format == "jsonl":
+        return JsonSink(file, first, results)
+    is_arrow_file = output_format == "arrow" and suffix in (".arrow", ".feather")
+    return TableSink(file, first, results, "arrow-file" if is_arrow_file else output_format)
 
 
 class TableSink:
-    def __init__(self, file: IO[bytes], first: Rows, output_format: str) -> None:
+    def __init__(self, file: IO[bytes], first: Rows, results: Results, output_format: str) -> None:
         import pyarrow.parquet
 
         self._schema = schema = first.table().schema
-        for name, kind in zip(_added_names(schema.names), (pa.int32(), pa.float64()), strict=True):
-            schema = schema.append(pa.field(name, kind))
+        for name, column in zip(_added_names(results, schema.names), results.values(), strict=True):
+            schema = schema.append(pa.field(name, column.type))
         if notes := schema.pandas_metadata:  # which may say that all the columns' names are numbers
             schema = schema.with_metadata(schema.metadata | {b"pandas": json.dumps(notes | {"column_indexes": []})})
         writers = {"parquet": pyarrow.parquet.ParquetWriter, "arrow": pa.ipc.new_stream, "arrow-file": pa.ipc.new_file}
         self._writer, self._labelled = writers[output_format](file, schema), schema
 
-    def write(self, rows: Rows, labels: Indices, distances: Doubles) -> None:
+    def write(self, rows: Rows, results: Results) -> None:
         columns = _aligned(rows, self._schema.names)
         for position, field in enumerate(self._schema):
             if (column := _recast(columns[position], field.type)) is None:
                 cause = f"this was {field.type} and is now {columns[position].type}. Write --to csv or --to jsonl."
                 raise rows.error(cause, 0, field.name)
             columns[position] = column
-        self._writer.write_table(pa.table([*columns, *_results(labels, distances)], schema=self._labelled))
+        self._writer.write_table(pa.table([*columns, *results.values()], schema=self._labelled))
 
     def close(self) -> None:
         self._writer.close()
@@ -91,7 +109,7 @@ class TableSink:
 class CsvSink:
     """Rows laid out like the first ones keep their very bytes. Others are written cell by cell."""
 
-    def __init__(self, file: IO[bytes], first: Rows, suffix: str) -> None:
+    def __init__(self, file: IO[bytes], first: Rows, results: Results, suffix: str) -> None:
         like = first if isinstance(first, CsvRows) else None
         self._file, self._names = file, like.dialect.names if like else first.table().column_names
         self._delimiter = "\t" if suffix == ".tsv" else like.dialect.delimiter if like else ","
@@ -105,20 +123,20 @@ class CsvSink:
             return
         header = like.dialect.header if like and self._is_alike(like) else None
         names = [] if header else [inert(name) for name in self._names]
-        cells = quoted(binary.from_bytes([*map(binary.as_bytes, names + _added_names(self._names))]), self._delimiter)
+        cells = quoted(
+            binary.from_bytes([*map(binary.as_bytes, names + _added_names(results, self._names))]), self._delimiter
+        )
         self._send(self._delimiter.encode().join([header] * bool(header) + cells.to_pylist()) + self._line_end, first)
 
-    def write(self, rows: Rows, labels: Indices, distances: Doubles) -> None:
+    def write(self, rows: Rows, results: Results) -> None:
         if isinstance(rows, CsvRows) and self._is_alike(rows):
             cells = [trimmed(rows.records.text, "\r\n")]
         else:
             cells = [quoted(as_text(column), self._delimiter) for column in _aligned(rows, self._names)]
-        cluster, distance = (as_text(column) for column in _results(labels, distances))
-        if self._has_decimal_commas:
-            distance = pc.replace_substring(distance, ".", ",")
-        if self._delimiter == " " or self._has_decimal_commas:
-            cluster, distance = quoted(cluster, self._delimiter), quoted(distance, self._delimiter)
-        cells += [cluster, concatenate(distance, self._line_end)]
+        for text in map(as_text, results.values()):
+            text = pc.replace_substring(text, ".", ",") if self._has_decimal_commas else text
+            cells.append(quoted(text, self._delimiter) if self._delimiter == " " or self._has_decimal_commas else text)
+        cells[-1] = concatenate(cells[-1], self._line_end)
         self._send(binary.joined(pc.binary_join_element_wise(*cells, binary.scalar(self._delimiter.encode()))), rows)
 
     def close(self) -> None:
@@ -136,11 +154,13 @@ class CsvSink:
 
 
 class JsonSink:
-    def __init__(self, file: IO[bytes], first: Rows) -> None:
+    def __init__(self, file: IO[bytes], first: Rows, results: Results) -> None:
         self._file = file
-        self._added = _added_names(list(first.keys) if isinstance(first, JsonRows) else first.table().column_names)
+        self._added = _added_names(
+            results, list(first.keys) if isinstance(first, JsonRows) else first.table().column_names
+        )
 
-    def write(self, rows: Rows, labels: Indices, distances: Doubles) -> None:
+    def write(self, rows: Rows, results: Results) -> None:
         if isinstance(rows, JsonRows):
             parts: list[Any] = [_open_objects(rows, self._added)]
         else:
@@ -149,22 +169,18 @@ class JsonSink:
                 raise rows.error("the first input has no such column. Put this input first.", 0, clash[0])
             for name, column in zip(table.column_names, table.columns, strict=True):
                 parts += [json_key(name), as_json(column.combine_chunks()), b","]
-        cluster, distance = (as_json(column) for column in _results(labels, distances))
-        parts += [json_key(self._added[0]), cluster, b"," + json_key(self._added[1]), distance, b"}\n"]
+        for name, column in zip(self._added, results.values(), strict=True):
+            parts += [json_key(name), as_json(column), b","]
+        parts[-1] = b"}\n"
         self._file.write(binary.joined(concatenate(*parts)))
 
     def close(self) -> None:
         self._file.flush()
 
 
-def _added_names(names: list[str]) -> list[str]:
+def _added_names(results: Results, names: list[str]) -> list[str]:
     taken = {name.casefold() for name in names}  # to a database, Cluster and cluster are one name
-    return [unused_name(name, taken) for name in ADDED]
-
-
-def _results(labels: Indices, distances: Doubles) -> list[pa.Array]:
-    known = None if labels.min() >= 0 else labels >= 0
-    return [from_numpy(labels, known), from_numpy(distances, known)]
+    return [unused_name(name, taken) for name in results]
 
 
 def _aligned(rows: Rows, names: list[str]) -> list[pa.Array]:

@@ -1,6 +1,6 @@
 """Reads the formats whose columns have types: Arrow, Parquet and .npy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import IO
 
@@ -37,6 +37,9 @@ class TableRows:
     def text(self, row: int) -> str:
         return ", ".join(str(column[row]) for column in self.batch.columns)
 
+    def content(self) -> tuple[Sequence[str], pa.RecordBatch]:
+        return self.batch.schema.names, self.batch
+
     def table(self) -> pa.Table:
         return pa.Table.from_batches([self.batch])
 
@@ -64,7 +67,8 @@ def table_pieces(batches: Iterator[pa.RecordBatch], output_format: str, selectio
             if (column := batch.column(position)).null_count < len(column) and is_numeric(column.type):
                 row = pc.indices_nonzero(column.is_valid())[0].as_py()
                 raise rows.error(late_number(names[position]), row, names[position])
-        yield Piece(rows, choice, [batch.column(position) for position in choice.numeric], is_batch=is_batched)
+        numbers, tags = ([batch.column(position) for position in some] for some in (choice.numeric, choice.tags))
+        yield Piece(rows, choice, numbers, tags, is_batch=is_batched)
 
 
 def _kind(column: pa.Array, selection: Selection) -> Kind:
@@ -128,4 +132,5 @@ def npy_batches(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
         # Mapped afresh each time, so that the pages already read do not count as this process's memory.
         mapped = np.memmap(file, dtype, "r", start, (rows, width), "F" if is_by_column else "C")
         columns = mapped[first : first + step].T.astype("u1" if dtype.kind == "b" else dtype.newbyteorder("="), "C")
+        file.seek(start + first * width * dtype.itemsize)  # which is how progress is told
         yield pa.RecordBatch.from_arrays([from_numpy(column) for column in columns], names)

@@ -12,7 +12,7 @@ from evermeans.kernels.arrays import Indices, Longs
 from evermeans.metrics import MOST_CLASSES, Agreement, agreement_of_counts
 from evermeans.streaming import StreamingKMeans
 from evermeans.streams.cells import as_text
-from evermeans.streams.ingestion import Increment
+from evermeans.streams.increments import Increment
 from evermeans.streams.numbers import USUAL_MISSING
 from evermeans.streams.screening import Screened
 
@@ -24,12 +24,16 @@ class Truth:
 
     def __init__(self, column: str, model: Estimator) -> None:
         self._column, self._model = column, model
+        self._has_folded = False
         self._numbers: dict[bytes, int] = {}
         self._classes = GrowingArray(np.int32)  # of every row, if rows can change cluster
-        self._counts: Longs = np.zeros((model.n_clusters, 0), np.int64)
+        self._counts: Longs = np.zeros((model.most_clusters, 0), np.int64)
 
-    def update(self, increment: Increment) -> Agreement:
-        """Call it once the model has been given the increment."""
+    def update(self, increment: Increment) -> Agreement | None:
+        """Call it once the model has been given the increment. None once rows are folded, and cannot be followed."""
+        self._has_folded |= bool(self._model.columns_ and self._model.report_.folded)
+        if self._has_folded:
+            return None
         classes = np.concatenate([self._read(part) for part in increment.parts])[increment.usable]
         self._counts = np.pad(self._counts, ((0, 0), (0, len(self._numbers) - self._counts.shape[1])))
         if isinstance(self._model, StreamingKMeans):

@@ -51,6 +51,33 @@ def refill(points, weights, labels, centers):
     return centers
 
 
+def unit(points):
+    points = points.astype(np.float64)
+    return points / np.linalg.norm(points, axis=1, keepdims=True)
+
+
+def weights_now(stamps, window=None, half_life=None):
+    """Which rows are in scope once the latest stamp is now, and what each weighs."""
+    ages = stamps.max() - stamps
+    in_scope = (ages < (window or np.inf)) & (ages <= 64 * (half_life or np.inf))
+    return in_scope, 0.5 ** (ages / (half_life or np.inf))
+
+
+def ward_costs(centers, masses):
+    """The error that each join adds, when the cheapest pair is joined again and again."""
+    clusters, costs = list(zip(centers, masses, strict=True)), []
+    while len(clusters) > 1:
+        cost, one, other = min(
+            (((a - b) ** 2).sum() * m * n / (m + n), i, j)
+            for i, (a, m) in enumerate(clusters)
+            for j, (b, n) in enumerate(clusters[:i])
+        )
+        (a, m), (b, n) = clusters.pop(one), clusters.pop(other)
+        clusters.append(((a * m + b * n) / (m + n), m + n))
+        costs.append(cost)
+    return costs
+
+
 class IncrementalKMeans:
     """The published method: assign the new rows, update the means, and reassign all rows until nothing changes."""
 

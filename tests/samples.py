@@ -1,5 +1,6 @@
 """Seeded data for the tests, and the checks that many of them share."""
 
+from dataclasses import replace
 from itertools import pairwise
 
 import naive
@@ -59,6 +60,18 @@ def streams(draw, most_rows, most_columns):
     return [(points[part], None if weights is None else weights[part]) for part in parts], draw(st.integers(1, 9))
 
 
+def feed(model, points, increments):
+    for batch in np.array_split(points, increments):
+        model.partial_fit(batch)
+    return model
+
+
+def blobs(centers, sizes, seed=0):
+    """Unit noise about each centre, one cluster after another."""
+    points = np.repeat(np.asarray(centers, np.float64), sizes, axis=0)
+    return points + np.random.default_rng(seed).normal(size=points.shape)
+
+
 def labels_of(model):
     return model.assignments()["cluster"].to_numpy()
 
@@ -73,6 +86,8 @@ def assert_fixed_point(model, points, weights=None):
 
 def fingerprint(model):
     """Every bit of a model that a user can see, less its timing and its count of rows examined."""
-    tables = model.assignments().to_pydict(), model.changes().to_pydict()
-    arrays = model.cluster_centers_, model.cluster_sizes_, model.generations_, model.labels_
-    return tables, [array.tobytes() for array in arrays], model.inertia_, model.n_iter_, model.n_samples_seen_
+    lists = [model.assignments, model.changes] if hasattr(model, "changes") else []
+    tables = [listed(partial=True).to_pydict() for listed in lists]
+    arrays = model.cluster_centers_, model.cluster_sizes_, model.cluster_radii_, model.generations_, model.labels_
+    report = replace(model.report_, seconds=0, examined=0)
+    return tables, [array.tobytes() for array in arrays], report, model.n_samples_seen_, model.n_rows_

@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 
 from evermeans import StreamingKMeans
-from evermeans.streams.ingestion import Reader, screen_for
+from evermeans.streams.increments import Reader
 from evermeans.streams.inputs import list_inputs
 from evermeans.streams.options import ReadOptions
 from evermeans.streams.selection import Selection
@@ -26,8 +26,7 @@ def read(*sources, **options):
     """The features' names and their rows, with None for a missing value."""
     sources = [source.encode() if isinstance(source, str) else source for source in sources]
     inputs = list_inputs([io.BytesIO(source) if isinstance(source, bytes) else source for source in sources])
-    settings = ReadOptions(**options)
-    reader = Reader(inputs, Selection(guess=True), settings, screen_for(StreamingKMeans(missing="skip"), settings))
-    parts = [increment.data for increment in reader.increments(lambda: 0)]
+    reader = Reader.of(StreamingKMeans(missing="skip"), Selection(guess=True), ReadOptions(**options))
+    parts = [increment.data for given in inputs for increment in reader.increments(given)]
     points = np.vstack([part.points for part in parts])
     return parts[0].columns.feature_names, np.where(np.isnan(points), None, points).tolist()

@@ -74,7 +74,7 @@ def test_names_that_evermeans_writes_are_not_formulas_or_duplicates(run):
         ("fit -k 1 --weight w a.csv", "x,w\n1,-1\n", 'line 2, column "w": expected a weight'),
         ("fit -k 1 a.csv -o nowhere/b.csv", LINE, "nowhere/b.csv cannot be written"),
         ("label -k 1 a.csv -o b.xlsx", LINE, "does not write .xlsx"),
-        ("fit -k 1 a.csv -o b.parquet", LINE, "fit writes CSV"),
+        ("fit -k 1 a.csv -o b.parquet", LINE, "written as CSV"),
         ("label -k 1 a.csv -o ./a.csv", LINE, "also an input"),
         ("label -k 1 --learn a.csv --rejects b --log b", LINE, "another output"),
         ("label -k 1 a.csv -o b.csv", LINE + "1O\n", 'line 6, column "x"'),

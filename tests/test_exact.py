@@ -114,10 +114,12 @@ def test_centres_that_cycle_end_the_run_as_not_exact():
             return np.zeros(1)
 
     class Idle:
-        def sweep(self, centers, moments):
+        moments = Cycling(1, 1)
+
+        def sweep(self, centers):
             return 0
 
-    solver = Solver(Idle(), Cycling(1, 1))
+    solver = Solver(Idle(), is_spherical=False)
     assert not solver.settle(np.array([[9.0]]), Limits()).exact
     assert solver.iterations < 20
 

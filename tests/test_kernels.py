@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import SEEDS, mixture, point_sets, weights_for
 
-from evermeans.kernels.arrays import read_only
+from evermeans.kernels.arrays import Cloud, read_only
 from evermeans.kernels.assign import assign, nearest_centers
 from evermeans.kernels.distance import own_distances, pairwise_distances
 from evermeans.kernels.draws import sample_rows
@@ -111,9 +111,9 @@ def check_moments(points, weights, seed):
     moments = Moments(4, points.shape[1])
     for part in np.array_split(rows, min(3, len(rows))):  # the limbs grow as they go
         moments.cover(survey(points[part]), survey(weights[part]))
-        moments.move(read_only(points), given_weights, part, np.full_like(part, -1), first[part], 1)
+        moments.move(Cloud(read_only(points), given_weights), part, np.full_like(part, -1), first[part], 1)
     moments.means()
-    moments.move(read_only(points), given_weights, rows, first, final, 1)
+    moments.move(Cloud(read_only(points), given_weights), rows, first, final, 1)
 
     masses, means, empty = moments.means()
     np.testing.assert_array_equal(means, naive.means(points, weights, final, 4))
@@ -160,7 +160,7 @@ def test_a_sample_stands_for_all_the_weight_and_keeps_far_rows():
     points, labels = mixture(100_000, 2, 1, 0), np.zeros(100_000, np.int32)
     points[7] = 1000
 
-    rows, weights = sample_rows(read_only(points), np.empty(0), labels, np.zeros((1, 2)), np.array([0.02]), 0.001, 1, 2)
+    rows, weights = sample_rows(Cloud(read_only(points)), labels, np.zeros((1, 2)), np.array([0.02]), 0.001, 1, 2)
 
     assert 2000 < len(rows) < 2500
     assert weights.sum() == pytest.approx(100_000, rel=0.06)

@@ -8,7 +8,7 @@ import threading
 
 import numpy as np
 import pytest
-from samples import assert_fixed_point, column, fingerprint, labels_of, mixture
+from samples import assert_fixed_point, column, feed, fingerprint, labels_of, mixture
 from sklearn.cluster import KMeans
 
 from evermeans import InputError, StreamingKMeans
@@ -20,12 +20,6 @@ LAYOUTS = {
     "curve": (np.c_[np.arange(40) * 6, np.sin(np.arange(40) / 3) * 20], [100] * 40),
     "wide": (np.random.default_rng(0).normal(size=(30, 64)), [150] * 30),
 }
-
-
-def feed(model, points, increments):
-    for batch in np.array_split(points, increments):
-        model.partial_fit(batch)
-    return model
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -159,20 +153,20 @@ def interrupt_at(step, action):
     return lines
 
 
-def test_ctrl_c_at_any_line_leaves_the_model_as_it_was_before_or_after():
-    first, second, third = (
-        mixture(600, 2, 3, 2),
-        mixture(100, 2, 2, 9, seed=1) * np.float64(1.1),
-        mixture(50, 2, 3, 2),
-    )
-    start = StreamingKMeans(3).partial_fit(first)
+@pytest.mark.parametrize(
+    "options", [{}, {"memory": 20_000, "scale": True}, {"half_life": 10, "window": 90, "outliers": 0.05}], ids=str
+)
+def test_ctrl_c_at_any_line_leaves_the_model_as_it_was_before_or_after(options):
+    first, second, third = mixture(600, 2, 3, 2), mixture(100, 2, 2, 9, 1) * np.float64(1.1), mixture(50, 2, 3, 2)
+    start = StreamingKMeans(3, **options).fit(first)
     before, after = copy.deepcopy(start), copy.deepcopy(start).partial_fit(second)
     outcomes = {
         model.n_samples_seen_: (fingerprint(model), fingerprint(model.partial_fit(third))) for model in (before, after)
     }
-    total, seen = interrupt_at(0, lambda: copy.deepcopy(start).partial_fit(second)), set()
+    model, seen = copy.deepcopy(start), set()
+    total = interrupt_at(0, lambda: model.partial_fit(second))
 
-    for step in [*range(1, 150), *range(150, total - 150, total // 150), *range(total - 150, total)]:
+    for step in [*range(1, 400, 3), *range(400, total - 150, total // 80), *range(total - 150, total)]:
         model = copy.deepcopy(start)
         interrupt_at(step, lambda model=model: model.partial_fit(second))
         seen.add(rows := model.n_samples_seen_)

@@ -1,0 +1,117 @@
+"""The first step of an increment: rows come, replace others, are removed and expire."""
+
+import logging
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evermeans import forgetting, keys
+from evermeans.block import Block
+from evermeans.errors import InputError
+from evermeans.forgetting import Forgetting
+from evermeans.intake import Arrivals
+from evermeans.kernels.sphere import unit_rows
+from evermeans.local_shard import LocalShard
+from evermeans.parameters import MOST_ROWS, Parameters
+from evermeans.projection import Projection
+from evermeans.shard import Shard
+from evermeans.snapshot import Progress
+
+
+class Admission:
+    """It changes the shard and `progress`, and leaves the report's counts in `counts`."""
+
+    def __init__(
+        self,
+        parameters: Parameters,
+        shard: Shard,
+        progress: Progress,
+        projection: Projection | None,
+        arrivals: Arrivals,
+    ) -> None:
+        self._parameters, self._shard, self._progress, self._arrivals = parameters, shard, progress, arrivals
+        self._projection, self._forgetting, self._first_row = projection, Forgetting.of(parameters), progress.given
+        self.counts: dict[str, Any] = {"rows": 0}
+
+    def admit(self, blocks: Iterable[Block]) -> None:
+        parameters, shard, progress, counts = self._parameters, self._shard, self._progress, self.counts
+        earlier_rows, blocks = shard.census.rows, map(self._embedded, blocks)
+        if parameters.key is not None:
+            blocks = self._latest_of_each_key(list(blocks))
+        if parameters.forgets:
+            blocks = self._stamped(list(blocks))
+        for block in blocks:
+            if shard.census.points + len(block.points) > MOST_ROWS:
+                raise InputError(f"a model holds at most {MOST_ROWS:,} rows at once.")
+            counts["rows"] += int(block.row_counts.sum()) if "folded" in block.tags else len(block.points)
+            if parameters.key is None:
+                shard.deal(LocalShard.append, block)
+            else:
+                replaced, unchanged = map(sum, zip(*shard.deal(keys.upsert, block), strict=True))
+                counts.update(
+                    rows=counts["rows"] - unchanged, replaced=counts["replaced"] + replaced, unchanged=unchanged
+                )
+        if parameters.forgets:
+            self._expire()
+
+        departures = earlier_rows + counts["rows"] - shard.census.rows
+        progress.given += self._arrivals.rows
+        progress.turnover += max(counts["rows"], departures)
+        progress.increments += counts["rows"] + departures > 0
+        if departures or parameters.half_life is not None:
+            progress.note_departures(keeps_spread=not departures)
+        if self._arrivals.is_merge:
+            progress.baseline = None
+
+    def _embedded(self, block: Block) -> Block:
+        """In feature space, unless the shard keeps the inputs."""
+        is_projected = self._parameters.scale or self._parameters.pca
+        if self._arrivals.are_images or (is_projected and not self._progress.has_folded):
+            return block
+        if self._projection:
+            return Block.of(self._projection.apply(block.points, self._shard.threads), *block[2:])
+        return (
+            Block.of(unit_rows(block.points, self._shard.threads), *block[2:])
+            if self._parameters.is_spherical
+            else block
+        )
+
+    def _latest_of_each_key(self, blocks: list[Block]) -> list[Block]:
+        """It also removes keys: those named, and those whose latest row is skipped."""
+        arrivals, removals = self._arrivals, self._arrivals.removals
+        self.counts["replaced"] = 0
+        if arrivals.keys:
+            arrivals.keys = [pa.concat_arrays(arrivals.keys)]
+            is_last, is_skipped = keys.are_last(arrivals.keys[0]), np.zeros(arrivals.rows, bool)
+            is_skipped[arrivals.skipped] = True
+            removals = keys.pick(arrivals.keys[0], is_last & is_skipped) if is_skipped.any() else None
+            self.counts["replaced"] = int(np.count_nonzero(~is_last & ~is_skipped))
+            blocks = [Block.joined(blocks).take(np.flatnonzero(is_last[~is_skipped]))] if blocks else []
+        if removals is not None:
+            self.counts["removed"] = removed = sum(self._shard.each(keys.remove, removals))
+            self._progress.removals += bool(removed) or arrivals.removals is not None
+        return [block for block in blocks if len(block.points)]
+
+    def _stamped(self, blocks: list[Block]) -> list[Block]:
+        progress, before = self._progress, self._progress.clock
+        if blocks and "times" in blocks[0].tags and not self._arrivals.is_merge:
+            times = np.concatenate([block.tags["times"] for block in blocks])
+            lone, cause = self._forgetting.lone_rows(times, before, self._shard.census.rows)
+            if len(lone):
+                row = np.concatenate([block.row_numbers for block in blocks])[lone[0]] - self._first_row
+                raise InputError(cause, int(row), self._parameters.time_column)
+            if times.max() <= self._forgetting.cutoffs(before)["times"] and before.time is not None:
+                logging.getLogger("evermeans").warning(f"all {len(times):,} rows of an increment are too old to count")
+        blocks, progress.clock = self._forgetting.stamp(blocks, before)
+        if before.ordinal >= 0 and progress.clock.epoch != before.epoch:
+            self._expire()
+            self._shard.each(forgetting.rescale, progress.clock.epoch - before.epoch)
+            progress.era, progress.baseline = progress.era + 1, None
+            progress.note_departures(keeps_spread=False)
+        return blocks
+
+    def _expire(self) -> None:
+        expired = sum(self._shard.each(forgetting.expire, self._forgetting.cutoffs(self._progress.clock)))
+        self.counts["expired"] = self.counts.get("expired", 0) + expired

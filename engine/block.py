@@ -1,0 +1,75 @@
+"""Checked points on their way into a shard, or out of one."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from evermeans.arrow import from_numpy
+from evermeans.kernels.arrays import Doubles, Longs, Points, read_only
+from evermeans.kernels.survey import Survey, survey
+
+# What a point may carry, beside its place and its weight.
+TAGS = {
+    "ordinals": np.int64,  # rows learnt before it, where forgetting goes by rows
+    "times": np.int64,  # microseconds from 1970, where forgetting goes by time
+    "scatters": np.float64,  # of the rows that a summary stands for
+    "folded": np.int64,  # how many those are; 0 for a row itself
+}
+
+
+class Block(NamedTuple):
+    points: Points
+    survey: Survey  # covers the points
+    weights: Doubles  # empty when all are 1
+    rows: Longs | range  # rising, in order of arrival
+    tags: Mapping[str, NDArray[Any]] = {}
+    keys: pa.Array | None = None
+
+    @classmethod
+    def of(cls, points: Points, *rest: Any) -> "Block":
+        return cls(read_only(points), survey(points), *rest)
+
+    @classmethod
+    def joined(cls, blocks: Sequence["Block"]) -> "Block":
+        """Blocks that have the same tags."""
+        if len(blocks) == 1:
+            return blocks[0]
+        return cls.of(
+            np.concatenate([block.points for block in blocks]),
+            np.concatenate([block.weights for block in blocks]),
+            np.concatenate([block.row_numbers for block in blocks]),
+            {name: np.concatenate([block.tags[name] for block in blocks]) for name in blocks[0].tags},
+            None if blocks[0].keys is None else pa.concat_arrays([block.keys for block in blocks]),
+        )
+
+    @property
+    def row_weights(self) -> Doubles:
+        return self.weights if len(self.weights) else np.ones(len(self.points))
+
+    @property
+    def row_numbers(self) -> Longs:
+        return np.arange(self.rows.start, self.rows.stop) if isinstance(self.rows, range) else self.rows
+
+    @property
+    def row_counts(self) -> Longs:
+        """How many rows each point stands for."""
+        return np.maximum(self.tags["folded"], 1) if "folded" in self.tags else np.ones(len(self.points), np.int64)
+
+    def copy(self) -> "Block":
+        tags = {name: values.copy() for name, values in self.tags.items()}
+        return self._replace(points=read_only(self.points.copy()), weights=self.weights.copy(), tags=tags)
+
+    def take(self, places: Longs) -> "Block":
+        """The points at these rising places."""
+        if len(places) == len(self.points):
+            return self
+        return Block.of(
+            self.points[places],
+            self.weights[places] if len(self.weights) else self.weights,
+            self.row_numbers[places],
+            {name: values[places] for name, values in self.tags.items()},
+            None if self.keys is None else self.keys.take(from_numpy(places)),
+        )

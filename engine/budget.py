@@ -1,0 +1,120 @@
+"""The memory budget: a fixed cost for the clusters, and one for each point. It reads nothing but saved state."""
+
+import math
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from evermeans.errors import ParameterError
+from evermeans.history import FIELDS, MOST_ENTRIES
+from evermeans.key_column import INDEX_BYTES
+from evermeans.local_shard import LocalShard
+from evermeans.parameters import DEFAULT_MEMORY, Parameters
+from evermeans.units import parse_size, size_text
+
+SLOT_BYTES = 13  # two labels, and a place in the discard set
+SUMMARY_BYTES = 32  # a weight, a scatter, a count and a row number
+GAPS = 1.25  # slots for each point, where points leave
+SLICES = 32  # of a window
+LEAST_POINTS = 4  # for each cluster, or for each of its slices
+LEAST_ENTRIES, HISTORY_SHARE = 16, 1 / 32
+MACHINE_SHARE = 4  # the default leaves room for a fold, the readers, and other programs
+
+
+class Budget(NamedTuple):
+    asked: float  # bytes, as `memory` gave them
+    total: float  # as resolved on the machine where that was first given
+
+    @classmethod
+    def resolve(cls, parameters: Parameters, known: "Budget | None") -> "Budget":
+        memory = parameters.memory
+        asked = math.inf if memory is None else _DEFAULT if memory == DEFAULT_MEMORY else parse_size("memory", memory)
+        if known and known.asked == asked:
+            return known
+        return cls(asked, min(asked, _machine_bytes() // MACHINE_SHARE) if asked == _DEFAULT else asked)
+
+    @property
+    def history_entries(self) -> int:
+        return int(min(max(self.total * HISTORY_SHARE / (8 * len(FIELDS)), LEAST_ENTRIES), MOST_ENTRIES))
+
+
+_DEFAULT = parse_size("memory", DEFAULT_MEMORY)
+
+
+class Costs(NamedTuple):
+    """In bytes, for one model."""
+
+    fixed: int  # the snapshot, less its history
+    caches: int  # the exact sums and the discard set's centres, which are let go if there is no room for them
+    summary: float  # of each point, once there are summaries
+    least: float  # that the points need
+    slack: float
+
+    @classmethod
+    def of(cls, parameters: Parameters, inputs: int, width: int) -> "Costs":
+        """For that many columns in the input, and in feature space."""
+        clusters, window = parameters.most_clusters, parameters.window_span
+        fixed = clusters * (13 * width + 48) + 64 * inputs + (8 * inputs * (inputs + width) if parameters.pca else 0)
+        slack = GAPS if parameters.forgets or parameters.key is not None else 1
+        stamps = len({span.is_time for span in (window, parameters.half_life_span) if span})
+        summary = (8 * (width + stamps) + SUMMARY_BYTES + SLOT_BYTES) * slack
+        least = LEAST_POINTS * clusters * (SLICES + 1 if window else 1) * summary
+        if window and not window.is_time:  # it may fit whole
+            least = min(
+                least, window.length * (summary + 8 * inputs * slack * bool(parameters.scale or parameters.pca))
+            )
+        return cls(fixed, clusters * (128 * width + 1280), summary, least, slack)
+
+    def check(self, budget: Budget) -> None:
+        if self._spare(budget) < self.least:
+            least = size_text(self.total_for(self.least))
+            raise ParameterError(f"memory is too small for this many clusters and columns. It needs at least {least}.")
+
+    def room(self, budget: Budget) -> float:
+        """For the points."""
+        spare = self._spare(budget)
+        return spare - self.caches * (4 * self.caches <= budget.total and spare - self.caches >= self.least)
+
+    def most_bytes(self, budget: Budget) -> float:
+        """For a shard, with its caches."""
+        return self._spare(budget)
+
+    def total_for(self, point_bytes: float) -> int:
+        """The least budget that leaves this much for the points, but for the caches."""
+        needed = self.fixed + point_bytes
+        history = min(
+            max(needed / (1 / HISTORY_SHARE - 1), LEAST_ENTRIES * 8 * len(FIELDS)), MOST_ENTRIES * 8 * len(FIELDS)
+        )
+        return math.ceil(needed + history)
+
+    def _spare(self, budget: Budget) -> float:
+        return budget.total - self.fixed - budget.history_entries * 8 * len(FIELDS)
+
+
+def point_bytes(shard: LocalShard) -> int:
+    """What the shard's points take, without the gaps."""
+    table, census = shard.table, shard.census
+    each = SLOT_BYTES + sum([column.row_bytes for column in table.columns.values()])
+    return census.points * (each + (0 if table.keys is None else 8 + INDEX_BYTES)) + census.key_bytes
+
+
+def _machine_bytes() -> float:
+    limits = [math.inf]
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for path in _cgroup_limits():
+        with suppress(OSError, ValueError):  # "max" is no limit
+            limits.append(int(path.read_text()))
+    return min(limits)
+
+
+def _cgroup_limits() -> list[Path]:
+    """Of this process's control group and those above it, in both versions of their layout."""
+    paths = []
+    with suppress(OSError):
+        for _, kinds, group in (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()):
+            if kinds in ("", "memory"):
+                own, name = Path(group.lstrip("/")), "memory.limit_in_bytes" if kinds else "memory.max"
+                paths += [Path("/sys/fs/cgroup", kinds, folder, name) for folder in (own, *own.parents)]
+    return paths

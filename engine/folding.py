@@ -1,0 +1,92 @@
+"""Past the memory budget, points fold into summaries: a mean, a weight, and the scatter about that mean.
+
+Old summaries and some new rows are the seeds. Every point joins the nearest seed of its own cluster and, under a
+window, of its own slice. New seeds are drawn by squared error, so they fall near borders and on new groups, and
+the old summaries that cost least to join to a neighbour make room for them.
+"""
+
+import numpy as np
+
+from evermeans.block import Block
+from evermeans.budget import SLICES
+from evermeans.forgetting import tag_of
+from evermeans.kernels.arrays import Cloud, Doubles, Flags, Indices, Longs
+from evermeans.kernels.distance import own_errors
+from evermeans.kernels.draws import derive_key, uniforms
+from evermeans.kernels.summaries import by_group, nearest_seeds, summarize
+from evermeans.local_shard import LocalShard
+from evermeans.table import PointTable
+from evermeans.units import Span
+
+FULL = 0.7  # of the room, that summaries may take
+FEWEST, MOST = 128, 512  # summaries for each cluster, where there is room; between them, a sixteenth of it
+LEAST_NEW, MOST_NEW = 1 / 16, 1 / 2  # of the seeds
+
+
+def fold(shard: LocalShard, centers: Doubles, window: Span | None, room: int, key: int) -> int:
+    """Leave well under `room` points, and return how many rows were folded for the first time."""
+    table, cloud, slots, threads = shard.table, shard.table.cloud, shard.slots(0), shard.threads
+    groups, count = shard.labels, len(centers)
+    if window:
+        slices = table.view(tag_of(window)) // -(-window.length // SLICES) % (SLICES + 1)
+        groups, count = groups * (SLICES + 1) + slices.astype(np.int32), count * (SLICES + 1)
+    members = by_group(slots, groups, count)
+    is_old = table.view("folded")[slots] > 0 if shard.census.summaries else np.zeros(len(slots), bool)
+
+    is_seed = np.zeros(len(table), bool)
+    is_seed[members.rows[members.starts[:-1][np.diff(members.starts) > 0]]] = True  # so that each group has one
+    wanted = np.clip(room // 16, FEWEST * max(len(centers), 16), MOST * max(len(centers), 16))
+    quota = max(int(min(FULL * (room - shard.census.held), wanted)) - int(is_seed.sum()), 0)
+    old = slots[is_old & ~is_seed[slots]]
+    new = _new_seeds(shard, slots, is_old, centers, quota, quota - len(old), key)
+    is_seed[_survivors(cloud, old, np.flatnonzero(is_seed), groups, count, quota - len(new), key, threads)] = True
+    is_seed[new] = True
+
+    seeds = by_group(np.flatnonzero(is_seed).astype(np.int32), groups, count)
+    partners = nearest_seeds(cloud.points, members, seeds, threads)
+    means, weights, scatters = summarize(cloud, members, partners, seeds, threads)
+    counts = np.maximum(table.view("folded")[members.rows], 1) if shard.census.summaries else None
+    tags = {"scatters": scatters, "folded": np.bincount(partners, counts, len(means)).astype(np.int64)}
+    for name in table.columns.keys() & {"ordinals", "times"}:  # a summary leaves with its latest row
+        tags[name] = table.view(name)[seeds.rows]
+        np.maximum.at(tags[name], partners, table.view(name)[members.rows])
+
+    used = np.flatnonzero(tags["folded"])  # of two equal seeds, the second gets nothing
+    summaries = Block.of(means, weights, range(len(means)), tags).take(used)
+    folded = PointTable.empty(centers.shape[1], {"points": "float64"})
+    folded.extend(
+        summaries._replace(rows=range(-len(used), 0))
+    )  # they have no row numbers; these keep the column rising
+    if len(held := shard.held):
+        folded.extend(Block.of(cloud.points[held], *table.block(held)[2:]))
+    shard.adopt(folded, shard.labels[np.append(seeds.rows[used], held)])
+    return len(slots) - int(np.count_nonzero(is_old))
+
+
+def _new_seeds(
+    shard: LocalShard, slots: Indices, is_old: Flags, centers: Doubles, quota: int, spare: int, key: int
+) -> Indices:
+    errors = own_errors(shard.table.cloud, slots, shard.labels[slots], centers, shard.threads)
+    total, errors[is_old] = errors.sum(), 0
+    count = max(spare, int(quota * np.clip(errors.sum() / total if total else 0, LEAST_NEW, MOST_NEW)))
+    priorities = errors / (1 - uniforms(key, len(errors)))
+    bar = np.partition(priorities, -count - 1)[-count - 1] if count < len(errors) else 0
+    return slots[priorities > bar]
+
+
+def _survivors(
+    cloud: Cloud, old: Indices, fixed: Longs, groups: Indices, count: int, quota: int, key: int, threads: int
+) -> Indices:
+    """At most `quota` of the old summaries. Each round prices a third of them against the rest, by Ward's criterion."""
+    while (excess := len(old) - quota) > 0:
+        key = derive_key(key, "survivors")
+        is_priced = (draws := uniforms(key, len(old))) <= max(1 / 3, draws.min())
+        priced = by_group(old[is_priced], groups, count)
+        others = by_group(np.sort(np.append(fixed, old[~is_priced])).astype(np.int32), groups, count)
+        partners = nearest_seeds(cloud.points, priced, others, threads)
+        errors = own_errors(cloud, priced.rows, partners, cloud.points[others.rows].astype(np.float64), threads)
+        own, theirs = cloud.weights[priced.rows], cloud.weights[others.rows[partners]]
+        costs = errors * np.divide(theirs, own + theirs, np.zeros(len(own)), where=theirs > 0)
+        cheapest = np.argsort(costs, kind="stable")[: min(excess, 1 + len(costs) // 2)]
+        old = np.setdiff1d(old, priced.rows[cheapest], assume_unique=True)
+    return old

@@ -1,0 +1,131 @@
+"""Windows and half-lives. Now is the latest row, or the latest time seen, and never the clock on the wall."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from evermeans.block import Block
+from evermeans.growing import GrowingArray
+from evermeans.kernels.arrays import Longs
+from evermeans.kernels.relabel import GONE
+from evermeans.local_shard import LocalShard
+from evermeans.parameters import Parameters
+from evermeans.times import time_text
+from evermeans.units import Span
+
+LIFETIME = 64  # half-lives, after which a row leaves
+FADED = 8  # half-lives, after which it hardly counts
+USUAL_GAPS = 64  # no gap between rows that come at random is this many times the mean
+RUN = 512  # slots that share one note of their oldest stamp
+NEVER = 2**63 - 1
+
+
+class Clock(NamedTuple):
+    ordinal: int = -1  # of the latest row
+    time: int | None = None
+    epoch: int = 0  # in half-lives: where a row's decay weight is 1. It stays ahead of now, so no weight overflows.
+    recent: float = 0.0  # the rows so far, each at its decay weight now
+
+    def now(self, span: Span) -> int:
+        return (self.time or 0) if span.is_time else self.ordinal
+
+
+def tag_of(span: Span) -> str:
+    return "times" if span.is_time else "ordinals"
+
+
+class Forgetting(NamedTuple):
+    window: Span | None
+    half_life: Span | None
+
+    @classmethod
+    def of(cls, parameters: Parameters) -> "Forgetting":
+        return cls(parameters.window_span, parameters.half_life_span)
+
+    def stamp(self, blocks: list[Block], before: Clock) -> tuple[list[Block], Clock]:
+        """The blocks with their ordinals and decay weights, and the clock after them."""
+        clock, stamped = before, []
+        for block in blocks:
+            ordinals, tags = clock.ordinal + np.cumsum(block.row_counts), dict(block.tags)
+            if any(span and not span.is_time for span in self):
+                tags["ordinals"] = ordinals
+            latest = [int(tags["times"].max())] if "times" in tags else []
+            time = max(latest + ([] if clock.time is None else [clock.time]), default=None)
+            clock = clock._replace(ordinal=int(ordinals[-1]), time=time)
+            stamped.append(block._replace(tags=tags))
+        if not (span := self.half_life):
+            return stamped, clock
+        clock = clock._replace(epoch=(clock.now(span) // span.length // LIFETIME + 1) * LIFETIME)
+        recent = before.recent * self.decay(before.now(span), clock) if before.recent else 0.0
+        for place, block in enumerate(stamped):
+            decay = self.decay(block.tags[tag_of(span)], clock)
+            scatters = {"scatters": block.tags["scatters"] * decay} if "scatters" in block.tags else {}
+            stamped[place] = block._replace(weights=block.row_weights * decay, tags={**block.tags, **scatters})
+            recent += float((decay * block.row_counts).sum())
+        return stamped, clock._replace(recent=float(recent) / self.weight_unit(clock))
+
+    def decay(self, stamps: Any, clock: Clock) -> Any:
+        assert self.half_life
+        whole, part = np.divmod(stamps, self.half_life.length)
+        return np.ldexp(np.exp2(part / self.half_life.length), np.maximum(whole - clock.epoch, -2 * LIFETIME - 2))
+
+    def weight_unit(self, clock: Clock) -> float:
+        """The decay weight of a row that arrives now."""
+        return float(self.decay(clock.now(self.half_life), clock)) if self.half_life else 1.0
+
+    def cutoffs(self, clock: Clock) -> dict[str, int]:
+        """For each kind of stamp, the latest that has expired."""
+        cutoffs = {tag_of(self.window): clock.now(self.window) - self.window.length} if self.window else {}
+        if span := self.half_life:
+            cutoffs[tag_of(span)] = max(clock.now(span) - LIFETIME * span.length - 1, cutoffs.get(tag_of(span), -NEVER))
+        return cutoffs
+
+    def lone_rows(self, times: Longs, clock: Clock, rows: int) -> tuple[Longs, str]:
+        """The rows, no two of them neighbours, that lie so far ahead that all else would be forgotten; and why.
+
+        `rows` are in scope already.
+        """
+        reaches = (self.window, 1), (self.half_life, FADED)
+        horizon = min(span.length * factor for span, factor in reaches if span and span.is_time)
+        if len(times) and (clock.time is None or times.max() - clock.time > horizon):
+            ladder = np.sort(np.partition(times, place := max(len(times) - 2 - len(times) // 100, 0))[place:])
+            if clock.time is not None:
+                ladder = np.maximum(np.append(ladder[0] if len(times) > 1 else clock.time, ladder), clock.time)
+            for rung in np.flatnonzero(np.diff(ladder) > horizon):
+                below, far = int(ladder[rung]), np.flatnonzero(times > ladder[rung])
+                near = np.count_nonzero(times > below - horizon) - len(far)
+                near += max(rows, 1) if clock.time is not None and clock.time > below - horizon else 0
+                if ladder[rung + 1] - below > horizon * (1 + USUAL_GAPS / near) and (np.diff(far) > 1).all():
+                    return far, (
+                        f"this time is far ahead of the rest, which reach {time_text(below)}, and they would be "
+                        "forgotten. Correct it or, if the gap is real, give it in one batch with the rows that follow."
+                    )
+        return np.empty(0, np.int64), ""
+
+
+def expire(shard: LocalShard, cutoffs: dict[str, int]) -> int:
+    """Returns how many rows left. Only the runs of slots that hold one are looked at."""
+    rows, slots, notes = shard.census.rows, len(shard.table), shard.oldest or {}
+    for tag, cutoff in cutoffs.items() if slots else ():
+        # The last run may have grown since it was noted.
+        known = notes.get(tag, np.empty(0, np.int64))[:-1]
+        oldest = np.append(known, np.full(-(-slots // RUN) - len(known), -NEVER))
+        due = np.flatnonzero(oldest <= cutoff)
+        for start in range(0, len(due), RUN):
+            runs = due[start : start + RUN]
+            members = np.minimum(runs[:, None] * RUN + np.arange(RUN), slots - 1)
+            stamps = np.where(shard.labels[members] == GONE, NEVER, shard.table.view(tag)[members])
+            if len(expired := members[stamps <= cutoff]):
+                shard.set_aside(expired[: np.searchsorted(expired, slots - 1) + 1].astype(np.int32), GONE)
+            oldest[runs] = np.where(stamps <= cutoff, NEVER, stamps).min(axis=1)
+        notes[tag] = oldest
+    shard.oldest = notes
+    return rows - shard.census.rows
+
+
+def rescale(shard: LocalShard, half_lives: int) -> None:
+    """Follow the epoch. By then every row has been replaced, so this pass costs little for each."""
+    for name in shard.table.columns.keys() & {"weights", "scatters"}:
+        values = np.ldexp(np.where(shard.labels == GONE, 0, shard.table.view(name)), -min(half_lives, 4 * LIFETIME))
+        shard.table.columns[name] = GrowingArray.filled(np.float64, len(values), values)
+    shard.drop_caches()

@@ -1,0 +1,78 @@
+"""What the models behind both estimators share: a lock, a snapshot, and the care that a batch counts once."""
+
+import secrets
+import threading
+from abc import ABC, abstractmethod
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from evermeans.batch_ids import BatchIds
+from evermeans.errors import NotFittedError, ParameterError
+from evermeans.inference import Inference
+from evermeans.parameters import CommonParameters
+from evermeans.snapshot import Snapshot
+
+Kind = TypeVar("Kind", bound=Snapshot)
+
+
+class Learner(ABC, Generic[Kind]):
+    """Assigning `snapshot` is the commit. Readers of the snapshot alone need no lock."""
+
+    def __init__(self) -> None:
+        self.snapshot: Snapshot | None = None  # a plain one has nothing to learn from
+        self.batches = 0  # empty ones too
+        self.lock = threading.RLock()
+        self.lineage = secrets.token_hex(8)  # shared with the states that this model has come from, or saved
+        self.checkpoints: dict[str, list[str]] = {}  # the last that it loaded or wrote, for each folder
+        self.notes: dict[str, Any] = {}  # saved for the command line
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"lock": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, lock=threading.RLock())
+
+    @property
+    def published(self) -> Snapshot:
+        if (snapshot := self.snapshot) is None:
+            raise NotFittedError
+        return snapshot
+
+    def learn(
+        self, parameters: Any, data: Any, sample_weight: Any, batch_id: Any, threads: int, is_bounded: bool = True
+    ) -> None:
+        with self.lock:
+            before = self.resumed(parameters)
+            batch_ids = before.batch_ids if before else BatchIds()
+            if batch_id is not None and batch_ids.has(batch_id):
+                assert before
+                labels = (
+                    np.empty(0, np.int32)
+                    if before.is_empty
+                    else Inference(before, parameters.missing, threads).predict(data)
+                )
+                self.snapshot = before.passed_by(labels, duplicate=True)
+            else:
+                self._learn(parameters, before, data, sample_weight, batch_ids.including(batch_id), threads, is_bounded)
+            self.batches += 1
+
+    def resumed(self, parameters: CommonParameters) -> Kind | None:
+        """The snapshot to go on from."""
+        if (before := self.snapshot) is not None:
+            if type(before) is Snapshot:
+                raise ParameterError("this model has no rows, so it only predicts. Load the whole state, or call fit.")
+            parameters.check_unchanged(before.lasting)
+        return before  # type: ignore[return-value]
+
+    @abstractmethod
+    def _learn(
+        self,
+        parameters: Any,
+        before: Kind | None,
+        data: Any,
+        sample_weight: Any,
+        batch_ids: BatchIds,
+        threads: int,
+        is_bounded: bool,
+    ) -> None: ...

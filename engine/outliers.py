@@ -1,0 +1,90 @@
+"""Rows that lie far from every real cluster are held aside, farthest first, and move no centre."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans.kernels.arrays import Doubles, Flags, Indices, read_only
+from evermeans.kernels.distance import pairwise_distances
+from evermeans.kernels.relabel import HELD
+from evermeans.local_shard import LocalShard
+from evermeans.radii import FAR, Yardstick, least_group_mass, typical_radius
+from evermeans.solver import Clustering
+
+TURNOVER = 0.1  # of the rows, between reviews
+PROBES, MOST_COMPARED = 128, 4096  # far rows that may be the heart of a group, and those counted round them
+GROUP_REACH = 2  # typical radii; two rows of one cluster lie about 1.4 apart
+
+
+class Review(NamedTuple):
+    """How things stood at the last review of all the rows."""
+
+    turnover: int = 0
+    held: int = 0
+
+
+class Outliers(NamedTuple):
+    shard: LocalShard
+    share: float
+    most: float  # rows, where memory is short
+
+    @property
+    def quota(self) -> int:
+        return int(min(self.share * self.shard.census.rows, self.most))
+
+    def screen(self, clustering: Clustering) -> None:
+        """Judge the new rows, once they have labels and before they move any centre."""
+        shard, first = self.shard, len(self.shard.labelling.committed)
+        new = first + np.flatnonzero(shard.labels[first:] >= 0).astype(np.int32)
+        slots, scores = self._far(new, clustering)
+        if len(shard.held) + len(slots) > self.quota or len(shard.held) <= 4 * len(new):
+            held, held_scores = self._far(shard.held, clustering)
+            self._hold_only(np.append(held, slots), np.append(held_scores, scores), clustering.centers)
+        elif len(slots):
+            shard.set_aside(slots, HELD)
+
+    def is_due(self, last: Review, turnover: int, clustering: Clustering) -> bool:
+        """Whether the rows have changed much, or so many more are held that they could be a group."""
+        census, mass = self.shard.census, clustering.masses.sum()
+        half_a_group = least_group_mass(clustering, census.rows) / mass * census.rows / 2
+        return bool(turnover - last.turnover >= TURNOVER * census.rows or census.held - last.held >= half_a_group)
+
+    def review(self, clustering: Clustering) -> bool:
+        """Judge every row by these clusters, which are the last sweep's. Returns whether that changed any."""
+        slots, scores = self._far(self.shard.slots(), clustering)
+        alone = ~self._are_grouped(slots, clustering)
+        return self._hold_only(slots[alone], scores[alone], clustering.centers)
+
+    def _far(self, slots: Indices, clustering: Clustering) -> tuple[Indices, Doubles]:
+        table, yardstick = self.shard.table, Yardstick.of_real_clusters(clustering, self.shard.census.rows, self.share)
+        if self.shard.census.summaries:
+            slots = slots[table.view("folded")[slots] == 0]
+        scores = np.empty(len(slots))
+        for start in range(0, len(slots), table.step):
+            part = slice(start, start + table.step)
+            scores[part] = yardstick.scores(read_only(table.cloud.points[slots[part]]), self.shard.threads)
+        return slots[scores > FAR], scores[scores > FAR]
+
+    def _are_grouped(self, slots: Indices, clustering: Clustering) -> Flags:
+        """Which far rows lie among enough others, and closely enough, to be a cluster."""
+        (points, weights, _), threads, grouped = self.shard.table.cloud, self.shard.threads, np.zeros(len(slots), bool)
+        if len(slots) < 2:
+            return grouped
+        stride, reach = -(-len(slots) // MOST_COMPARED), (GROUP_REACH * typical_radius(clustering)) ** 2
+        compared, probes = slots[::stride], points[slots[:: -(-len(slots) // PROBES)]].astype(np.float64)
+        are_near = pairwise_distances(read_only(points[compared]), probes, threads) <= reach
+        masses = stride * (are_near * (weights[compared, None] if len(weights) else 1)).sum(axis=0)
+        hearts = probes[(masses >= least_group_mass(clustering, self.shard.census.rows)) & (are_near.sum(axis=0) > 1)]
+        for start in range(0, len(slots) if len(hearts) else 0, MOST_COMPARED):
+            some = read_only(points[slots[start : start + MOST_COMPARED]])
+            grouped[start : start + MOST_COMPARED] = pairwise_distances(some, hearts, threads).min(axis=1) <= 4 * reach
+        return grouped
+
+    def _hold_only(self, slots: Indices, scores: Doubles, centers: Doubles) -> bool:
+        wanted = np.sort(slots[np.argsort(-scores, kind="stable")[: self.quota]])
+        held, released = np.setdiff1d(wanted, self.shard.held), np.setdiff1d(self.shard.held, wanted)
+        if len(held):
+            self.shard.set_aside(held, HELD)
+        if len(released):
+            self.shard.take_in(released, centers)
+        return len(held) + len(released) > 0

@@ -1,0 +1,54 @@
+"""Sizes and spans as people write them: "16MiB", "1h30m"."""
+
+import re
+from datetime import timedelta
+from numbers import Real
+from typing import Any, NamedTuple
+
+from evermeans.errors import ParameterError
+
+MICROSECONDS = {"us": 1, "ms": 10**3, "s": 10**6, "min": 60 * 10**6, "h": 3600 * 10**6, "d": 86_400 * 10**6}
+MICROSECONDS |= {"m": MICROSECONDS["min"], "w": 7 * MICROSECONDS["d"]}
+LONGEST_SPAN = 2**55  # rows or microseconds; 64 of them fit in an int64, beside any time
+_NUMBER = r"(\d+(?:\.\d*)?(?:e\d\d?)?)"
+_SPAN_PART = rf"{_NUMBER}\s*({'|'.join(sorted(MICROSECONDS, key=len, reverse=True))})\s*"
+
+
+class Span(NamedTuple):
+    length: int  # rows, or microseconds
+    is_time: bool
+
+
+def parse_span(name: str, value: Any) -> Span:
+    """A whole number of rows, or a time."""
+    length, is_time = value, isinstance(value, timedelta)
+    if isinstance(value, timedelta):
+        length = value // timedelta(microseconds=1)
+    elif isinstance(value, str) and re.fullmatch(_NUMBER, value):
+        length = float(value)
+    elif isinstance(value, str) and re.fullmatch(f"(?:{_SPAN_PART})+", value):
+        parts = re.findall(_SPAN_PART, value)
+        length, is_time = round(sum(float(number) * MICROSECONDS[unit] for number, unit in parts)), True
+    if not _is_whole(length) or not 1 <= length <= LONGEST_SPAN:
+        raise ParameterError(f'{name} must be a number of rows, or a span such as "90s", "1h" or "7d", not {value!r}.')
+    return Span(int(length), is_time)
+
+
+def parse_size(name: str, value: Any) -> int:
+    """Bytes. "1kB" is 1,000, and both "1KiB" and "1k" are 1,024."""
+    size = value
+    if isinstance(value, str) and (found := re.fullmatch(rf"{_NUMBER}\s*([kmgt]?)(ib|b|i|)", value.strip().lower())):
+        size = int(float(found[1]) * (1000 if found[3] == "b" else 1024) ** " kmgt".index(found[2] or " "))
+    if isinstance(size, bool) or not (isinstance(size, Real) and 1 <= float(size) < 2**63):
+        raise ParameterError(f'{name} must be a number of bytes, or a size such as "512MiB" or "2GiB", not {value!r}.')
+    return int(float(size))
+
+
+def size_text(size: int) -> str:
+    """Rounded up, in a form that `parse_size` reads."""
+    power = next((power for power in (3, 2, 1) if size >= 10 * 1024**power), 0)
+    return f"{-(-size // 1024**power)}{('B', 'KiB', 'MiB', 'GiB')[power]}"
+
+
+def _is_whole(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0

@@ -1,0 +1,51 @@
+"""Rows at unit length, for the cosine metric."""
+
+import math
+
+import numpy as np
+
+from evermeans.kernels import simd
+from evermeans.kernels.arrays import Doubles, Points, read_only
+from evermeans.kernels.jit import kernel
+from evermeans.kernels.threads import run_chunks
+
+LANES = 8  # the same on every CPU, since it fixes the order of a sum
+
+
+def unit_rows(points: Points, threads: int) -> Doubles:
+    """Each row over its length. A row of zeros, or of NaN, stays as it is."""
+    units, points = np.empty(points.shape), read_only(points)
+    run_chunks(lambda part: _fill_units(points[part], units[part]), len(points), 8 + points.shape[1] / 2, threads)
+    return units
+
+
+def unit_centers(means: Doubles) -> Doubles:
+    """Where a cluster's rows cancel out, every direction is as good, and it takes the first column's."""
+    centers = unit_rows(means, threads=1)
+    centers[~means.any(axis=1), 0] = 1
+    return centers
+
+
+@kernel
+def _fill_units(points: Points, units: Doubles) -> None:
+    width = points.shape[1]
+    for row in range(len(points)):
+        sizes, largest = simd.splat(0.0, LANES), 0.0
+        for column in range(0, width, LANES):
+            size = simd.absolute(
+                simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)
+            )
+            sizes = simd.where(size > sizes, size, sizes)
+        for lane in range(LANES):
+            largest = max(largest, simd.lane(sizes, lane))
+        # Dividing by the largest first gives a row's exact multiples the same bits, and no square can underflow.
+        squares = simd.splat(0.0, LANES)
+        for column in range(0, width, LANES):
+            values = simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)
+            values = values / (largest or 1.0)
+            simd.store_first(units, (row, column), width - column, values)
+            squares += values * values
+        length = math.sqrt(simd.add_lanes(squares)) or 1.0
+        for column in range(0, width, LANES):
+            values = simd.load_first(units, (row, column), width - column, LANES)
+            simd.store_first(units, (row, column), width - column, values / length)

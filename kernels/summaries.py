@@ -1,0 +1,125 @@
+"""Folds points into summaries. Each point joins the nearest seed of its own group, and meets no other group's."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans.kernels import simd
+from evermeans.kernels.arrays import Cloud, Doubles, Indices, Longs, Points
+from evermeans.kernels.assign import assign_rows
+from evermeans.kernels.jit import kernel
+from evermeans.kernels.packing import pack
+from evermeans.kernels.threads import run_chunks
+from evermeans.kernels.tiles import GROUP, SIDE
+
+LANES = 8
+
+
+class Grouped(NamedTuple):
+    """Group g is rows[starts[g]:starts[g + 1]], in ascending order."""
+
+    rows: Indices
+    starts: Longs
+
+
+def by_group(rows: Indices, groups: Indices, count: int) -> Grouped:
+    """`groups` has a number below `count` for every point, and `rows` picks some of the points."""
+    return Grouped(*_sort(rows, groups, count))
+
+
+def nearest_seeds(points: Points, members: Grouped, seeds: Grouped, threads: int) -> Indices:
+    """For each member, the place among the seeds of its nearest one. A group with members must have a seed."""
+    partners, centers = np.empty(len(members.rows), np.int32), points[seeds.rows].astype(np.float64)
+    each = len(centers) / max(int(np.count_nonzero(np.diff(seeds.starts))), 1)
+    run_chunks(
+        lambda part: _nearest(points, *members, centers, seeds.starts, part.start, part.stop, partners),
+        len(partners),
+        4 + each * (points.shape[1] + 4) / 120,
+        threads,
+    )
+    return partners
+
+
+def summarize(cloud: Cloud, members: Grouped, partners: Indices, seeds: Grouped, threads: int) -> Cloud:
+    """The mean, weight and scatter of each seed's members."""
+    all_means = cloud.points[seeds.rows].astype(np.float64)
+    summaries = Cloud(all_means, *np.zeros((2, len(seeds.rows))))
+
+    def summarize_part(part: slice) -> None:
+        # Whole groups, so that each sum has one order at any thread count.
+        first, last = np.searchsorted(members.starts[:-1], [part.start, part.stop])
+        some, own = slice(*members.starts[[first, last]]), slice(*seeds.starts[[first, last]])
+        means, weights, scatters = all_means[own], summaries.weights[own], summaries.scatters[own]
+        _summarize(*cloud, members.rows[some], partners[some], own.start, means, weights, scatters)
+
+    run_chunks(summarize_part, len(partners), 3 + cloud.points.shape[1] / 4, threads)
+    return summaries
+
+
+@kernel
+def _sort(rows: Indices, groups: Indices, count: int) -> tuple[Indices, Longs]:
+    starts, ordered = np.zeros(count + 2, np.int64), np.empty(len(rows), np.int32)
+    for row in rows:
+        starts[groups[row] + 2] += 1
+    for group in range(2, count + 2):
+        starts[group] += starts[group - 1]
+    for row in rows:
+        ordered[starts[groups[row] + 1]] = row
+        starts[groups[row] + 1] += 1
+    return ordered, starts[:-1]
+
+
+@kernel
+def _nearest(
+    points: Points,
+    rows: Indices,
+    starts: Longs,
+    seeds: Doubles,
+    seed_starts: Longs,
+    first: int,
+    last: int,
+    partners: Indices,
+) -> None:
+    height, no_margins = points.shape[1] + -points.shape[1] % SIDE, np.empty(0, np.float32)
+    for group in range(len(starts) - 1):
+        start, stop = max(starts[group], first), min(starts[group + 1], last)
+        if start < stop:
+            own = seeds[seed_starts[group] : seed_starts[group + 1]]
+            negated = np.zeros((len(own) + -len(own) % GROUP, height), np.float32)
+            half_norms, origin = np.empty(len(negated), np.float32), np.zeros(height, points.dtype)
+            scale, found = pack(own, negated, half_norms, origin), partners[start:stop]
+            assign_rows(points, rows[start:stop], own, negated, half_norms, origin, scale, None, found, no_margins)
+            for position in range(len(found)):
+                found[position] += seed_starts[group]
+
+
+@kernel
+def _summarize(
+    points: Points,
+    weights: Doubles,
+    scatters: Doubles,
+    rows: Indices,
+    partners: Indices,
+    first_seed: int,
+    means: Doubles,
+    masses: Doubles,
+    errors: Doubles,
+) -> None:
+    """`means` starts as the seeds. Sums are taken about them, where little cancels."""
+    width, shifts = points.shape[1], np.zeros((len(means), points.shape[1] + LANES))
+    for position in range(len(rows)):
+        simd.prefetch(points, (rows[min(position + 8, len(rows) - 1)], 0))
+        row, seed, squares = rows[position], partners[position] - first_seed, simd.splat(0.0, LANES)
+        weight = weights[row] if len(weights) else 1.0
+        for column in range(0, width, LANES):
+            values = simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)
+            offset = values - simd.load_first(means, (seed, column), width - column, LANES)
+            simd.store(shifts, (seed, column), simd.load(shifts, (seed, column), LANES) + offset * weight)
+            squares += offset * offset
+        masses[seed] += weight
+        errors[seed] += weight * simd.add_lanes(squares) + (scatters[row] if len(scatters) else 0.0)
+    for seed in range(len(means)):
+        for column in range(width if masses[seed] else 0):
+            shift = shifts[seed, column] / masses[seed]
+            means[seed, column] += shift
+            errors[seed] = max(errors[seed] - shift * shifts[seed, column], 0.0)

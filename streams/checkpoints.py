@@ -1,0 +1,55 @@
+"""Saves a run's model as it goes. Waiting for the disk is left to another thread."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from evermeans.checkpoint import stage
+from evermeans.estimator import Estimator
+from evermeans.state_folder import StateFolder
+
+LEAST_SECONDS, MOST_SECONDS = 1.0, 30.0  # between checkpoints
+SPACING = 8  # times as long as the last one held the run up
+
+
+class Checkpoints:
+    """`describe` is called as each one is made, and `saved` is what it gave for the last that is on disk."""
+
+    def __init__(self, folder: StateFolder, model: Estimator, describe: Callable[[], object]) -> None:
+        self._folder, self._model, self._describe = folder, model, describe
+        self._pool, self._due = ThreadPoolExecutor(1), time.monotonic() + LEAST_SECONDS
+        self._publishing: Future[None] | None = None
+        self.is_stale, self.saved = False, describe()
+
+    def save_if_due(self) -> None:
+        if self.is_stale and time.monotonic() >= self._due and not (self._publishing and self._publishing.running()):
+            self._begin()
+
+    def save(self) -> None:
+        self._wait()
+        if self.is_stale:
+            self._begin()
+            self._wait()
+
+    def close(self) -> None:
+        self._pool.shutdown()
+
+    def _begin(self) -> None:
+        self._wait()
+        if not self._model.columns_:
+            return
+        began, description = time.monotonic(), self._describe()
+        checkpoint, self.is_stale = stage(self._model, self._folder), False
+
+        def publish() -> None:
+            checkpoint.publish()
+            self.saved = description
+
+        self._publishing, now = self._pool.submit(publish), time.monotonic()
+        self._due = now + min(max(SPACING * (now - began), LEAST_SECONDS), MOST_SECONDS)
+
+    def _wait(self) -> None:
+        publishing, self._publishing = self._publishing, None
+        if publishing and publishing.exception():
+            self.is_stale = True
+            publishing.result()

@@ -1,0 +1,79 @@
+"""A running hash of rows as they came. It does not depend on how they were cut into pieces, or on line ends."""
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from evermeans.arrow import to_numpy
+from evermeans.streams import binary
+from evermeans.streams.cells import as_text
+from evermeans.streams.piece import Rows
+
+
+class Digest:
+    def __init__(self) -> None:
+        self.rows, self._names = 0, ""
+        self._counts: dict[str, int] = {}
+        self._streams: dict[str, xxhash.xxh3_128] = {}
+
+    @property
+    def value(self) -> str:
+        streams = [(name, stream.hexdigest()) for name, stream in sorted(self._streams.items())]
+        return xxhash.xxh3_128_hexdigest(ascii((self._names, streams)).encode())
+
+    def add(self, rows: Rows) -> None:
+        if not len(rows):
+            return
+        self.name(rows)
+        self.rows, content = self.rows + len(rows), rows.content()[1]
+        if isinstance(content, pa.RecordBatch):
+            for position, column in enumerate(content.columns):
+                self._add_column(str(position), column)
+        else:
+            self._update("lines", lines_of(content))
+
+    def value_with(self, line: bytes) -> str:
+        """What `value` would be after one more line of text."""
+        twin = Digest()
+        twin._names, twin._streams = self._names, {name: stream.copy() for name, stream in self._streams.items()}
+        twin._update("lines", line + b"\n")
+        return twin.value
+
+    def name(self, rows: Rows) -> None:
+        self._names = self._names or ascii(list(rows.content()[0]))
+
+    def _add_column(self, name: str, column: pa.Array) -> None:
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary_decode()
+        gaps = (
+            np.flatnonzero(to_numpy(column.is_null().cast(pa.uint8()), 0))
+            if column.null_count
+            else np.empty(0, np.int64)
+        )
+        self._update(f"{name} gaps", gaps + self._count(name, len(column)))
+        column, kind = column.drop_null() if column.null_count else column, column.type
+        if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+            self._add_column(f"{name} items", column.flatten())
+        elif pa.types.is_primitive(kind) and not (pa.types.is_boolean(kind) or pa.types.is_null(kind)):
+            size = kind.byte_width
+            self._update(
+                name, column.buffers()[1].slice(column.offset * size, len(column) * size) if len(column) else b""
+            )
+        else:
+            text = as_text(column)
+            self._update(name, binary.joined(text))
+            self._update(f"{name} lengths", np.diff(binary.unpack(text)[1]))
+
+    def _count(self, name: str, more: int) -> int:
+        """How many values that column had before these."""
+        self._counts[name] = self._counts.get(name, 0) + more
+        return self._counts[name] - more
+
+    def _update(self, name: str, data: object) -> None:
+        self._streams.setdefault(name, xxhash.xxh3_128()).update(data)  # type: ignore[arg-type]
+
+
+def lines_of(records: pa.Array) -> bytes | pa.Buffer:
+    text = binary.joined(records)
+    has_returns = (np.frombuffer(text, np.uint8) == ord("\r")).any()
+    return bytes(text).replace(b"\r\n", b"\n").replace(b"\r", b"\n") if has_returns else text

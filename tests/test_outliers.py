@@ -1,0 +1,67 @@
+"""Scores in radii, and rows held aside."""
+
+import itertools
+
+import naive
+import numpy as np
+import pytest
+from samples import blobs, column, feed, labels_of, mixture
+
+from evermeans import StreamingKMeans
+
+CENTERS = np.array(list(itertools.product(range(3), repeat=2))) * 12.0
+CLEAN = np.random.default_rng(0).permutation(blobs(CENTERS, 500))
+
+
+def with_noise(points, count):
+    rng = np.random.default_rng(1)
+    return np.insert(points, rng.integers(len(points), size=count), rng.uniform(100, 900, (count, 2)), axis=0)
+
+
+def test_a_score_is_the_distance_in_radii_negated():
+    model = StreamingKMeans(2).fit(column(0, 2, 100, 106))
+    assert model.score_samples(column(1, 4, 97)).tolist() == [0, -3, -2]
+    assert sorted(model.cluster_radii_) == [1, 3]
+
+
+def test_a_cluster_of_equal_rows_borrows_the_typical_radius():
+    assert StreamingKMeans(2).fit(column(0, 4, 100, 100)).score_samples(column(100, 106)).tolist() == [0, -3]
+
+
+@pytest.mark.parametrize("increments", [1, 30])
+@pytest.mark.parametrize("clean", [CLEAN, blobs(CENTERS, 500)], ids=["random", "sorted"])
+def test_far_noise_is_held_and_the_rest_is_a_fixed_point(clean, increments):
+    points = with_noise(clean, 45)
+    model = feed(StreamingKMeans(9, outliers=0.02), points, increments)
+    labels, centers = labels_of(model), model.cluster_centers_
+    kept = labels >= 0
+
+    np.testing.assert_array_equal(kept, points[:, 0] < 99)
+    assert (model.report_.held, model.n_rows_, model.exact_) == (45, len(clean), True)
+    np.testing.assert_array_equal(labels[kept], naive.nearest(points[kept], centers))
+    np.testing.assert_array_equal(centers, naive.means(points[kept], np.ones(len(clean)), labels[kept], 9))
+    assert model.inertia_ < 1.001 * StreamingKMeans(9).fit(clean).inertia_
+
+
+def test_only_the_share_is_held_and_the_farthest_come_first():
+    model = StreamingKMeans(1, outliers=0.002).fit(mixture(1000, 1, 1, 0))
+    assert model.partial_fit(column(10, 30, 20)).labels_.tolist() == [0, -1, -1]
+    assert model.partial_fit(column(40)).changes().to_pylist()[-2:] == [
+        {"row": 1002, "previous": -1, "cluster": 0},
+        {"row": 1003, "previous": None, "cluster": -1},
+    ]
+
+
+@pytest.mark.parametrize("clusters", [10, "auto"])
+def test_held_rows_that_grow_into_a_group_are_taken_in(clusters):
+    model, group = StreamingKMeans(clusters, outliers=0.05).fit(CLEAN), blobs([[100, 100]], 90)
+    assert (model.partial_fit(group[:3]).labels_ == -1).all()
+
+    feed(model, group[3:], 29)
+    assert model.report_.held == 0
+    assert model.cluster_sizes_[model.predict([[100, 100]])] == 90
+
+
+def test_held_rows_stay_out_of_the_summaries():
+    model = feed(StreamingKMeans(9, outliers=0.02, memory="60kB"), with_noise(CLEAN, 20), 10)
+    assert (model.report_.held, model.exact_, model.cluster_centers_.max() < 30) == (20, False, True)
