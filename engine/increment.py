@@ -126,7 +126,7 @@ class Increment:
             progress.space, self._projection = refresh(
                 parameters, self._shard, earlier, old, width, progress.given, progress.turnover
             )
-            if earlier and progress.space.refreshes != earlier.refreshes:
+            if earlier and progress.space.refreshes != earlier.refreshes and before and not before.is_empty:
                 prior, progress.homes = self._solver.as_labelled(), None
         return prior if prior and prior.masses.any() else None
 
