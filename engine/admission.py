@@ -57,6 +57,7 @@ class Admission:
             self._expire()
 
         departures = earlier_rows + counts["rows"] - shard.census.rows
+        progress.dropped *= 1 - min(departures / max(earlier_rows, 1), 1)
         progress.given += self._arrivals.rows
         progress.turnover += max(counts["rows"], departures)
         progress.increments += counts["rows"] + departures > 0

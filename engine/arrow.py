@@ -12,7 +12,12 @@ from evermeans.errors import InputError
 
 
 def is_arrow(data: Any) -> bool:
-    return hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")
+    return hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__") or _is_lazy(data)
+
+
+def _is_lazy(data: Any) -> bool:
+    """A Polars LazyFrame, or a pyarrow dataset or scanner."""
+    return hasattr(data, "collect_batches") or (hasattr(data, "count_rows") and hasattr(data, "to_batches"))
 
 
 def read_batches(data: Any, wanted: Sequence[str] = (), tags: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
@@ -42,6 +47,10 @@ def read_batches(data: Any, wanted: Sequence[str] = (), tags: Sequence[str] = ()
 def _batches(data: Any) -> Any:
     if isinstance(data, pa.RecordBatch):
         return [data]
+    if hasattr(data, "collect_batches"):
+        return (batch for frame in data.collect_batches() for batch in _batches(frame))
+    if _is_lazy(data):
+        return data.to_batches()
     if not hasattr(data, "__arrow_c_stream__"):
         return _column_as_table(pa.chunked_array([pa.array(data)])).to_batches()
     try:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from evermeans.errors import ParameterError
+from evermeans.forgetting import Forgetting
 from evermeans.history import FIELDS, MOST_ENTRIES
 from evermeans.key_column import INDEX_BYTES
 from evermeans.local_shard import LocalShard
@@ -16,7 +17,6 @@ from evermeans.units import parse_size, size_text
 SLOT_BYTES = 13  # two labels, and a place in the discard set
 SUMMARY_BYTES = 32  # a weight, a scatter, a count and a row number
 GAPS = 1.25  # slots for each point, where points leave
-SLICES = 32  # of a window
 LEAST_POINTS = 4  # for each cluster, or for each of its slices
 LEAST_ENTRIES, HISTORY_SHARE = 16, 1 / 32
 MACHINE_SHARE = 4  # the default leaves room for a fold, the readers, and other programs
@@ -54,12 +54,13 @@ class Costs(NamedTuple):
     @classmethod
     def of(cls, parameters: Parameters, inputs: int, width: int) -> "Costs":
         """For that many columns in the input, and in feature space."""
-        clusters, window = parameters.most_clusters, parameters.window_span
+        clusters, forgetting = parameters.most_clusters, Forgetting.of(parameters)
+        window, slicing = forgetting.window, forgetting.slicing
         fixed = clusters * (13 * width + 48) + 64 * inputs + (8 * inputs * (inputs + width) if parameters.pca else 0)
         slack = GAPS if parameters.forgets or parameters.key is not None else 1
-        stamps = len({span.is_time for span in (window, parameters.half_life_span) if span})
+        stamps = len({span.is_time for span in forgetting if span})
         summary = (8 * (width + stamps) + SUMMARY_BYTES + SLOT_BYTES) * slack
-        least = LEAST_POINTS * clusters * (SLICES + 1 if window else 1) * summary
+        least = LEAST_POINTS * clusters * (slicing.slices if slicing else 1) * summary
         if window and not window.is_time:  # it may fit whole
             least = min(
                 least, window.length * (summary + 8 * inputs * slack * bool(parameters.scale or parameters.pca))

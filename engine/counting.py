@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from evermeans.kernels.arrays import Doubles
+from evermeans.kernels.arrays import Doubles, Points
 from evermeans.kernels.draws import derive_key
 from evermeans.kernels.merges import join_cheapest
 from evermeans.search import Search
@@ -17,6 +17,7 @@ from evermeans.solver import Clustering
 from evermeans.trials import Trial, Trials, trial_limits
 
 TRIFLE = 0.002  # of the score, over the count: no cause to add or drop a cluster
+LEAST_STEPS = 4  # between a column's values, for it to be a rounded measure and not a choice
 ROUGH_ITERATIONS = 2  # on the way up
 
 
@@ -48,7 +49,8 @@ class Count:
         points = trials.sample.points
         self.width = max(int(np.count_nonzero((points != points[0]).any(axis=0))) - trials.sample.is_spherical, 1)
         # The sample's own size sets the penalty, which then also covers fitting to its noise.
-        self._trials, self._rows, self._hidden_error = trials, max(min(rows, len(points)), 1), hidden_error
+        self._trials, self._rows, self.hidden_error = trials, max(min(rows, len(points)), 1), hidden_error
+        self.hidden_error += _rounding_error(points) * float(trials.sample.weights.sum())
         self._most, self._key = int(min(most, max(self._rows // 2, 1))), key
         self.scores: dict[int, float] = {}
 
@@ -72,7 +74,7 @@ class Count:
         """The centres of the count that scores best when the cheapest pair is joined again and again."""
         count, mass = count_of(clustering), float(clustering.masses.sum())
         entropy = math.fsum(map(_entropy, (clustering.masses / mass).tolist()))
-        error, joins = (clustering.inertia + self._hidden_error) / mass, np.empty((count - 1, 3))
+        error, joins = (clustering.inertia + self.hidden_error) / mass, np.empty((count - 1, 3))
         join_cheapest(clustering.centers.copy(), clustering.masses / mass, joins)
         scores = [_score(count, entropy, error, self._rows, self.width)]
         for cost, one, other in joins.tolist():
@@ -117,13 +119,20 @@ class Count:
         return self._note(one) > self._note(other) + TRIFLE / count_of(other.clustering)
 
     def _note(self, trial: Trial) -> float:
-        value, count = score(trial.clustering, self._rows, self.width, self._hidden_error), count_of(trial.clustering)
+        value, count = score(trial.clustering, self._rows, self.width, self.hidden_error), count_of(trial.clustering)
         self.scores[count] = max(value, self.scores.get(count, value))
         return value
 
     def _next_key(self) -> int:
         self._key = derive_key(self._key, "count")
         return self._key
+
+
+def _rounding_error(points: Points) -> float:
+    """What rounding has taken off a row's squared error. Without it, each whole number would be a perfect cluster."""
+    gaps = np.diff(np.sort(points[:: -(-len(points) // 256)].astype(np.float64), axis=0), axis=0)
+    steps = np.where(gaps > 0, gaps, np.inf).min(axis=0, initial=np.inf)
+    return float((steps[np.count_nonzero(gaps, axis=0) >= LEAST_STEPS] ** 2).sum() / 12)
 
 
 def _live(centers: Doubles, masses: np.typing.NDArray[np.generic]) -> Doubles:

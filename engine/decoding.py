@@ -136,6 +136,7 @@ def _progress(facts: Facts, arrays: Part, plain: Snapshot, has_pca: bool) -> Pro
     progress = Progress(
         **{name: int(facts[name]) for name in COUNTS},  # type: ignore[arg-type]
         has_folded=bool(facts["has_folded"]),
+        dropped=float(facts["dropped"]),
         key_type=facts["key_type"],
         budget=_record(Budget, facts["budget"]) if facts["budget"] else Budget(math.inf, math.inf),
         clock=_record(Clock, clock, time=None if time is None else int(time)),

@@ -1,6 +1,9 @@
 """What evermeans raises, and how its messages quote the user's text."""
 
+import sys
 from collections.abc import Iterable
+from functools import cache
+from typing import Any
 
 LONGEST_QUOTE = 60
 MOST_NAMES = 12
@@ -25,7 +28,7 @@ class InputError(EvermeansError):
 
     def within(self, source: str) -> "InputError":
         """The same error, placed inside a file or a batch."""
-        return InputError(self.cause, self.row, self.column, ", ".join(filter(None, [source, self.source])), self.line)
+        return type(self)(self.cause, self.row, self.column, ", ".join(filter(None, [source, self.source])), self.line)
 
     def __str__(self) -> str:
         place = [self.source] if self.source else []
@@ -36,6 +39,10 @@ class InputError(EvermeansError):
         if self.column is not None:
             place.append(f"column {quote(self.column)}")
         return f"{', '.join(place)}: {self.cause}" if place else self.cause
+
+
+class NotANumberError(InputError, TypeError):
+    """A cell is neither a number nor text."""
 
 
 class StateError(EvermeansError):
@@ -50,6 +57,20 @@ class MissingExtraError(EvermeansError, ImportError):
 class NotFittedError(EvermeansError, AttributeError):
     def __str__(self) -> str:
         return str(self.args[0]) if self.args else "the model has learnt no rows yet. Call fit or partial_fit first."
+
+
+def not_fitted() -> NotFittedError:
+    """Where scikit-learn is in use, it is that library's NotFittedError too."""
+    theirs = sys.modules.get("sklearn.exceptions")
+    return _also(theirs.NotFittedError)() if theirs else NotFittedError()
+
+
+@cache
+def _also(theirs: type) -> type[NotFittedError]:
+    def reduce(_error: object) -> Any:
+        return not_fitted, ()
+
+    return type("NotFittedError", (NotFittedError, theirs), {"__reduce__": reduce})
 
 
 def printable(text: str) -> str:

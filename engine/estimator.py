@@ -6,24 +6,28 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from evermeans.batch_ids import BatchIds
 from evermeans.columns import Columns
+from evermeans.conventions import Conventions
 from evermeans.errors import InputError
 from evermeans.history import History
 from evermeans.inference import Inference
+from evermeans.intake import checked_weights
 from evermeans.kernels.arrays import Doubles, Indices, Longs, read_only
 from evermeans.kernels.threads import available_threads
 from evermeans.learner import Learner
+from evermeans.notebook import summary_html
 from evermeans.parameters import CommonParameters
 from evermeans.radii import Yardstick, own_radii
 from evermeans.report import Report
 from evermeans.snapshot import Snapshot
 
 
-@dataclass(eq=False)
-class Estimator(CommonParameters, ABC):
+@dataclass(eq=False, repr=False)
+class Estimator(Conventions, ABC):
     """What both estimators do. `X` is a 2-D array, or anything with the Arrow C stream or array interface."""
 
     def __post_init__(self) -> None:
@@ -53,6 +57,11 @@ class Estimator(CommonParameters, ABC):
         """`fit`, and return the rows' labels."""
         return self.fit(X, sample_weight=sample_weight).labels_.copy()
 
+    def fit_transform(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Any:
+        """`fit`, and `transform` the same rows. A stream that can be read only once is held in memory for it."""
+        X = pa.table(X) if isinstance(X, pa.RecordBatchReader) else X
+        return self.fit(X, sample_weight=sample_weight).transform(X)
+
     def predict(self, X: Any) -> Indices:
         """The id of each row's nearest centre, the lowest on a tie."""
         return self._inference().predict(X)
@@ -62,14 +71,30 @@ class Estimator(CommonParameters, ABC):
         labels, squared = self._inference().nearest(X)
         return labels, np.sqrt(squared, out=squared)
 
-    def transform(self, X: Any) -> Doubles:
+    def transform(self, X: Any) -> Any:
         """Each row's distance to each centre; infinite for an id that is not live."""
         squared = self._inference().transform(X)
-        return np.sqrt(squared, out=squared)
+        return self._in_container(np.sqrt(squared, out=squared), self.get_feature_names_out, X)
 
-    def score(self, X: Any, y: object = None) -> float:
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        """Of the columns that `transform` gives."""
+        snapshot = self._snapshot
+        if input_features is not None and not snapshot.columns.names and len(input_features) != snapshot.columns.width:
+            raise InputError(
+                f"input_features should have length equal to the number of features, {snapshot.columns.width}."
+            )
+        if input_features is not None and not {*snapshot.columns.names} <= {
+            str(name).partition("[")[0] for name in input_features
+        } | {*map(str, input_features)}:
+            raise InputError("input_features is not equal to feature_names_in_.")
+        return np.array([f"{type(self).__name__.lower()}{cluster}" for cluster in range(snapshot.ids.stop)], object)
+
+    def score(self, X: Any, y: object = None, *, sample_weight: Any = None) -> float:
         """The sum of the rows' squared distances to their nearest centres, negated. `y` is ignored."""
-        return -float(np.nansum(self._inference().nearest(X)[1]))
+        squared = self._inference().nearest(X)[1]
+        if sample_weight is not None:
+            squared *= checked_weights(sample_weight, len(squared))
+        return -float(np.nansum(squared))
 
     def score_samples(self, X: Any) -> Doubles:
         """Each row's distance to its nearest centre in units of that cluster's radius, negated."""
@@ -170,12 +195,18 @@ class Estimator(CommonParameters, ABC):
         """The features' layout, for readers; None until a row has been learnt."""
         return snapshot.columns if (snapshot := self._model.snapshot) else None
 
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._model.snapshot is not None
+
+    def _repr_html_(self) -> str:
+        return summary_html(repr(self), self._model.snapshot)
+
     @property
     def _snapshot(self) -> Snapshot:
         return self._model.published
 
     def _inference(self) -> Inference:
-        return Inference(self._model.published, self.missing, self._threads())
+        return Inference(self._model.published, self, self._threads())
 
     def _threads(self) -> int:
         self.check_parameters()

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from evermeans.arrow import is_arrow, read_batches, to_matrix
 from evermeans.columns import Columns, find_columns
-from evermeans.errors import InputError, printable, quote
+from evermeans.errors import InputError, NotANumberError, printable, quote
 from evermeans.kernels.arrays import Flags, Points, read_only
 from evermeans.kernels.survey import Survey, survey
 from evermeans.parameters import LARGEST_VALUE, MOST_COLUMNS
@@ -36,9 +36,14 @@ class Features:
     """One call's input. `columns` is known from the first matrix on, if it was not already."""
 
     def __init__(
-        self, data: Any, columns: Columns | None, wanted: Sequence[str] | None, tags: Sequence[str] = ()
+        self,
+        data: Any,
+        columns: Columns | None,
+        wanted: Sequence[str] | None,
+        tags: Sequence[str] = (),
+        owner: str = "the model",
     ) -> None:
-        self._data, self.columns, self._tag_names = data, columns, tags
+        self._data, self.columns, self._tag_names, self._owner = data, columns, tags, owner
         self._tags: Mapping[str, pa.Array] = data.tags if isinstance(data, NamedPoints) else {}
         self._part = slice(0)  # of the tags, that goes with the last matrix
         self._wanted = () if wanted is None else tuple(map(str, wanted))
@@ -57,7 +62,7 @@ class Features:
         except InputError as error:
             if error.row is None:
                 raise
-            raise InputError(error.cause, first_row + error.row, error.column) from None
+            raise type(error)(error.cause, first_row + error.row, error.column) from None
 
     def tag(self, name: str) -> pa.Array:
         """That column, for the rows of the last matrix."""
@@ -84,8 +89,10 @@ class Features:
         if array.ndim != 2:
             raise InputError(
                 f"expected rows and columns, found an array of shape {array.shape}. "
-                "Use reshape(-1, 1) for one column, or reshape(1, -1) for one row."
+                "Reshape your data: reshape(-1, 1) for one column, or reshape(1, -1) for one row."
             )
+        if not array.shape[1]:
+            raise InputError(f"found 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")
         named = Columns(len(self._wanted), self._wanted, (None,) * len(self._wanted))
         if is_named:
             self._expect(self._data.columns, self.columns)
@@ -101,11 +108,13 @@ class Features:
     def _as_floats(self, array: Any, dtype: type) -> Points:
         try:
             return np.require(array, dtype, ["C", "A", "E"])
-        except (TypeError, ValueError, OverflowError):
+        except (TypeError, ValueError, OverflowError) as error:
             assert self.columns
             (row, column), value = next(cell for cell in np.ndenumerate(array) if not _is_number(cell[1]))
-            cause = f"expected a number, found {quote(str(value))}."
-            raise InputError(cause, row, self.columns.feature_names[column]) from None
+            cause, name = f"expected a number, found {quote(str(value))}.", self.columns.feature_names[column]
+            if isinstance(error, TypeError):
+                raise NotANumberError(f"{cause} ({error})", row, name) from None
+            raise InputError(cause, row, name) from None
 
     def _from_arrow(self) -> Iterator[Points]:
         for names, arrays in [self._data] if isinstance(self._data, ArrowColumns) else self._pick_columns():
@@ -133,7 +142,9 @@ class Features:
                 if length != expected:
                     raise InputError(f"expected {_cell(expected)}, found {_cell(length)}.", 0, name)
         if known and found.width != known.width:
-            raise InputError(f"expected {known.width:,} columns, found {found.width:,}.")
+            raise InputError(
+                f"X has {found.width} features, but {self._owner} is expecting {known.width} features as input."
+            )
         if not 0 < found.width <= MOST_COLUMNS:
             raise InputError(f"expected from 1 to {MOST_COLUMNS:,} columns, found {found.width:,}.")
         self.columns = known or found
@@ -163,6 +174,8 @@ def _as_array(data: Any) -> Any:
         array = np.asarray(data)
     except ValueError:
         raise InputError("expected rows of equal length.") from None
+    if array.dtype.kind == "c":
+        raise InputError("Complex data not supported. Give the real and imaginary parts as columns.")
     if not array.ndim or array.dtype.kind not in "biufOUS":
         found = f"values of type {array.dtype}" if array.ndim else type(data).__name__
         raise InputError(f"expected a 2-D array of real numbers, or Arrow data, found {found}.")

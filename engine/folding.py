@@ -1,42 +1,41 @@
 """Past the memory budget, points fold into summaries: a mean, a weight, and the scatter about that mean.
 
-Old summaries and some new rows are the seeds. Every point joins the nearest seed of its own cluster and, under a
-window, of its own slice. New seeds are drawn by squared error, so they fall near borders and on new groups, and
-the old summaries that cost least to join to a neighbour make room for them.
+Old summaries and some new rows are the seeds. Every point joins the nearest seed of its own cluster and, where rows
+expire, of its own slice of their lifetime. New seeds are drawn by squared error, so they fall near borders and on
+new groups. The old summaries that cost least to join to a neighbour make room for them.
 """
 
 import numpy as np
 
 from evermeans.block import Block
-from evermeans.budget import SLICES
-from evermeans.forgetting import tag_of
+from evermeans.forgetting import Slicing
 from evermeans.kernels.arrays import Cloud, Doubles, Flags, Indices, Longs
 from evermeans.kernels.distance import own_errors
 from evermeans.kernels.draws import derive_key, uniforms
 from evermeans.kernels.summaries import by_group, nearest_seeds, summarize
 from evermeans.local_shard import LocalShard
 from evermeans.table import PointTable
-from evermeans.units import Span
 
 FULL = 0.7  # of the room, that summaries may take
 FEWEST, MOST = 128, 512  # summaries for each cluster, where there is room; between them, a sixteenth of it
+HELD_SHARE = 1 / 8  # of the room; the oldest held rows beyond it are dropped
 LEAST_NEW, MOST_NEW = 1 / 16, 1 / 2  # of the seeds
 
 
-def fold(shard: LocalShard, centers: Doubles, window: Span | None, room: int, key: int) -> int:
+def fold(shard: LocalShard, centers: Doubles, slicing: Slicing | None, room: int, key: int) -> int:
     """Leave well under `room` points, and return how many rows were folded for the first time."""
     table, cloud, slots, threads = shard.table, shard.table.cloud, shard.slots(0), shard.threads
-    groups, count = shard.labels, len(centers)
-    if window:
-        slices = table.view(tag_of(window)) // -(-window.length // SLICES) % (SLICES + 1)
-        groups, count = groups * (SLICES + 1) + slices.astype(np.int32), count * (SLICES + 1)
+    groups, count, held = shard.labels, len(centers), shard.held[max(len(shard.held) - int(room * HELD_SHARE), 0) :]
+    if slicing:
+        slices = table.view(slicing.tag) // slicing.length % slicing.slices
+        groups, count = groups * slicing.slices + slices.astype(np.int32), count * slicing.slices
     members = by_group(slots, groups, count)
     is_old = table.view("folded")[slots] > 0 if shard.census.summaries else np.zeros(len(slots), bool)
 
     is_seed = np.zeros(len(table), bool)
     is_seed[members.rows[members.starts[:-1][np.diff(members.starts) > 0]]] = True  # so that each group has one
     wanted = np.clip(room // 16, FEWEST * max(len(centers), 16), MOST * max(len(centers), 16))
-    quota = max(int(min(FULL * (room - shard.census.held), wanted)) - int(is_seed.sum()), 0)
+    quota = max(int(min(FULL * (room - len(held)), wanted)) - int(is_seed.sum()), 0)
     old = slots[is_old & ~is_seed[slots]]
     new = _new_seeds(shard, slots, is_old, centers, quota, quota - len(old), key)
     is_seed[_survivors(cloud, old, np.flatnonzero(is_seed), groups, count, quota - len(new), key, threads)] = True
@@ -57,7 +56,7 @@ def fold(shard: LocalShard, centers: Doubles, window: Span | None, room: int, ke
     folded.extend(
         summaries._replace(rows=range(-len(used), 0))
     )  # they have no row numbers; these keep the column rising
-    if len(held := shard.held):
+    if len(held):
         folded.extend(Block.of(cloud.points[held], *table.block(held)[2:]))
     shard.adopt(folded, shard.labels[np.append(seeds.rows[used], held)])
     return len(slots) - int(np.count_nonzero(is_old))

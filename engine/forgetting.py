@@ -15,7 +15,10 @@ from evermeans.units import Span
 
 LIFETIME = 64  # half-lives, after which a row leaves
 FADED = 8  # half-lives, after which it hardly counts
+WINDOW_SLICES = 32
+WRONG_DATE = 28 * 86_400 * 10**6  # microseconds; several rows may be off by a month or a year
 USUAL_GAPS = 64  # no gap between rows that come at random is this many times the mean
+MOST_RUNGS = 16  # different wrong dates in one increment
 RUN = 512  # slots that share one note of their oldest stamp
 NEVER = 2**63 - 1
 
@@ -34,6 +37,14 @@ def tag_of(span: Span) -> str:
     return "times" if span.is_time else "ordinals"
 
 
+class Slicing(NamedTuple):
+    """Rows fold only with those of their own slice, so that a summary can expire whole."""
+
+    tag: str
+    length: int
+    slices: int  # that can be in scope at once
+
+
 class Forgetting(NamedTuple):
     window: Span | None
     half_life: Span | None
@@ -41,6 +52,12 @@ class Forgetting(NamedTuple):
     @classmethod
     def of(cls, parameters: Parameters) -> "Forgetting":
         return cls(parameters.window_span, parameters.half_life_span)
+
+    @property
+    def slicing(self) -> Slicing | None:
+        if self.window:
+            return Slicing(tag_of(self.window), -(-self.window.length // WINDOW_SLICES), WINDOW_SLICES + 1)
+        return self.half_life and Slicing(tag_of(self.half_life), self.half_life.length * LIFETIME // 2, 3)
 
     def stamp(self, blocks: list[Block], before: Clock) -> tuple[list[Block], Clock]:
         """The blocks with their ordinals and decay weights, and the clock after them."""
@@ -81,21 +98,25 @@ class Forgetting(NamedTuple):
         return cutoffs
 
     def lone_rows(self, times: Longs, clock: Clock, rows: int) -> tuple[Longs, str]:
-        """The rows, no two of them neighbours, that lie so far ahead that all else would be forgotten; and why.
+        """The stray rows that lie so far ahead that all else would be forgotten; and why.
 
         `rows` are in scope already.
         """
         reaches = (self.window, 1), (self.half_life, FADED)
         horizon = min(span.length * factor for span, factor in reaches if span and span.is_time)
         if len(times) and (clock.time is None or times.max() - clock.time > horizon):
-            ladder = np.sort(np.partition(times, place := max(len(times) - 2 - len(times) // 100, 0))[place:])
+            ladder = np.sort(np.partition(times, place := max(len(times) - 2 - len(times) // 4, 0))[place:])
             if clock.time is not None:
                 ladder = np.maximum(np.append(ladder[0] if len(times) > 1 else clock.time, ladder), clock.time)
-            for rung in np.flatnonzero(np.diff(ladder) > horizon):
+            gaps = np.diff(ladder)
+            for rung in np.flatnonzero((gaps > horizon) & ((gaps >= WRONG_DATE) | (ladder[1:] == ladder[-1])))[
+                -MOST_RUNGS:
+            ]:
                 below, far = int(ladder[rung]), np.flatnonzero(times > ladder[rung])
                 near = np.count_nonzero(times > below - horizon) - len(far)
                 near += max(rows, 1) if clock.time is not None and clock.time > below - horizon else 0
-                if ladder[rung + 1] - below > horizon * (1 + USUAL_GAPS / near) and (np.diff(far) > 1).all():
+                gap, goes_on = gaps[rung], len(far) > 1 and far[-2] == len(times) - 2
+                if gap > horizon * (1 + USUAL_GAPS / near) and (len(far) == 1 or (gap >= WRONG_DATE and not goes_on)):
                     return far, (
                         f"this time is far ahead of the rest, which reach {time_text(below)}, and they would be "
                         "forgotten. Correct it or, if the gap is real, give it in one batch with the rows that follow."

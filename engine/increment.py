@@ -26,7 +26,7 @@ from evermeans.local_shard import STEP, LocalShard
 from evermeans.missing import spread
 from evermeans.outliers import Outliers, Review
 from evermeans.parameters import Parameters
-from evermeans.refresh import refresh
+from evermeans.refresh import project, refresh
 from evermeans.relocation import Relocator, improve_start
 from evermeans.report import Report
 from evermeans.shard import Shard
@@ -53,7 +53,7 @@ class Increment:
         self._projection, self._forgetting = before.projection if before else None, Forgetting.of(parameters)
         self._solver = Solver(shard, parameters.is_spherical, refills=not parameters.is_auto)
         self._key = derive_key(progress.seed, progress.increments + 1)
-        self._prior: Clustering | None = None
+        self._prior = before.clustering if before and before.clustering.masses.any() else None  # what new rows meet
         self._counts: dict[str, Any] = {}  # for the report
 
     def take(self, blocks: Iterable[Block], batch_ids: BatchIds, is_bounded: bool) -> StreamSnapshot:
@@ -61,21 +61,27 @@ class Increment:
         admission = Admission(parameters, self._shard, progress, self._projection, self._arrivals)
         admission.admit(blocks)
         self._counts = admission.counts
-        self._prior = prior = self._refresh()
         columns, budget = self._arrivals.columns, Budget.resolve(parameters, progress.budget)
         assert columns
+        if self._projection and progress.space:
+            self._shard.each(project, self._projection, is_new=False)
+        if self._prior:
+            self._meet(self._prior, self._outliers(math.inf))
+        self._refresh()
         costs = Costs.of(parameters, columns.width, self._projection.width if self._projection else columns.width)
         progress.budget, self.most_bytes = budget, costs.most_bytes(budget) if is_bounded else math.inf
         if is_bounded:
             costs.check(budget)
-        outliers = self._outliers(costs.room(budget) / costs.summary / 8 if is_bounded else math.inf)
+        outliers = self._outliers(costs.room(budget) / costs.summary * folding.HELD_SHARE if is_bounded else math.inf)
 
-        clustering = self._settle(prior, outliers)
+        clustering = self._settle(self._prior.centers) if self._prior else self._start()
         if not (before or clustering.masses.any()):
             raise InputError(NO_WEIGHT)
         clustering = self._relocate(clustering)
         if outliers:
             clustering = self._review(clustering, outliers)
+        if not before and parameters.is_auto and not clustering.masses.all():  # no id has a meaning yet
+            clustering = self._settle(clustering.centers[clustering.masses > 0])
         lists_new = parameters.key is not None or self._arrivals.is_merge
         changes, labels = listing.in_order(self._shard.each(listing.changes, lists_new)), self._labels()
         if is_bounded:
@@ -93,7 +99,7 @@ class Increment:
             inertia=clustering.inertia / unit,
             exact=clustering.exact and not census.summaries,
             seconds=time.perf_counter() - began,
-            held=census.held,
+            held=census.held + round(progress.dropped),
             **self._counts,
         )
         return StreamSnapshot(
@@ -116,29 +122,26 @@ class Increment:
             lists_new=lists_new,
         )
 
-    def _refresh(self) -> Clustering | None:
-        """Returns the clusters that the new rows meet, if any is live."""
-        parameters, progress, before, old = self._parameters, self._progress, self._before, self._projection
-        prior = before.clustering if before else None
+    def _refresh(self) -> None:
+        parameters, progress = self._parameters, self._progress
         if (parameters.scale or parameters.pca) and not progress.has_folded:
             assert self._arrivals.columns
             earlier, width = progress.space, self._arrivals.columns.width
             progress.space, self._projection = refresh(
-                parameters, self._shard, earlier, old, width, progress.given, progress.turnover
+                parameters, self._shard, earlier, self._projection, width, progress.given, progress.turnover
             )
-            if earlier and progress.space.refreshes != earlier.refreshes and before and not before.is_empty:
+            if earlier and progress.space.refreshes != earlier.refreshes and self._prior:
                 prior, progress.homes = self._solver.as_labelled(), None
-        return prior if prior and prior.masses.any() else None
+                self._prior = prior if prior.masses.any() else None
 
-    def _outliers(self, most: float) -> Outliers | None:
+    def _outliers(self, room: float) -> Outliers | None:
         if not self._parameters.outliers:
             return None
         assert isinstance(self._shard, LocalShard)
-        return Outliers(self._shard, self._parameters.outliers, most)
+        return Outliers(self._shard, self._parameters.outliers, self._progress.dropped, room)
 
-    def _settle(self, prior: Clustering | None, outliers: Outliers | None) -> Clustering:
-        if not prior:
-            return self._start()
+    def _meet(self, prior: Clustering, outliers: Outliers | None) -> None:
+        """Label the new rows and see how far off they lie, before they move anything."""
         self._solver.sweep(prior.centers)
         error, mass = map(math.fsum, zip(*self._shard.each(_error_on_arrival, prior.centers), strict=True))
         self._counts["drift"] = prior.drift_of(error, mass)
@@ -147,7 +150,9 @@ class Increment:
             outliers.screen(prior)
             if outliers.shard.held is not held:
                 self._progress.note_departures(keeps_spread=False)
-        return self._solver.settle(prior.centers, self._limits(prior.centers))
+
+    def _settle(self, centers: Doubles) -> Clustering:
+        return self._solver.settle(centers, self._limits(centers))
 
     def _start(self) -> Clustering:
         """The best of `n_init` runs."""
@@ -166,7 +171,7 @@ class Increment:
             if parameters.relocate and isinstance(init, str) and np.count_nonzero(~np.isnan(centers[:, 0])) > 1:
                 centers = improve_start(solver, centers, key)
             solver.iterations = 0
-            runs.append((solver.settle(centers, self._limits(centers)), solver.iterations))
+            runs.append((self._settle(centers), solver.iterations))
         best, solver.iterations = min(runs, key=lambda run: run[0].inertia)
         if best is not runs[-1][0]:
             solver.sweep(best.centers)
@@ -210,7 +215,7 @@ class Increment:
                     break
                 self._progress.note_departures(keeps_spread=False)
                 self._key = derive_key(self._key, "review", review)
-                clustering = self._relocate(self._solver.settle(clustering.centers, self._limits(clustering.centers)))
+                clustering = self._relocate(self._settle(clustering.centers))
             progress.review = Review(progress.turnover, self._shard.census.held)
         return clustering
 
@@ -233,18 +238,23 @@ class Increment:
             if not self._counts["rows"]:
                 return clustering
             least = size_text(costs.total_for(used + costs.caches))
-            raise ParameterError(f"a model with a key never folds its rows, and these need memory of {least} or more.")
+            raise ParameterError(
+                f"a model with a key never folds its rows, and those so far need memory of {least} or more."
+            )
         if not clustering.masses.any():
             raise InputError(NO_WEIGHT)
-        window, key = self._forgetting.window, derive_key(self._key, "fold")
-        folded = self._shard.each(folding.fold, clustering.centers, window, int(room / costs.summary), key)
+        held, key = self._shard.census.held, derive_key(self._key, "fold")
+        folded = self._shard.each(
+            folding.fold, clustering.centers, self._forgetting.slicing, int(room / costs.summary), key
+        )
         if not progress.has_folded:
             logging.getLogger("evermeans").warning(
                 f"the rows have outgrown the memory budget of {size_text(int(budget.total))}. From here on they are "
                 "folded into summaries, and the clusters are no longer exact."
             )
         self._counts["folded"], progress.has_folded, progress.space = sum(folded), True, None
-        progress.era += 1
+        progress.era, progress.dropped = progress.era + 1, progress.dropped + held - self._shard.census.held
+        progress.review = progress.review._replace(held=min(progress.review.held, self._shard.census.held))
         iterations = self._solver.iterations
         # The summaries' means are rounded, so the centres may move in their last bits.
         clustering = (

@@ -14,6 +14,7 @@ from evermeans.kernels.assign import nearest_centers
 from evermeans.kernels.distance import own_distances, pairwise_distances
 from evermeans.kernels.sphere import unit_rows
 from evermeans.missing import blank_zero_rows, mend, spread
+from evermeans.parameters import CommonParameters
 from evermeans.radii import Yardstick
 from evermeans.snapshot import Snapshot
 
@@ -25,7 +26,7 @@ class Inference:
     """A skipped row gets the label -1 and NaN distances."""
 
     snapshot: Snapshot
-    missing: str
+    parameters: CommonParameters
     threads: int
 
     def __post_init__(self) -> None:
@@ -46,7 +47,7 @@ class Inference:
 
     def scores(self, data: Any, yardstick: Yardstick) -> Doubles:
         """Each row's distance to its nearest centre there, in radii."""
-        features, parts = Features(data, self.snapshot.columns, None), []
+        features, parts = self._features(data), []
         for first_row, given in features.matrices():
             points, skipped = self._prepared(features, given, first_row)
             parts.append(spread(yardstick.scores(points, self.threads), skipped, np.nan))
@@ -55,14 +56,14 @@ class Inference:
     def transform(self, data: Any) -> Doubles:
         """Each row's squared distance to each centre."""
         centers = np.nan_to_num(self.snapshot.clustering.centers[self.snapshot.ids], nan=np.inf)
-        features, parts = Features(data, self.snapshot.columns, None), []
+        features, parts = self._features(data), []
         for first_row, given in features.matrices():
             points, skipped = self._prepared(features, given, first_row)
             parts.append(spread(pairwise_distances(points, centers, self.threads), skipped, np.nan))
         return _joined(parts, np.float64).reshape(-1, len(centers))
 
     def _labelled(self, data: Any) -> Iterator[tuple[Points, Indices, Longs]]:
-        features = Features(data, self.snapshot.columns, None)
+        features = self._features(data)
         for first_row, points in features.matrices():
             # The search gives -1 for a value that is not finite, which spares a pass to look for one.
             labels, skipped = None if self._embeds else self._search(points), NONE_SKIPPED
@@ -71,15 +72,18 @@ class Inference:
                 labels = self._search(points)
             yield points, labels, skipped
 
+    def _features(self, data: Any) -> Features:
+        return Features(data, self.snapshot.columns, None, (), type(self.parameters).__name__)
+
     def _search(self, points: Points) -> Indices:
         return nearest_centers(points, self.snapshot.packed_for(points.dtype), self.threads)
 
     def _prepared(self, features: Features, points: Points, first_row: int) -> tuple[Points, Longs]:
         """The rows that are not skipped, checked and in feature space, and the numbers of those that are."""
         snapshot, skipped = self.snapshot, NONE_SKIPPED
-        points = blank_zero_rows(points, first_row, self.missing) if snapshot.is_spherical else points
-        if not features.check(points, first_row, allows_missing=self.missing != "error"):
-            means, names = snapshot.means_for(self.missing), snapshot.columns.feature_names
+        points = blank_zero_rows(points, first_row, self.parameters.missing) if snapshot.is_spherical else points
+        if not features.check(points, first_row, allows_missing=self.parameters.missing != "error"):
+            means, names = snapshot.means_for(self.parameters.missing), snapshot.columns.feature_names
             points, kept = mend(points, means.values() if means else None, names, first_row)
             skipped = np.flatnonzero(~kept)
         if snapshot.projection:

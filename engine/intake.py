@@ -51,9 +51,18 @@ class Intake(Arrivals):
         key_type: str | None = None,
     ) -> None:
         super().__init__(columns, means, sample_weight is not None, key_type=key_type)
-        self._parameters, self._weights = parameters, _checked(sample_weight) if self.is_weighted else np.empty(0)
+        self._parameters, self._weights = (
+            parameters,
+            checked_weights(sample_weight) if self.is_weighted else np.empty(0),
+        )
         self._tagged = parameters if isinstance(parameters, Parameters) and parameters.tag_columns else None
-        self._features = Features(data, columns, parameters.columns, self._tagged.tag_columns if self._tagged else ())
+        self._features = Features(
+            data,
+            columns,
+            parameters.columns,
+            self._tagged.tag_columns if self._tagged else (),
+            type(parameters).__name__,
+        )
 
     def blocks(self, first_row: int) -> Iterator[Block]:
         checked, fill = self._checked_blocks(), None
@@ -98,7 +107,7 @@ class Intake(Arrivals):
                         error.cause, None if error.row is None else start + error.row, error.column
                     ) from None
         if self.is_weighted and self.rows != len(self._weights):
-            raise InputError(f"there are {self.rows:,} rows, but sample_weight has {len(self._weights):,} values.")
+            checked_weights(self._weights, self.rows)
 
     def _times(self) -> dict[str, Longs]:
         if not ((parameters := self._tagged) and parameters.time_column is not None and parameters.is_timed):
@@ -128,13 +137,15 @@ def describe_weight(weight: float) -> str:
     return f"expected a weight of 0, or from {SMALLEST_WEIGHT:g} to {LARGEST_WEIGHT:g}, found {weight}."
 
 
-def _checked(sample_weight: Any) -> Doubles:
+def checked_weights(sample_weight: Any, rows: int | None = None) -> Doubles:
     try:
         weights = np.require(np.ma.filled(np.asanyarray(sample_weight, np.float64), np.nan), None, ["C", "A", "E", "W"])
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"sample_weight must hold numbers: {error}") from None
     if weights.ndim != 1:
         raise InputError(f"sample_weight needs one number for each row, but has shape {weights.shape}.")
+    if rows not in (None, len(weights)):
+        raise InputError(f"there are {rows:,} rows, but sample_weight has {len(weights):,} values.")
     if len(odd := np.flatnonzero(~are_weights(weights))):
         raise InputError(describe_weight(weights[odd[0]]), int(odd[0]))
     return weights

@@ -8,8 +8,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from evermeans.batch_ids import BatchIds
-from evermeans.errors import NotFittedError, ParameterError
+from evermeans.errors import ParameterError, not_fitted
 from evermeans.inference import Inference
+from evermeans.kernels.arrays import Doubles, Indices
 from evermeans.parameters import CommonParameters
 from evermeans.snapshot import Snapshot
 
@@ -36,7 +37,7 @@ class Learner(ABC, Generic[Kind]):
     @property
     def published(self) -> Snapshot:
         if (snapshot := self.snapshot) is None:
-            raise NotFittedError
+            raise not_fitted()
         return snapshot
 
     def learn(
@@ -48,14 +49,16 @@ class Learner(ABC, Generic[Kind]):
             if batch_id is not None and batch_ids.has(batch_id):
                 assert before
                 labels = (
-                    np.empty(0, np.int32)
-                    if before.is_empty
-                    else Inference(before, parameters.missing, threads).predict(data)
+                    np.empty(0, np.int32) if before.is_empty else Inference(before, parameters, threads).predict(data)
                 )
                 self.snapshot = before.passed_by(labels, duplicate=True)
             else:
                 self._learn(parameters, before, data, sample_weight, batch_ids.including(batch_id), threads, is_bounded)
             self.batches += 1
+
+    def sample(self, size: int) -> tuple[Doubles, Doubles, Indices]:
+        """About that many of the points that it keeps, in feature space, with their weights and labels."""
+        return np.empty((0, self.published.clustering.centers.shape[1])), np.empty(0), np.empty(0, np.int32)
 
     def resumed(self, parameters: CommonParameters) -> Kind | None:
         """The snapshot to go on from."""

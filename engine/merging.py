@@ -36,6 +36,10 @@ class Merger(Arrivals):
                 f"the models differ in their columns: {quote_all(columns.feature_names)} are the other's."
             )
         _check_alike(parameters, other)
+        if theirs.progress.summaries and Forgetting.of(parameters).slicing not in (None, self._forgetting.slicing):
+            raise ParameterError(
+                "the other model is folded under another window or half-life, so its rows could not expire."
+            )
         self.are_images = "points" in stock.layout and (theirs.projection is not None or theirs.is_spherical)
         if self.are_images or theirs.progress.summaries:
             _check_same_space(parameters, ours, theirs, self._order)

@@ -13,6 +13,8 @@ from evermeans.batch_ids import BatchIds
 from evermeans.errors import NotFittedError
 from evermeans.increment import Increment
 from evermeans.intake import Arrivals, Intake
+from evermeans.kernels.arrays import Doubles, Indices, read_only
+from evermeans.kernels.assign import nearest_centers
 from evermeans.kernels.threads import available_threads
 from evermeans.learner import Learner
 from evermeans.local_shard import LocalShard
@@ -54,6 +56,20 @@ class Model(Learner[StreamSnapshot]):
             if not isinstance(snapshot := self.published, StreamSnapshot) or not self.shard:
                 raise NotFittedError("this model has no rows, so it only predicts. Load the whole state to list them.")
             yield snapshot, self.shard
+
+    def sample(self, size: int) -> tuple[Doubles, Doubles, Indices]:
+        if not self.shard:
+            return super().sample(size)
+        with self.in_step() as (snapshot, shard):
+            centers, masses, *_ = snapshot.clustering
+            # Half by weight, and half evenly among the clusters, so that small ones show.
+            shares = (
+                np.divide(1 / np.count_nonzero(masses), masses, np.zeros(len(masses)), where=masses > 0)
+                + 1 / masses.sum()
+            )
+            points, weights = shard.sample(centers, shares * size / 2, 0.0, 0)
+            labels = nearest_centers(read_only(points), snapshot.packed_for(points.dtype), shard.threads)
+        return points.astype(np.float64), weights, labels
 
     def take(
         self, parameters: Parameters, arrivals: Arrivals, batch_ids: BatchIds, threads: int, is_bounded: bool = True

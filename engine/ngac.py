@@ -48,7 +48,7 @@ class NgacModel(Learner[NgacSnapshot]):
         self.snapshot = snapshot and replace(snapshot, batch_ids=batch_ids)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class NGAC(Estimator):
     """Labels each row once, by its nearest fixed centroid, in memory that does not grow.
 

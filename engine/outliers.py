@@ -8,7 +8,7 @@ from evermeans.kernels.arrays import Doubles, Flags, Indices, read_only
 from evermeans.kernels.distance import pairwise_distances
 from evermeans.kernels.relabel import HELD
 from evermeans.local_shard import LocalShard
-from evermeans.radii import FAR, Yardstick, least_group_mass, typical_radius
+from evermeans.radii import FAR, LEAST_ROWS, Yardstick, least_group_mass, typical_radius
 from evermeans.solver import Clustering
 
 TURNOVER = 0.1  # of the rows, between reviews
@@ -26,11 +26,12 @@ class Review(NamedTuple):
 class Outliers(NamedTuple):
     shard: LocalShard
     share: float
-    most: float  # rows, where memory is short
+    dropped: float  # held rows that a fold had no room for, which still count against the share
+    room: float  # for held rows
 
     @property
     def quota(self) -> int:
-        return int(min(self.share * self.shard.census.rows, self.most))
+        return max(int(self.share * (self.shard.census.rows + self.dropped) - self.dropped), 0)
 
     def screen(self, clustering: Clustering) -> None:
         """Judge the new rows, once they have labels and before they move any centre."""
@@ -45,8 +46,8 @@ class Outliers(NamedTuple):
 
     def is_due(self, last: Review, turnover: int, clustering: Clustering) -> bool:
         """Whether the rows have changed much, or so many more are held that they could be a group."""
-        census, mass = self.shard.census, clustering.masses.sum()
-        half_a_group = least_group_mass(clustering, census.rows) / mass * census.rows / 2
+        census = self.shard.census
+        half_a_group = self._group_mass(clustering) / clustering.masses.sum() * census.rows / 2
         return bool(turnover - last.turnover >= TURNOVER * census.rows or census.held - last.held >= half_a_group)
 
     def review(self, clustering: Clustering) -> bool:
@@ -54,6 +55,13 @@ class Outliers(NamedTuple):
         slots, scores = self._far(self.shard.slots(), clustering)
         alone = ~self._are_grouped(slots, clustering)
         return self._hold_only(slots[alone], scores[alone], clustering.centers)
+
+    def _group_mass(self, clustering: Clustering) -> float:
+        """A group must show before its rows would be dropped."""
+        rows = max(self.shard.census.rows, 1)
+        return min(
+            least_group_mass(clustering, rows), max(self.room / 2, LEAST_ROWS) * float(clustering.masses.sum()) / rows
+        )
 
     def _far(self, slots: Indices, clustering: Clustering) -> tuple[Indices, Doubles]:
         table, yardstick = self.shard.table, Yardstick.of_real_clusters(clustering, self.shard.census.rows, self.share)
@@ -74,7 +82,7 @@ class Outliers(NamedTuple):
         compared, probes = slots[::stride], points[slots[:: -(-len(slots) // PROBES)]].astype(np.float64)
         are_near = pairwise_distances(read_only(points[compared]), probes, threads) <= reach
         masses = stride * (are_near * (weights[compared, None] if len(weights) else 1)).sum(axis=0)
-        hearts = probes[(masses >= least_group_mass(clustering, self.shard.census.rows)) & (are_near.sum(axis=0) > 1)]
+        hearts = probes[(masses >= self._group_mass(clustering)) & (are_near.sum(axis=0) > 1)]
         for start in range(0, len(slots) if len(hearts) else 0, MOST_COMPARED):
             some = read_only(points[slots[start : start + MOST_COMPARED]])
             grouped[start : start + MOST_COMPARED] = pairwise_distances(some, hearts, threads).min(axis=1) <= 4 * reach

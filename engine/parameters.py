@@ -28,7 +28,7 @@ MOST_CLUSTERS = 100_000
 MOST_CENTER_VALUES = 50_000_000  # n_clusters times the number of columns
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class CommonParameters:
     """Those of both estimators."""
 
@@ -88,7 +88,7 @@ class CommonParameters:
         _check_whole("n_clusters", self.n_clusters, 1, MOST_CLUSTERS)
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Parameters(CommonParameters):
     """With those of the solver, which NGAC does not have."""
 

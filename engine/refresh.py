@@ -39,7 +39,7 @@ def refresh(
     next_row: int,
     turnover: int,
 ) -> tuple[Space, Projection]:
-    """Give the shard's new rows their images, and all its rows new ones if the space has changed."""
+    """Give all the shard's rows new images if the space has changed."""
     if not (space and projection) or _is_due(space, shard.census.rows, width, turnover):
         spread, first_row = (space.spread, space.next_row) if space and space.spread else (None, 0)
         spread = shard.chain(_spread, spread or Spread.of_nothing(width, parameters.pca is not None), first_row)
@@ -49,7 +49,6 @@ def refresh(
             return Space(spread, next_row, space.refreshes + 1 if space else 0, turnover, turnover), found
         space = space._replace(spread=spread, next_row=next_row, looked_at=turnover)
         projection = projection.following(found.mean) if spread.weight else projection
-    shard.each(project, projection, is_new=False)
     return space, projection
 
 

@@ -115,7 +115,11 @@ class Relocator:
         if best is start:
             return settled
         proposal = trials.proposal(best, max(len(settled.centers), count_of(best.clustering)), self._trend(settled))
-        return self._try(settled, proposal, lambda clustering: score(clustering, max(self.rows, 1), count.width))
+        return self._try(
+            settled,
+            proposal,
+            lambda found: score(found, max(self.rows, 1), count.width, count.hidden_error - hidden_error),
+        )
 
     def _try(self, settled: Clustering, proposal: Proposal, merit: Callable[[Clustering], float]) -> Clustering:
         renewed, prior = (

@@ -99,6 +99,7 @@ class Progress:
     era: int = 0  # rises when the points are changed other than by coming and going
     removals: int = 0  # rises when keys are removed
     has_folded: bool = False
+    dropped: float = 0.0  # held rows that there was no room for; it fades as rows expire
     summaries: int = 0
     key_type: str | None = None
     budget: Budget | None = None

@@ -16,7 +16,7 @@ from evermeans.projection import Projection
 from evermeans.sample import Sample, sample_size
 from evermeans.solver import Solver
 
-NO_WEIGHT = "every row has weight 0, so there is nothing to put a centre on."
+NO_WEIGHT = "every row's weight is zero, so there is nothing to put a centre on."
 
 
 def seed_of(random_state: Any) -> int:

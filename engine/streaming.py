@@ -23,7 +23,7 @@ from evermeans.snapshot import StreamSnapshot
 from evermeans.stock import stock_of
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class StreamingKMeans(Estimator, Parameters):
     """K-means that is converged over all the rows so far after every increment.
 
@@ -73,6 +73,8 @@ class StreamingKMeans(Estimator, Parameters):
         """Take the other model's rows as one increment. This one's parameters and ids hold; the other is unchanged."""
         if not isinstance(other, StreamingKMeans):
             raise ParameterError(f"merge takes a StreamingKMeans, not {type(other).__name__}.")
+        if other is self:
+            raise ParameterError("a model cannot be merged into itself: its rows would count twice.")
         threads = self._threads()
         with other._model.in_step() as (theirs, shard):
             other.check_unchanged(theirs.lasting)
@@ -122,7 +124,7 @@ class StreamingKMeans(Estimator, Parameters):
         """Which of an increment's times would be refused for lying far ahead, and why."""
         snapshot = self._model.snapshot
         clock, rows = (
-            (snapshot.progress.clock, snapshot.rows + snapshot.report.held)
+            (snapshot.progress.clock, self._model.shard.census.rows if self._model.shard else 0)
             if isinstance(snapshot, StreamSnapshot)
             else (Clock(), 0)
         )

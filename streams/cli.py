@@ -16,7 +16,7 @@ import click
 from evermeans.columns import loosely
 from evermeans.errors import EvermeansError, printable
 from evermeans.parameters import Parameters
-from evermeans.streams.arguments import FOLDER, OUTPUT, QUIET, LearningCommand
+from evermeans.streams.arguments import FILE, FOLDER, OUTPUT, QUIET, LearningCommand
 from evermeans.streams.options import OUTPUT_FORMATS, ReadOptions
 
 if TYPE_CHECKING:
@@ -64,7 +64,11 @@ def fit(**arguments: Any) -> None:
 @OUTPUT
 @click.option("--to", type=click.Choice(OUTPUT_FORMATS), help="[default: by the output's name, or like the input]")
 @click.option("--learn", is_flag=True, help="Write each increment as soon as it is learnt.")
-@click.option("--score", is_flag=True, help="Add each row's distance in radii, from before it is learnt.")
+@click.option(
+    "--score",
+    is_flag=True,
+    help="Add each row's distance in radii, from before it is learnt. The first increments are then small.",
+)
 @QUIET
 def label(learn: bool, score: bool, to: str | None, **arguments: Any) -> None:
     """Write every input row back, with its cluster and distance.
@@ -128,6 +132,22 @@ def merge(folders: tuple[Path, ...], state: Path, is_quiet: bool) -> None:
     from evermeans.streams import state_commands
 
     state_commands.merge(list(folders), state)
+
+
+@evermeans.command()
+@click.argument("folder", type=FOLDER, metavar="DIR")
+@click.option("-o", "--output", type=FILE, required=True, help="The page to write, or - for standard output.")
+@QUIET
+def report(folder: Path, output: Path, is_quiet: bool) -> None:
+    """Draw a saved model as one HTML file.
+
+    \b
+      evermeans report segments -o segments.html
+    """
+    _hush(is_quiet)
+    from evermeans.streams import state_commands
+
+    state_commands.report(folder, _file(output))
 
 
 def _job(arguments: dict[str, Any], flush_after: float) -> "Job":

@@ -75,7 +75,8 @@ class CsvReader:
             if len(records):
                 piece = self._read_clean(records) if self._is_clean else None
                 piece = piece or self._read_with_care(records)
-                self._refuse_swallowed_rows(records)
+                if self._choice.numeric:
+                    self._refuse_swallowed_rows(records)
                 if len(piece.rows) and (feed.is_drained or not (feed.is_live or feed.peek(1))):
                     self._mark_totals(piece)
                 yield piece
@@ -84,18 +85,29 @@ class CsvReader:
         choice, dialect = self._choice, self._dialect
         types = dict.fromkeys(choice.numeric, pa.float64()) | dict.fromkeys(choice.watched, pa.null())
         types |= dict.fromkeys(choice.tags, pa.binary())
+        records = self._without_blanks(records)
+        if not types:  # only the rows themselves are wanted
+            records = records.where(~self._are_preamble(records))
+            return Piece(CsvRows(records, records, dialect, self._encoding), choice, [])
         try:
             table = records.parse(*self._shape, types, null_values=self._numbers.missing, decimal_point=dialect.decimal)
         except pa.ArrowInvalid:
             return None
         if table.num_rows != len(records):
             return None
-        if all(column.null_count or column.type == pa.binary() for column in table.columns):
-            keep = records.tidy(dialect.delimiter, 1)[2] > 0
-            records, table = records.where(keep), table.take(from_numpy(np.flatnonzero(keep)))
         numbers = [column.combine_chunks() for column in table.columns[: len(choice.numeric)]]
         tags = [table[str(position)].combine_chunks() for position in choice.tags]
         return Piece(CsvRows(records, records, dialect, self._encoding), choice, numbers, tags)
+
+    def _without_blanks(self, records: Records) -> Records:
+        data, offsets = binary.unpack(records.text)
+        first = data[offsets[:-1]]
+        second = data[np.minimum(offsets[:-1] + 1, len(data) - 1)]
+        is_empty_quote = (first == ord('"')) & (second <= ord('"'))
+        may_be_blank = (first <= ord(" ")) | (first == ord(self._dialect.delimiter)) | is_empty_quote
+        if may_be_blank.any():
+            may_be_blank[may_be_blank] = records.where(may_be_blank).tidy(self._dialect.delimiter, 1)[2] == 0
+        return records.where(~may_be_blank)
 
     def _read_with_care(self, records: Records) -> Piece:
         choice, dialect, (delimiter, width) = self._choice, self._dialect, self._shape

@@ -11,6 +11,7 @@ import numpy as np
 
 from evermeans.errors import printable
 from evermeans.estimator import Estimator
+from evermeans.notebook import number_text
 from evermeans.streams.cells import as_csv, inert
 from evermeans.streams.inputs import Input
 from evermeans.streams.selection import unused_name
@@ -67,14 +68,14 @@ def _print_table(model: Estimator, names: list[str]) -> None:
 
     sizes, console = model.cluster_sizes_, Console()
     ids = np.sort(np.argsort(-sizes, kind="stable")[: min(MOST_SHOWN, np.count_nonzero(sizes))])
-    columns = [["cluster", *map(str, ids)], ["size", *map(_number, sizes[ids])]]
+    columns = [["cluster", *map(str, ids)], ["size", *map(number_text, sizes[ids])]]
     columns += [
         ["share", *(f"{size / sizes.sum():.1%}" for size in sizes[ids])],
-        ["radius", *map(_number, model.cluster_radii_[ids])],
+        ["radius", *map(number_text, model.cluster_radii_[ids])],
     ]
     room, shown = console.width - sum(2 + max(map(len, column)) for column in columns), 0
     for name, values in zip(names, model.cluster_centers_[ids].T, strict=True):
-        column = [printable(name)[:24], *map(_number, values)]
+        column = [printable(name)[:24], *map(number_text, values)]
         if (room := room - 2 - max(map(cell_len, column))) < 0:
             break
         columns, shown = [*columns, column], shown + 1
@@ -87,7 +88,3 @@ def _print_table(model: Estimator, names: list[str]) -> None:
     if len(ids) < model.n_clusters_ or shown < len(names):
         counts = f"{len(ids):,} of {model.n_clusters_:,} clusters and {shown:,} of {len(names):,} columns"
         console.print(f"{counts}. A pipe, or -o FILE, gets them all as CSV.", highlight=False)
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"

@@ -84,10 +84,12 @@ class Reader:
         screen = Screen(model.columns_, model.missing, values, selection.weight, tagged, model.is_spherical)
         return cls(model, selection, options, screen, keeps_rows=bool(tagged))
 
-    def pieces(self, given: Input, pipeline: Pipeline | None = None) -> Generator[Screened | None, None, None]:
+    def pieces(
+        self, given: Input, pipeline: Pipeline | None = None, known_rows: int = 0
+    ) -> Generator[Screened | None, None, None]:
         """With a None whenever the next is slow to come."""
         pipeline = pipeline or Pipeline(finish=self.finish)
-        pieces = Prefetch(self._screened(given, pipeline), QUEUE_DEPTH, pipeline)
+        pieces = Prefetch(self._screened(given, pipeline, known_rows), QUEUE_DEPTH, pipeline)
         try:
             while (piece := pieces.poll()) is not None or not pieces.ended:
                 yield piece
@@ -99,7 +101,7 @@ class Reader:
         pipeline = Pipeline(finish=self.finish)
         pending: list[Screened] = []
         try:
-            for piece in (pieces := self.pieces(given, pipeline)):
+            for piece in (pieces := self.pieces(given, pipeline, known_rows)):
                 if piece is None:
                     self.on_idle()
                 elif known_rows:
@@ -152,11 +154,12 @@ class Reader:
         most = max(min(MOST_ROWS, MOST_VALUES // piece.columns.width), 1)
         return self.options.batch_rows or min(max(self.first_rows, seen // 2), most)
 
-    def _screened(self, given: Input, pipeline: Pipeline) -> Iterator[Screened]:
+    def _screened(self, given: Input, pipeline: Pipeline, known_rows: int) -> Iterator[Screened]:
         try:
             for piece in read_input(given, self.selection, self.options, pipeline):
                 if len(piece.rows):
-                    screened = self.screen.screen(piece, given.name, pipeline.stamp())
+                    screened = self.screen.screen(piece, given.name, pipeline.stamp(), known_rows)
+                    known_rows = max(known_rows - len(screened), 0)
                     yield screened if self.keeps_rows else replace(screened, rows=None)
         except InputError:
             if not pipeline.finish.has_cut:  # else it is only the cut that looks like damage

@@ -1,51 +1,55 @@
 """Lists of keys: those that a file names, those that an input lacks, and those whose cluster a run has changed."""
 
-from collections.abc import Iterator
-from contextlib import closing
-from dataclasses import replace
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from evermeans import keys
 from evermeans.arrow import from_numpy, to_numpy
-from evermeans.columns import find_columns, loosely
-from evermeans.errors import InputError
+from evermeans.columns import loosely
+from evermeans.errors import InputError, quote
 from evermeans.key_column import KeyColumn
+from evermeans.streams.csv_reader import CsvRows
 from evermeans.streams.inputs import Input
 from evermeans.streams.options import ReadOptions
 from evermeans.streams.prefetch import Pipeline
 from evermeans.streams.reading import read_input
 from evermeans.streams.selection import Selection
+from evermeans.streams.tags import read_key_column
 
 
 def read_key_list(given: Input, key: str, key_type: str | None, options: ReadOptions) -> pa.Array:
     """From a table that has the key column, or from text with one key on each line."""
-    options = ReadOptions(encoding=options.encoding)
     given.record()
     try:
-        with closing(_tables(given, replace(options, header=False))) as tables:  # type: ignore[type-var]
-            first = next(tables, None)
-            is_list = first is None or first.column_names == ["column_1"]
-            columns = [table[0] for table in (first, *tables)] if first and is_list else []
-        if not is_list:
-            columns = [table[find_columns([key], table.column_names)[0]] for table in _tables(given, options)]
-        parts = [keys.read_keys(column.combine_chunks(), key)[0] for column in columns]
-        found = pc.utf8_trim_whitespace(pa.chunked_array(parts, pa.large_string()).combine_chunks())
-        found = found[int(is_list and len(found) > 0 and loosely(found[0].as_py()) == loosely(key)) :]
+        lines = _column(given, "column_1", ReadOptions(encoding=options.encoding, header=False, delimiter="\x1f"))
+    except InputError:
+        lines = None
+    try:
+        if lines is None or (len(lines) and pc.all(pc.match_substring_regex(lines, "[,;\t|]")).as_py()):
+            found = _column(given, key, ReadOptions(encoding=options.encoding))
+            if lines is not None and not len(found) and loosely(key) not in loosely(lines[0].as_py()):
+                raise InputError(f"this could be a table or a list. Put {quote(key)} on a first line, as its header.")
+        else:
+            found = lines[int(len(lines) > 0 and loosely(lines[0].as_py()) == loosely(key)) :]
         keys.joint_type(key_type, found, "string", key)
     except InputError as error:
         raise error.within(given.name) from None
     return found
 
 
-def _tables(given: Input, options: ReadOptions) -> Iterator[pa.Table]:
-    pipeline = Pipeline()
+def _column(given: Input, name: str, options: ReadOptions) -> pa.Array:
+    pipeline, parts = Pipeline(), []
     try:
-        yield from (piece.rows.table() for piece in read_input(given, Selection([]), options, pipeline))
+        for piece in read_input(given, Selection([], tags=[name]), options, pipeline):
+            for row, (cause, column) in piece.faults.items():
+                raise piece.rows.error(cause, row, column)
+            if name == "column_1" and not isinstance(piece.rows, CsvRows):
+                raise InputError("this is not a list.")
+            parts.append(read_key_column(piece, piece.tags[0], name)[0])
     finally:
         pipeline.stopped.set()
+    return pa.chunked_array(parts, pa.large_string()).combine_chunks()
 
 
 def lacking(listed: pa.Table, seen: KeyColumn) -> pa.Array:

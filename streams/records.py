@@ -18,6 +18,7 @@ from evermeans.streams.prefetch import POLL_SECONDS
 from evermeans.streams.scanning import find_records, tidy_records
 
 PIECE_RECORDS = 2**18
+MISSING_LINE_END = b"\r"  # for a last line that has none; the rarest kind, so that it shows
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
@@ -69,7 +70,7 @@ class Records:
 
     def cells(self, delimiter: str, width: int, positions: list[int]) -> list[pa.Array]:
         """Those fields of tidy records, as bytes."""
-        if not len(self):
+        if not (len(self) and positions):
             return [binary.from_bytes([])] * len(positions)
         table = self.parse(delimiter, width, dict.fromkeys(positions, pa.binary()))
         return [column.combine_chunks() for column in table.columns]
@@ -105,7 +106,7 @@ def read_records(feed: Feed, delimiter: int) -> Iterator[Records]:
             data = data.removeprefix(b"\n")
         if (is_last := feed.is_drained) and not feed.pipeline.finish.has_cut:
             data = data.removesuffix(b"\x1a")  # the end-of-file mark of DOS
-            data += b"\n" * (not data.endswith((b"\n", b"\r")) and bool(data))
+            data += MISSING_LINE_END * (not data.endswith((b"\n", b"\r")) and bool(data))
         rest = data
         while True:
             records, line, is_stray = split(rest, delimiter, line)

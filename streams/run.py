@@ -6,6 +6,7 @@ import signal
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import IO, Any
 
 from evermeans.errors import InputError
@@ -34,7 +35,9 @@ class Run:
     def __init__(self, job: Job, before_learning: Callable[[Increment], None] | None = None) -> None:
         self._job, self._model, self._reader, self._before_learning = job, job.model, job.reader, before_learning
         self._summary, self._notes = Summary(), job.model._model.notes
-        self._ledger = Ledger(self._notes.setdefault("inputs", {}), job.reader, job.source_id, job.again)
+        self._ledger = Ledger(
+            self._notes.setdefault("inputs", {}), job.folder or Path(), job.reader, job.source_id, job.again
+        )
         self._truth, self._seen_keys = Truth(job.truth, job.model) if job.truth else None, KeyColumn()
         self._run: dict[str, Any] = {}  # what the next one needs to know of it
         self._checkpoints = Checkpoints(job.state, job.model, self._describe) if job.state else None
@@ -65,16 +68,16 @@ class Run:
         before = self._keyed.assignments() if job.changes and model.columns_ else None
         removals = [self._read_removals(given) for given in list_inputs(list(job.remove))]
         names = [self._ledger.name_of(given) for given in job.inputs]
-        # The whole table may pass over rows only if nothing else has been learnt since they were.
-        self._ledger.again |= job.is_snapshot and (last_run.get("inputs"), last_run.get("increments")) != (
-            names,
-            self._increments,
-        )
+        # A snapshot passes over rows only to finish what the run before it began.
+        unfinished = {"inputs": names[:1], "is_snapshot": True, "is_done": False, "increments": self._increments}
+        if job.is_snapshot and (last_run != unfinished or len(names) > 1 or job.remove):
+            for name in filter(None, names):
+                self._ledger.entries.pop(name, None)
         if job.changes and not last_run.get("is_done", True):
             _logger.warning(
                 "the last run was cut short, and its changes are not in this run's. Resync with show --assignments"
             )
-        self._run = {"inputs": names, "is_done": False}
+        self._run = {"inputs": names, "is_snapshot": job.is_snapshot, "is_done": False}
         with ExitStack() as outputs, progress(job.inputs, job.is_quiet) as show:
             changes = job.changes and outputs.enter_context(open_output(job.changes, is_live=False))
             for given in job.inputs:
@@ -90,7 +93,9 @@ class Run:
                     raise InputError("the input has no rows, and --snapshot would remove every key.")
                 removals.append(lacking(self._keyed.assignments(), self._seen_keys))
             for keys in filter(len, removals):
-                self._note(self._keyed.remove(keys).report_)
+                self._note(report := self._keyed.remove(keys).report_)
+                if report.removed < len(keys):
+                    _logger.warning(f"{len(keys) - report.removed:,} of the {len(keys):,} keys to remove have no row")
             if changes:
                 write_listing(changes, format_suffix(job.changes), net_changes(before, self._keyed.assignments()))
         self._run["is_done"] = True
@@ -102,6 +107,7 @@ class Run:
         is_keyed = isinstance(self._model, StreamingKMeans) and self._model.key is not None
         cursor = self._ledger.open(given, is_keyed) if checkpoints else Cursor(None)
         if self._signal:
+            _logger.info(f"stopped while checking the start of {given.name}, so none of it is learnt")
             return
         if checkpoints and is_query:
             checkpoints.save()

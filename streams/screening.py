@@ -62,7 +62,8 @@ class Screen:
     missing_cells: Counter[str] = field(default_factory=Counter)
     rejected: int = 0
 
-    def screen(self, piece: Piece, source: str, arrived: float) -> Screened:
+    def screen(self, piece: Piece, source: str, arrived: float, known_rows: int = 0) -> Screened:
+        """The first `known_rows` were judged by an earlier run, and stop nothing now."""
         count, weights = len(piece.choice.features), None
         try:
             self.columns, points = self._matrix(piece.choice.names, piece.numbers[:count], self.columns)
@@ -79,9 +80,10 @@ class Screen:
         faults |= tag_faults
         if self.is_spherical and self.missing == "error":
             faults |= dict.fromkeys(zero_rows(points).tolist(), (NO_DIRECTION, None))
-        faults |= {} if is_finite else self._value_faults(points, self.columns.feature_names)
+        faults |= {} if is_finite else self._value_faults(points, self.columns.feature_names, known_rows)
         for row, (cause, column) in sorted((faults := faults | piece.faults).items()):
-            self.refuse(piece.rows, row, cause, column, source)
+            if self.reject or row >= known_rows:
+                self.refuse(piece.rows, row, cause, column, source)
             usable[row] = False
 
         if not is_finite:
@@ -105,10 +107,10 @@ class Screen:
             for row in rows
         }
 
-    def _value_faults(self, points: Points, names: list[str]) -> Faults:
+    def _value_faults(self, points: Points, names: list[str], known_rows: int) -> Faults:
         bad = are_bad_values(points, allows_missing=self.missing != "error")
         faults: Faults = {}
-        for row in np.flatnonzero(bad.any(axis=1))[: None if self.reject else 1].tolist():
+        for row in np.flatnonzero(bad.any(axis=1))[: None if self.reject else known_rows + 1].tolist():
             value = points[row, column := int(bad[row].argmax())]
             faults[row] = MISSING_CAUSE if np.isnan(value) else describe_fault(value), names[column]
         return faults

@@ -54,6 +54,8 @@ def merge(folders: list[Path], target: Path) -> None:
     """Into a new state, or in place of the first."""
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise ParameterError("a state is named twice, so its rows would count twice.")
+    for folder in folders:
+        load(folder, rows=False)  # before a folder is made
     state = StateFolder(target)
     if target.resolve() != folders[0].resolve() and "model" in (state.manifest() or {}):
         raise state.error("this holds a state already. To merge into it, name it first; or choose a new folder.")
@@ -63,7 +65,11 @@ def merge(folders: list[Path], target: Path) -> None:
         for folder in folders[1:]:
             other = _with_rows(load(folder), folder)
             theirs, ours = ({some.lineage, *some.notes.get("merged", ())} for some in (other._model, model._model))
-            if model.key is None and theirs & ours:
+            inputs = [
+                {(name, entry.get("first_hash")) for name, entry in some.notes.get("inputs", {}).items()}
+                for some in (other._model, model._model)
+            ]
+            if model.key is None and (theirs & ours or inputs[0] & inputs[1]):
                 raise StateFolder(folder).error("this state shares rows with those before it, which would count twice.")
             try:
                 model.merge(other)
@@ -77,6 +83,14 @@ def merge(folders: list[Path], target: Path) -> None:
     _logger.info(headline(model))
     with open_output(None, is_live=False) as file:
         write_clusters(model, file, None)
+
+
+def report(folder: Path, output: Path | None) -> None:
+    from evermeans.streams.page import page
+
+    refuse_overlap([], [output], folder)
+    with open_output(output, is_live=False) as file:
+        file.write(page(load(folder), folder.resolve().name).encode())
 
 
 def _with_rows(model: Estimator, folder: Path) -> StreamingKMeans:

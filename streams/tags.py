@@ -53,11 +53,11 @@ class Tags(NamedTuple):
 
 
 def read_tags(piece: Piece, parameters: Parameters) -> tuple[Tags, Faults]:
-    tags, faults, is_text = Tags(), Faults(), not isinstance(piece.rows.content()[1], pa.RecordBatch)
+    tags, faults, is_text = Tags(), Faults(), _is_text(piece)
     given = dict(zip(parameters.tag_columns, piece.tags, strict=True))
     try:
         if (name := parameters.key) is not None:
-            found, key_type = keys.read_keys(_as_strings(given[name], name) if is_text else given[name], name)
+            found, key_type = read_key_column(piece, given[name], name)
             missing = keys.are_missing(found)
             faults |= dict.fromkeys(np.flatnonzero(missing).tolist(), (keys.NO_KEY, name))
             if is_text and not _are_integers(keys.pick(found, ~missing) if missing.any() else found):
@@ -80,6 +80,14 @@ def read_tags(piece: Piece, parameters: Parameters) -> tuple[Tags, Faults]:
     except InputError as error:
         raise piece.rows.error(error.cause, error.row or 0, error.column) from None
     return tags, faults
+
+
+def read_key_column(piece: Piece, column: pa.Array, name: str) -> tuple[pa.Array, str]:
+    return keys.read_keys(_as_strings(column, name) if _is_text(piece) else column, name)
+
+
+def _is_text(piece: Piece) -> bool:
+    return not isinstance(piece.rows.content()[1], pa.RecordBatch)
 
 
 def _as_strings(cells: pa.Array, name: str) -> pa.Array:

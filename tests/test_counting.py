@@ -23,9 +23,10 @@ GRID = np.array(list(itertools.product(range(6), repeat=2))) * 6.0
         (mixture(8000, 1, 1, 0), 1),
         (mixture(8000, 30, 1, 0), 1),
         (np.c_[blobs(GRID[:3], 500), np.ones((1500, 3))], 3),
+        (np.round(blobs(GRID[:3] * 3, 1500)), 3),
         (np.tile(column(1, 5, 6), (100, 1)), 3),
     ],
-    ids=["grid", "unbalanced", "wide", "one", "one wide", "constant columns", "duplicates"],
+    ids=["grid", "unbalanced", "wide", "one", "one wide", "constant columns", "rounded", "duplicates"],
 )
 def test_it_finds_the_planted_count(points, count, increments):
     model = feed(StreamingKMeans("auto", max_clusters=60), points, increments)

@@ -45,15 +45,15 @@ def test_columns_picks_features_by_name():
 @pytest.mark.parametrize(
     ("data", "message"),
     [
-        ([1, 2, 3], r"shape \(3,\). Use reshape"),
+        ([1, 2, 3], r"shape \(3,\). Reshape your data"),
         ([[1, 2], [3]], "rows of equal length"),
         ([[1, 2], [3, "x"]], r'row 1 .*column "1": expected a number, found "x"'),
-        (np.array([[1j]]), "real numbers"),
+        (np.array([[1j]]), "Complex data"),
         (np.ma.masked_equal([[1, 2]], 2), "missing value"),
         (scipy.sparse.eye(2).tocsr(), "sparse"),
         ("trips.csv", "found str"),
         (np.empty((0, 2)), "no rows"),
-        (np.empty((2, 0)), "from 1 to 100,000 columns"),
+        (np.empty((2, 0)), "minimum of 1"),
         (pa.table({"x": [1], "city": ["Oslo"]}), 'column "city": expected numbers, found string'),
         (pa.table({"v": [[1, 2], [3]]}), r'row 1 .*column "v": expected a list of 2 numbers, found a list of 1'),
         (pa.table({"v": [None, [1, 2]]}), r'row 0 .*column "v\[0\]".*missing'),
@@ -84,7 +84,7 @@ def test_damaged_list_offsets_never_reach_a_kernel():
         ([1, 1, 1], "has 3"),
         ([1, -1], "row 1"),
         ([np.nan, 1], "row 0"),
-        ([0, 0], "weight 0"),
+        ([0, 0], "weight is zero"),
     ],
 )
 def test_bad_weights(weights, message):
@@ -120,7 +120,7 @@ def test_too_many_centre_values_are_refused_before_any_work():
 
 def test_a_model_refuses_another_shape_or_another_k():
     model = StreamingKMeans(1).fit(VECTORS)
-    with pytest.raises(InputError, match="expected 2 columns, found 1"):
+    with pytest.raises(InputError, match="X has 1 features, but StreamingKMeans is expecting 2"):
         model.partial_fit(column(1))
     model.n_clusters = 2
     with pytest.raises(ParameterError, match="n_clusters has changed"):

@@ -145,7 +145,7 @@ def test_one_wrong_year_cannot_empty_the_window_but_a_real_gap_does(span):
     with pytest.raises(InputError, match=r"row 5 .*far ahead"):
         hourly(**span).partial_fit(timed(wrong))
     model = hourly(**span).partial_fit(timed(times[:20]))
-    for bad in wrong, wrong[5:6]:
+    for bad in wrong, wrong[5:6], [wrong[5], *wrong[:6], *wrong[5:]]:
         with pytest.raises(InputError, match="far ahead of the rest, which reach 2024-01-01T00"):
             model.partial_fit(timed(bad))
 

@@ -13,8 +13,8 @@ CENTERS = np.array(list(itertools.product(range(3), repeat=2))) * 12.0
 CLEAN = np.random.default_rng(0).permutation(blobs(CENTERS, 500))
 
 
-def with_noise(points, count):
-    rng = np.random.default_rng(1)
+def with_noise(points, count, seed=1):
+    rng = np.random.default_rng(seed)
     return np.insert(points, rng.integers(len(points), size=count), rng.uniform(100, 900, (count, 2)), axis=0)
 
 
@@ -65,3 +65,13 @@ def test_held_rows_that_grow_into_a_group_are_taken_in(clusters):
 def test_held_rows_stay_out_of_the_summaries():
     model = feed(StreamingKMeans(9, outliers=0.02, memory="60kB"), with_noise(CLEAN, 20), 10)
     assert (model.report_.held, model.exact_, model.cluster_centers_.max() < 30) == (20, False, True)
+
+
+def test_noise_moves_no_centre_however_long_a_bounded_stream_runs_and_a_new_group_still_gets_in():
+    model = StreamingKMeans("auto", max_clusters=12, outliers=0.02, memory="100kB")
+    for seed in range(25):
+        model.partial_fit(with_noise(blobs(CENTERS, 500, seed), 45, seed))
+    assert (model.n_clusters_, model.cluster_centers_.max() < 30) == (9, True)
+
+    feed(model, blobs([[-90, -90]], 1000), 20)
+    assert model.cluster_sizes_[model.predict([[-90, -90]])] == pytest.approx(1000, abs=100)

@@ -41,8 +41,8 @@ def wait_for(condition):
         time.sleep(0.005)
 
 
-def has_checkpoint():
-    return "model" in (StateFolder("state").manifest() or {})
+def has_checkpoint(folder="state"):
+    return "model" in (StateFolder(folder).manifest() or {})
 
 
 ENCODERS = {
@@ -81,6 +81,9 @@ def test_a_file_is_known_by_any_path_and_after_a_rotation_but_a_copy_is_new(run,
     assert "learnt 2 rows, skipped 2" in run(FIT + f"log {tmp_path}/log.1", {"log": lines(4)}).messages
     assert "learnt 1 row, skipped 4" in run(FIT + "./log.1 log copy", {"copy": lines(4)}).messages
 
+    (tmp_path / "log.1.gz").write_bytes(gzip.compress((tmp_path / "log.1").read_bytes()))
+    assert "learnt 2 rows, skipped 3" in run(FIT + "log.1 log.1.gz", {"log.1": lines(6, 7)}).messages
+
 
 def test_a_line_that_was_learnt_half_written_is_refused_by_name(run):
     run(FIT + "a.csv", {"a.csv": "x\n1\n2\n3.1"})
@@ -92,6 +95,20 @@ def test_a_line_that_was_learnt_half_written_is_refused_by_name(run):
 def test_a_half_written_line_that_was_rejected_is_learnt_once_it_is_whole(run):
     run(FIT + "a.csv --rejects bad.csv", {"a.csv": lines(1, 2, 3) + "4"})
     assert "learnt 2 rows, skipped 3" in run(FIT + "a.csv", {"a.csv": lines(1, 2, 3, 44, 5)}).messages
+
+
+def test_a_whole_last_line_may_change_and_rows_rejected_before_stop_nothing(run):
+    run(FIT + "a.csv --rejects bad.csv", {"a.csv": lines(1, "oops", 2, 3)})
+    assert "learnt 1 row, skipped 4" in run(FIT + "a.csv", {"a.csv": lines(1, "oops", 2, 3, 4)}).messages
+    run(FIT + "b.csv", {"b.csv": lines(7, 8)})
+    assert "learnt 2 rows" in run(FIT + "b.csv", {"b.csv": lines(7, 8)[:-1] + "5\n"}).messages
+
+
+def test_a_snapshot_brings_back_what_other_runs_have_changed(run):
+    run(FIT + "a.csv --key id --snapshot --remove gone", {"a.csv": "id,x\n1,0\n2,10\n", "gone": "2\n"})
+    assert "2 rows in" in run(FIT + "a.csv --snapshot").messages
+    run(FIT + "b.csv", {"b.csv": "id,x\n1,5\n"})
+    assert "replaced 1" in run(FIT + "a.csv --snapshot").messages
 
 
 def test_label_writes_every_row_and_learns_only_with_learn(run):
@@ -107,6 +124,7 @@ def test_a_replayed_pipe_counts_once_and_other_bytes_are_never_skipped(run):
     for data, rows in (lines(1, 2), 2), (lines(1, 2, 3), 3), (lines(1, 5, 3, 4), 7):
         assert piped(FIT + "--source-id feed", data).returncode == 0
         assert load("state").n_rows_ == rows
+    assert b"but ends after 2" in piped(FIT + "--source-id feed", lines(1, 5)).stderr
 
 
 def test_a_query_is_saved_whole_and_not_taken_twice(run):
@@ -118,7 +136,7 @@ def test_a_query_is_saved_whole_and_not_taken_twice(run):
     assert "learnt 0 rows" in run(query).messages
     assert not has_checkpoint()
     assert run([*query, "--missing", "skip"]).status == 0
-    assert "would count twice" in run(query).messages
+    assert "would count twice" in run([*query[:-1], "SELECT x\nFROM t;"]).messages
     assert run([*query, "--source-id", "tuesday"]).status == run([*query, "--again"]).status == 0
     assert load("state").n_rows_ == 210_000
 
@@ -177,6 +195,15 @@ def test_a_list_of_keys_to_remove_may_come_in_any_form(run, listed):
     run(FIT + "--key name a.csv", {"a.csv": "name,x\nann,0\nbob,1\n"})
     assert "removed 1" in run(FIT + "a.csv --remove gone", {"gone": listed}).messages
     assert load("state").assignments()["name"].to_pylist() == ["bob"]
+
+
+@pytest.mark.parametrize(
+    ("listed", "said"),
+    [("a;b\n", "could be a table"), ("name,y\nann,1\nbob\n", "no row"), ("zed\n", "1 of the 1 keys")],
+)
+def test_a_list_that_removes_nothing_says_so(run, listed, said):
+    run(FIT + "--key name a.csv", {"a.csv": "name,x\nann,0\nbob,1\n"})
+    assert said in run(FIT + "a.csv --remove gone", {"gone": listed}).messages
 
 
 def test_keys_that_a_spreadsheet_has_rounded_or_would_run_are_caught(run):

@@ -1,0 +1,60 @@
+"""scikit-learn's conventions for an estimator, kept without depending on it."""
+
+import sys
+from dataclasses import fields
+from importlib import import_module
+from typing import Any, Self
+
+from evermeans.errors import ParameterError, quote, quote_all
+from evermeans.parameters import CommonParameters
+
+CONTAINERS = ("default", "pandas", "polars")
+
+
+class Conventions(CommonParameters):
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The parameters. None of them is an estimator, so `deep` changes nothing."""
+        return {field.name: getattr(self, field.name) for field in fields(self) if field.init}
+
+    def set_params(self, **parameters: Any) -> Self:
+        if unknown := parameters.keys() - self.get_params().keys():
+            raise ParameterError(
+                f"there is no parameter {quote(min(unknown))}. They are {quote_all(self.get_params())}."
+            )
+        vars(self).update(parameters)
+        return self
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Have `transform` give a "pandas" or a "polars" dataframe, or by "default" an array."""
+        if transform not in (None, *CONTAINERS):
+            raise ParameterError(f"transform must be one of {quote_all(CONTAINERS)}, not {transform!r}.")
+        if transform:
+            self._sklearn_output_config = {"transform": transform}  # under the name that `clone` copies
+        return self
+
+    def __repr__(self) -> str:
+        given = [(field, getattr(self, field.name)) for field in fields(self) if field.init]
+        shown = [f"{field.name}={value!r}" for field, value in given if repr(value) != repr(field.default)]
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags, TransformerTags
+
+        return Tags(
+            estimator_type="clusterer",
+            target_tags=TargetTags(required=False),
+            transformer_tags=TransformerTags(preserves_dtype=["float64"]),
+            input_tags=InputTags(allow_nan=self.missing != "error"),
+        )
+
+    def _in_container(self, values: Any, names: Any, like: Any) -> Any:
+        sklearn = sys.modules.get("sklearn")
+        default = sklearn.get_config()["transform_output"] if sklearn else "default"
+        container = getattr(self, "_sklearn_output_config", {}).get("transform", default)
+        if container == "pandas":
+            return import_module("pandas").DataFrame(
+                values, like.index if hasattr(like, "iloc") else None, names(), copy=False
+            )
+        return (
+            import_module("polars").DataFrame(values, list(names()), orient="row") if container == "polars" else values
+        )
