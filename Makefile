@@ -4,7 +4,7 @@ SOURCES := $(sort $(wildcard engine/*.py kernels/*.py streams/*.py))
 # A strict editable install links each file, so it is redone when the list of files changes.
 INSTALLED := build/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo test lint bench papers clean
+.PHONY: install demo test lint bench bench-full papers clean
 
 install: $(INSTALLED)
 
@@ -33,8 +33,8 @@ lint: install .venv/extra-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: install .venv/extra-bench
-	$(BIN)/python -m bench $(if $(DATA),--data $(DATA)) $(ONLY)
+bench bench-full: install .venv/extra-bench
+	$(BIN)/python -m bench $(if $(findstring full,$@),--full) $(if $(DATA),--data $(DATA)) $(ONLY)
 
 papers: install .venv/extra-bench
 	$(if $(DATA),,$(error Give DATA=folder, as docs/papers.md describes))

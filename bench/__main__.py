@@ -1,14 +1,17 @@
 import argparse
 import importlib
+import logging
 import os
 import platform
 from pathlib import Path
 
-SECTIONS = ["increments", "predict", "throughput", "quality", "formats", "footprint", "pca"]
+QUICK = ["increments", "predict", "cold", "one_pass", "quality", "endless", "startup"]
+SECTIONS = [*QUICK, "throughput", "formats", "footprint", "pca", "state"]
 
 parser = argparse.ArgumentParser(prog="python -m bench")
 parser.add_argument("--data", type=Path, help="a folder of the public sets, as NAME.csv.gz")
-parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
+parser.add_argument("--full", action="store_true", help="every section, and not just the quick ones")
+parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}")
 arguments = parser.parse_args()
 if unknown := set(arguments.sections) - set(SECTIONS):
     parser.error(f"there is no section {unknown.pop()}")
@@ -19,11 +22,14 @@ os.environ.pop("OPENBLAS_L2_SIZE", None)
 if "avx2" in cpu:
     os.environ["OPENBLAS_CORETYPE"] = "SkylakeX" if "avx512f" in cpu else "Haswell"
 
-sections = [importlib.import_module(f"bench.{name}") for name in arguments.sections or SECTIONS]
+sections = [
+    importlib.import_module(f"bench.{name}") for name in arguments.sections or (SECTIONS if arguments.full else QUICK)
+]
 name = next((line.split(": ")[1] for line in cpu.splitlines() if line.startswith("model name")), platform.machine())
 print(f"{name}, {os.cpu_count()} cores, Python {platform.python_version()}")
 for pool in importlib.import_module("threadpoolctl").threadpool_info():
     print(f"{Path(pool['filepath']).name}: {pool['num_threads']} threads {pool.get('architecture', '')}")
+logging.disable(logging.WARNING)
 for section in sections:
     print(f"\n## {section.__doc__}\n")
     section.run(arguments.data)

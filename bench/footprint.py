@@ -24,6 +24,21 @@ for _ in range(rows // 20_000):
     model.partial_fit(centers[rng.integers(16, size=20_000)] + rng.standard_normal((20_000, width), np.float32))
 print(peak())
 """
+BOUNDED_SCRIPT = """
+import logging, time, numpy as np
+from evermeans import StreamingKMeans
+logging.disable()
+rng, model = np.random.default_rng(0), StreamingKMeans(64, memory="16MiB")
+centers, noise = rng.normal(0, 3, (64, 16)).astype(np.float32), rng.standard_normal((2_000_000, 16), np.float32)
+for part in range(10):
+    seconds = 0
+    for _ in range(1000):
+        batch = centers[rng.integers(64, size=10_000)] + noise[rng.integers(len(noise), size=10_000)]
+        began = time.perf_counter()
+        model.partial_fit(batch)
+        seconds += time.perf_counter() - began
+    print(model.n_samples_seen_, seconds, peak())
+"""
 READER_SCRIPT = """
 import sys
 from evermeans import StreamingKMeans
@@ -58,6 +73,11 @@ def run(_data):
             stored, used = 4 * rows * width, peak(MODEL_SCRIPT, rows, width) - peak(MODEL_SCRIPT, 20_000, width)
             sizes = stored, used, 1.5 * stored + 32 * rows
             print_row(f"{rows:,} rows, d={width}", *(f"{size / 1e6:.0f} MB" for size in sizes))
+        print()
+        print_header("rows so far, with memory=16MiB", "ms a batch of 10,000, over the last 10M", "peak of the process")
+        lines = subprocess.check_output([sys.executable, "-c", PEAK + BOUNDED_SCRIPT], text=True).splitlines()
+        for rows, seconds, size in (map(float, lines[part].split()) for part in (1, 4, 9)):
+            print_row(f"{rows:,.0f}", f"{seconds:.2f}", f"{size / 1e6:.0f} MB")
         print()
         print_header("CSV read, with no rows kept", "peak")
         with tempfile.TemporaryDirectory() as folder:

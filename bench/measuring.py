@@ -1,14 +1,15 @@
 """The data, clock and table that the sections share."""
 
+import gzip
 import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from scipy.spatial.distance import cdist
 
 EVERMEANS = f"{sys.executable} -m evermeans"
 
@@ -25,14 +26,30 @@ def public_set(folder, name):
     return frame.select_dtypes("number").to_numpy(np.float64).copy()
 
 
+def fashion_mnist():
+    """From Debian's dataset-fashion-mnist; None if that is not installed."""
+    path = Path("/usr/share/datasets/fashion-mnist/train-images-idx3-ubyte.gz")
+    if not path.exists():
+        return None
+    return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=16).reshape(-1, 784).astype(np.float32)
+
+
+def by_first_column(points):
+    return points[np.argsort(points[:, 0], kind="stable")]
+
+
 def as_table(points):
     return pa.table({f"x{position}": column for position, column in enumerate(np.ascontiguousarray(points.T))})
 
 
 def sse(points, centers):
     """Over all rows, in float64, and without evermeans."""
-    parts = np.array_split(points, 1 + len(points) // 50_000)
-    return sum(cdist(part, centers, "sqeuclidean").min(axis=1).sum() for part in parts)
+    centers, total = np.asarray(centers, np.float64), 0.0
+    origin = centers.mean(axis=0)
+    for part in np.array_split(points, 1 + len(points) // 10_000):
+        scores = (part - origin) @ (origin - centers).T + ((centers - origin) ** 2).sum(axis=1) / 2
+        total += ((part - centers[scores.argmin(axis=1)]) ** 2).sum()
+    return total
 
 
 def fed(model, batches):

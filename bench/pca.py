@@ -9,7 +9,7 @@ from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from bench.measuring import fed, mixture, print_header, print_row, public_set, race, sse
+from bench.measuring import by_first_column, fed, mixture, print_header, print_row, public_set, race, sse
 from evermeans import StreamingKMeans
 
 
@@ -27,10 +27,6 @@ def sse_ratio(points, model, peer):
     """Ours over theirs, both in the pipeline's space."""
     images, centers = peer[:2].transform(points), peer[:2].transform(model.cluster_centers_.astype(points.dtype))
     return sse(images, centers) / sse(images, peer[2].cluster_centers_)
-
-
-def by_first_column(points):
-    return points[np.argsort(points[:, 0], kind="stable")]
 
 
 def run(data):

@@ -18,8 +18,11 @@ SHAPES = [
     (200_000, 128, 1024),
     (100_000, 768, 1024),
     (250_000, 8, 1024),
+    (20_000, 768, 4096),
     (10_000, 16, 64),
     (100, 16, 64),
+    (1, 16, 64),
+    (1, 768, 4096),
 ]
 
 
@@ -32,9 +35,9 @@ def repeated(call, points, times):
 def run(_data):
     print_header("rows", "d", "k", "evermeans", "scikit-learn", "faiss", "labels that differ")
     for rows, width, clusters in SHAPES:
-        points = mixture(rows + 16 * clusters, width, clusters, 1)
+        points = mixture(rows + 4 * clusters, width, clusters, 1)
         points, training = points[:rows], points[rows:]
-        peer = KMeans(clusters, init="random", n_init=1, max_iter=5, random_state=0).fit(training)
+        peer = KMeans(clusters, init="random", n_init=1, max_iter=3, random_state=0).fit(training)
         model = StreamingKMeans(clusters, init=peer.cluster_centers_, relocate=False).fit(peer.cluster_centers_)
         index = faiss.IndexFlatL2(width)
         index.add(peer.cluster_centers_)

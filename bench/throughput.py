@@ -1,18 +1,15 @@
-"""Rows a second through each way in, on mixture(4,000,000, d=16, k=32, spread=3)"""
+"""Rows a second through a pipe, as whole processes, on mixture(4,000,000, d=16, k=32, spread=3)"""
 
 import io
 import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-from sklearn.cluster import MiniBatchKMeans
 
-from bench.measuring import EVERMEANS, as_table, fed, mixture, print_header, print_row, race, shell, sse
-from evermeans import StreamingKMeans
+from bench.measuring import EVERMEANS, as_table, mixture, print_header, print_row, race, shell, sse
 
 CLUSTERS, BATCH_ROWS = 32, 10_000
 PEER_SCRIPT = f"""
@@ -37,14 +34,7 @@ def run(_data):
     points = mixture(4_000_000, 16, CLUSTERS, 3)
     table, width = as_table(points), points.shape[1]
 
-    def library(make, rows, batch_rows):
-        return lambda: fed(make(), np.array_split(points[:rows], rows // batch_rows)).cluster_centers_
-
-    makers = lambda: StreamingKMeans(CLUSTERS), lambda: MiniBatchKMeans(CLUSTERS, random_state=0)
-    cases = [
-        (f"library, batches of {size:,} (first {rows:,} rows)", rows, [library(make, rows, size) for make in makers])
-        for rows, size in ((200_000, 100), (1_000_000, 1000), (len(points), BATCH_ROWS))
-    ]
+    cases = []
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "peer.py").write_text(PEER_SCRIPT)
@@ -54,13 +44,13 @@ def run(_data):
         for kind, title in ("csv", "CSV pipe"), ("arrow", "Arrow pipe"):
             commands = f"{EVERMEANS} fit -k {CLUSTERS}", f"{sys.executable} {folder}/peer.py {kind}"
             runners = [piped(folder / kind, command, width) for command in commands]
-            cases.append((f"{title}, whole process", len(points), runners))
+            cases.append((title, runners))
 
         print_header("way in", "evermeans", "SSE", "MiniBatchKMeans", "SSE", "speed ratio")
-        for title, rows, runners in cases:
+        for title, runners in cases:
             runners[0]()
             seconds, centers = race(*runners, rounds=3, pause=0.2)
             cells = []
             for taken, found in zip(seconds, centers, strict=True):
-                cells += [f"{rows / taken / 1e6:.2f}M", f"{sse(points[:rows], found):.5g}"]
+                cells += [f"{len(points) / taken / 1e6:.2f}M", f"{sse(points, found):.5g}"]
             print_row(title, *cells, f"{seconds[1] / seconds[0]:.1f}x")

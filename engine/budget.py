@@ -3,6 +3,7 @@
 import math
 import os
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ SUMMARY_BYTES = 32  # a weight, a scatter, a count and a row number
 GAPS = 1.25  # slots for each point, where points leave
 LEAST_POINTS = 4  # for each cluster, or for each of its slices
 LEAST_ENTRIES, HISTORY_SHARE = 16, 1 / 32
+ENTRY_BYTES = 8 * len(FIELDS)
 MACHINE_SHARE = 4  # the default leaves room for a fold, the readers, and other programs
 
 
@@ -29,68 +31,69 @@ class Budget(NamedTuple):
     @classmethod
     def resolve(cls, parameters: Parameters, known: "Budget | None") -> "Budget":
         memory = parameters.memory
-        asked = math.inf if memory is None else _DEFAULT if memory == DEFAULT_MEMORY else parse_size("memory", memory)
+        asked = math.inf if memory is None else parse_size("memory", memory)
         if known and known.asked == asked:
             return known
         return cls(asked, min(asked, _machine_bytes() // MACHINE_SHARE) if asked == _DEFAULT else asked)
-
-    @property
-    def history_entries(self) -> int:
-        return int(min(max(self.total * HISTORY_SHARE / (8 * len(FIELDS)), LEAST_ENTRIES), MOST_ENTRIES))
 
 
 _DEFAULT = parse_size("memory", DEFAULT_MEMORY)
 
 
 class Costs(NamedTuple):
-    """In bytes, for one model."""
+    """In bytes, for one model under one budget."""
 
     fixed: int  # the snapshot, less its history
     caches: int  # the exact sums and the discard set's centres, which are let go if there is no room for them
     summary: float  # of each point, once there are summaries
     least: float  # that the points need
     slack: float
+    history_entries: int
+    most_bytes: float  # for a shard, with its caches
+    room: float  # for the points
 
     @classmethod
-    def of(cls, parameters: Parameters, inputs: int, width: int) -> "Costs":
+    def of(cls, parameters: Parameters, budget: Budget, inputs: int, width: int) -> "Costs":
         """For that many columns in the input, and in feature space."""
-        clusters, forgetting = parameters.most_clusters, Forgetting.of(parameters)
-        window, slicing = forgetting.window, forgetting.slicing
-        fixed = clusters * (13 * width + 48) + 64 * inputs + (8 * inputs * (inputs + width) if parameters.pca else 0)
-        slack = GAPS if parameters.forgets or parameters.key is not None else 1
-        stamps = len({span.is_time for span in forgetting if span})
-        summary = (8 * (width + stamps) + SUMMARY_BYTES + SLOT_BYTES) * slack
-        least = LEAST_POINTS * clusters * (slicing.slices if slicing else 1) * summary
-        if window and not window.is_time:  # it may fit whole
-            least = min(
-                least, window.length * (summary + 8 * inputs * slack * bool(parameters.scale or parameters.pca))
-            )
-        return cls(fixed, clusters * (128 * width + 1280), summary, least, slack)
+        kinds = bool(parameters.scale), bool(parameters.pca), parameters.key is not None
+        return _costs(budget.total, parameters.most_clusters, inputs, width, Forgetting.of(parameters), *kinds)
 
-    def check(self, budget: Budget) -> None:
-        if self._spare(budget) < self.least:
+    def check(self) -> None:
+        if self.most_bytes < self.least:
             least = size_text(self.total_for(self.least))
             raise ParameterError(f"memory is too small for this many clusters and columns. It needs at least {least}.")
-
-    def room(self, budget: Budget) -> float:
-        """For the points."""
-        spare = self._spare(budget)
-        return spare - self.caches * (4 * self.caches <= budget.total and spare - self.caches >= self.least)
-
-    def most_bytes(self, budget: Budget) -> float:
-        """For a shard, with its caches."""
-        return self._spare(budget)
 
     def total_for(self, point_bytes: float) -> int:
         """The least budget that leaves this much for the points, but for the caches."""
         needed = self.fixed + point_bytes
-        history = min(
-            max(needed / (1 / HISTORY_SHARE - 1), LEAST_ENTRIES * 8 * len(FIELDS)), MOST_ENTRIES * 8 * len(FIELDS)
-        )
-        return math.ceil(needed + history)
+        return math.ceil(needed + (1 + _history_entries(needed / (1 - HISTORY_SHARE))) * ENTRY_BYTES)
 
-    def _spare(self, budget: Budget) -> float:
-        return budget.total - self.fixed - budget.history_entries * 8 * len(FIELDS)
+
+@lru_cache(64)
+def _costs(
+    total: float,
+    clusters: int,
+    inputs: int,
+    width: int,
+    forgetting: Forgetting,
+    scales: bool,
+    has_pca: bool,
+    has_key: bool,
+) -> Costs:
+    window, slicing, entries = forgetting.window, forgetting.slicing, _history_entries(total)
+    fixed = clusters * (13 * width + 48) + 64 * inputs + has_pca * 8 * inputs * (inputs + width)
+    slack, stamps = GAPS if slicing or has_key else 1, len({span.is_time for span in forgetting if span})
+    summary = (8 * (width + stamps) + SUMMARY_BYTES + SLOT_BYTES) * slack
+    least = LEAST_POINTS * clusters * (slicing.slices if slicing else 1) * summary
+    if window and not window.is_time:  # it may fit whole
+        least = min(least, window.length * (summary + 8 * inputs * slack * (scales or has_pca)))
+    caches, spare = clusters * (128 * width + 1280), total - fixed - entries * ENTRY_BYTES
+    room = spare - caches * (4 * caches <= total and spare - caches >= least)
+    return Costs(fixed, caches, summary, least, slack, entries, spare, room)
+
+
+def _history_entries(total: float) -> int:
+    return int(min(max(total * HISTORY_SHARE / ENTRY_BYTES, LEAST_ENTRIES), MOST_ENTRIES))
 
 
 def point_bytes(shard: LocalShard) -> int:

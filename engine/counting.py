@@ -23,7 +23,7 @@ ROUGH_ITERATIONS = 2  # on the way up
 
 def score(clustering: Clustering, rows: float, width: int, hidden_error: float = 0.0) -> float:
     """The log-likelihood less the BIC's penalty, for each row. Higher is better."""
-    mass = float(clustering.masses.sum())
+    mass = clustering.mass
     entropy = math.fsum(map(_entropy, (clustering.masses / mass).tolist()))
     return _score(count_of(clustering), entropy, (clustering.inertia + hidden_error) / mass, rows, width)
 
@@ -72,7 +72,7 @@ class Count:
 
     def _best_below(self, clustering: Clustering) -> Doubles:
         """The centres of the count that scores best when the cheapest pair is joined again and again."""
-        count, mass = count_of(clustering), float(clustering.masses.sum())
+        count, mass = count_of(clustering), clustering.mass
         entropy = math.fsum(map(_entropy, (clustering.masses / mass).tolist()))
         error, joins = (clustering.inertia + self.hidden_error) / mass, np.empty((count - 1, 3))
         join_cheapest(clustering.centers.copy(), clustering.masses / mass, joins)
@@ -104,7 +104,7 @@ class Count:
         return grown if count_of(grown.clustering) > count else None
 
     def _joined(self, clustering: Clustering, joins: int) -> Doubles:
-        centers, masses = clustering.centers.copy(), clustering.masses / clustering.masses.sum()
+        centers, masses = clustering.centers.copy(), clustering.masses / clustering.mass
         join_cheapest(centers, masses, np.empty((joins, 3)))
         return _live(centers, masses)
 

@@ -107,7 +107,7 @@ def decode_model(kind: str, facts: Facts, model: Part) -> tuple[Estimator, Snaps
         weight_unit=float(facts["weight_unit"]),
         labels=np.empty(0, np.int32),
         report=_record(NgacReport if kind == "NGAC" else Report, report, **extras),
-        history=History(int(facts["history_stride"]), model.array("history", -1, len(FIELDS))),
+        history=History.of(int(facts["history_stride"]), model.array("history", -1, len(FIELDS))),
         batch_ids=BatchIds(None if number is None else int(number)),
     )
 
@@ -143,10 +143,7 @@ def _progress(facts: Facts, arrays: Part, plain: Snapshot, has_pca: bool) -> Pro
         review=_record(Review, facts["review"]),
     )
     if facts["baseline"]:
-        masses = arrays.array("baseline_masses")
-        progress.baseline = _record(
-            Baseline, facts["baseline"], masses=masses, errors=arrays.array("baseline_errors", len(masses))
-        )
+        progress.baseline = _record(Baseline, facts["baseline"], errors=arrays.array("baseline_errors"))
     if facts["homes"]:
         centers = arrays.array("homes_centers", -1, plain.clustering.centers.shape[1], has_gaps=True)
         progress.homes = _record(

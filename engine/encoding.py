@@ -21,7 +21,7 @@ COUNTS = ("seed", "increments", "given", "turnover", "era", "removals", "summari
 
 def encode(parameters: CommonParameters, snapshot: Snapshot) -> tuple[Facts, dict[str, Arrays]]:
     """The arrays come in parts: "model" is all that predicting needs."""
-    (centers, masses, errors, exact), projection = snapshot.clustering, snapshot.projection
+    clustering, projection = snapshot.clustering, snapshot.projection
     facts: Facts = {
         "parameters": {
             field.name: _plain(field.name, getattr(parameters, field.name))
@@ -30,7 +30,7 @@ def encode(parameters: CommonParameters, snapshot: Snapshot) -> tuple[Facts, dic
         },
         "columns": snapshot.columns._asdict(),
         "means": snapshot.means and snapshot.means._asdict(),
-        "exact": bool(exact),
+        "exact": bool(clustering.exact),
         "seen": snapshot.seen,
         "rows": snapshot.rows,
         "weighted": snapshot.weighted,
@@ -39,7 +39,12 @@ def encode(parameters: CommonParameters, snapshot: Snapshot) -> tuple[Facts, dic
         "history_stride": snapshot.history.stride,
         "batch_number": snapshot.batch_ids.number,
     }
-    model = {"centers": centers, "masses": masses, "errors": errors, "generations": snapshot.generations}
+    model = {
+        "centers": clustering.centers,
+        "masses": clustering.masses,
+        "errors": clustering.errors,
+        "generations": snapshot.generations,
+    }
     model |= {"history": snapshot.history.entries} | (
         {} if isinstance(parameters.init, str) else {"init": np.asarray(parameters.init, float)}
     )

@@ -70,9 +70,9 @@ class Features:
             raise InputError(f"an array has no column {quote(name)}. Pass a dataframe or an Arrow table that has it.")
         return _validated(self._tags[name][self._part])
 
-    def check(self, points: Points, first_row: int, allows_missing: bool) -> Survey | None:
+    def check(self, points: Points, first_row: int, allows_missing: bool, threads: int) -> Survey | None:
         """The points' survey, or None if they have missing values."""
-        found = survey(points)
+        found = survey(points, threads)
         if found.largest <= LARGEST_VALUE:
             return found
         if (bad := are_bad_values(points, allows_missing)).any():

@@ -17,7 +17,7 @@ from evermeans.local_shard import LocalShard
 from evermeans.table import PointTable
 
 FULL = 0.7  # of the room, that summaries may take
-FEWEST, MOST = 128, 512  # summaries for each cluster, where there is room; between them, a sixteenth of it
+FEWEST, MOST = 64, 512  # summaries for each cluster, where there is room; between them, 1/32 of it
 HELD_SHARE = 1 / 8  # of the room; the oldest held rows beyond it are dropped
 LEAST_NEW, MOST_NEW = 1 / 16, 1 / 2  # of the seeds
 
@@ -34,7 +34,7 @@ def fold(shard: LocalShard, centers: Doubles, slicing: Slicing | None, room: int
 
     is_seed = np.zeros(len(table), bool)
     is_seed[members.rows[members.starts[:-1][np.diff(members.starts) > 0]]] = True  # so that each group has one
-    wanted = np.clip(room // 16, FEWEST * max(len(centers), 16), MOST * max(len(centers), 16))
+    wanted = np.clip(room // 32, FEWEST * max(len(centers), 16), MOST * max(len(centers), 16))
     quota = max(int(min(FULL * (room - len(held)), wanted)) - int(is_seed.sum()), 0)
     old = slots[is_old & ~is_seed[slots]]
     new = _new_seeds(shard, slots, is_old, centers, quota, quota - len(old), key)

@@ -1,6 +1,5 @@
 """Takes one increment. The caller commits the snapshot that comes of it, or rolls the shard back."""
 
-import copy
 import logging
 import math
 import time
@@ -19,10 +18,9 @@ from evermeans.forgetting import Forgetting
 from evermeans.history import History
 from evermeans.intake import Arrivals
 from evermeans.kernels.arrays import Doubles, Indices, Longs
-from evermeans.kernels.distance import own_errors
 from evermeans.kernels.draws import derive_key
 from evermeans.kernels.sphere import unit_centers
-from evermeans.local_shard import STEP, LocalShard
+from evermeans.local_shard import LocalShard
 from evermeans.missing import spread
 from evermeans.outliers import Outliers, Review
 from evermeans.parameters import Parameters
@@ -49,11 +47,12 @@ class Increment:
         arrivals: Arrivals,
     ) -> None:
         self._parameters, self._before, self._shard, self._arrivals = parameters, before, shard, arrivals
-        self._progress, self._first_row = copy.copy(progress), progress.given
+        self._progress, self._first_row = progress.copy(), progress.given
         self._projection, self._forgetting = before.projection if before else None, Forgetting.of(parameters)
         self._solver = Solver(shard, parameters.is_spherical, refills=not parameters.is_auto)
         self._key = derive_key(progress.seed, progress.increments + 1)
-        self._prior = before.clustering if before and before.clustering.masses.any() else None  # what new rows meet
+        self._prior = before.clustering if before and before.clustering.mass else None  # what new rows meet
+        self._earlier_rows = shard.census.rows
         self._counts: dict[str, Any] = {}  # for the report
 
     def take(self, blocks: Iterable[Block], batch_ids: BatchIds, is_bounded: bool) -> StreamSnapshot:
@@ -68,14 +67,16 @@ class Increment:
         if self._prior:
             self._meet(self._prior, self._outliers(math.inf))
         self._refresh()
-        costs = Costs.of(parameters, columns.width, self._projection.width if self._projection else columns.width)
-        progress.budget, self.most_bytes = budget, costs.most_bytes(budget) if is_bounded else math.inf
+        costs = Costs.of(
+            parameters, budget, columns.width, self._projection.width if self._projection else columns.width
+        )
+        progress.budget, self.most_bytes = budget, costs.most_bytes if is_bounded else math.inf
         if is_bounded:
-            costs.check(budget)
-        outliers = self._outliers(costs.room(budget) / costs.summary * folding.HELD_SHARE if is_bounded else math.inf)
+            costs.check()
+        outliers = self._outliers(costs.room / costs.summary * folding.HELD_SHARE if is_bounded else math.inf)
 
         clustering = self._settle(self._prior.centers) if self._prior else self._start()
-        if not (before or clustering.masses.any()):
+        if not (before or clustering.mass):
             raise InputError(NO_WEIGHT)
         clustering = self._relocate(clustering)
         if outliers:
@@ -115,7 +116,7 @@ class Increment:
             weight_unit=unit,
             labels=labels,
             report=report,
-            history=(before.history if before else History()).extended(report, census.points, budget.history_entries),
+            history=(before.history if before else History()).extended(report, census.points, costs.history_entries),
             batch_ids=batch_ids,
             progress=progress,
             changes=changes,
@@ -132,7 +133,7 @@ class Increment:
             )
             if earlier and progress.space.refreshes != earlier.refreshes and self._prior:
                 prior, progress.homes = self._solver.as_labelled(), None
-                self._prior = prior if prior.masses.any() else None
+                self._prior = prior if prior.mass else None
 
     def _outliers(self, room: float) -> Outliers | None:
         if not self._parameters.outliers:
@@ -142,9 +143,15 @@ class Increment:
 
     def _meet(self, prior: Clustering, outliers: Outliers | None) -> None:
         """Label the new rows and see how far off they lie, before they move anything."""
-        self._solver.sweep(prior.centers)
-        error, mass = map(math.fsum, zip(*self._shard.each(_error_on_arrival, prior.centers), strict=True))
-        self._counts["drift"] = prior.drift_of(error, mass)
+        has_lost_rows = (
+            self._shard.census.rows - self._counts["rows"] != self._earlier_rows or self._parameters.half_life
+        )
+        earlier, met = (
+            self._solver.as_labelled(prior.centers) if has_lost_rows else prior,
+            self._solver.measure(prior.centers),
+        )
+        if self._counts["rows"] and earlier.mass:
+            self._counts["drift"] = earlier.drift_of(met.inertia - earlier.inertia, met.mass - earlier.mass)
         if outliers:
             held = outliers.shard.held
             outliers.screen(prior)
@@ -187,7 +194,7 @@ class Increment:
 
     def _relocate(self, clustering: Clustering) -> Clustering:
         parameters, progress, rows = self._parameters, self._progress, float(self._shard.census.rows)
-        if not (parameters.relocate and clustering.masses.any()):
+        if not (parameters.relocate and clustering.mass):
             return clustering
         relocator = Relocator(
             self._solver,
@@ -207,11 +214,11 @@ class Increment:
 
     def _review(self, clustering: Clustering, outliers: Outliers) -> Clustering:
         progress = self._progress
-        if not clustering.masses.any():
+        if not clustering.mass:
             return clustering
         if self._solver.renewed or outliers.is_due(progress.review, progress.turnover, clustering):
             for review in range(MOST_REVIEWS):
-                if not (clustering.masses.any() and outliers.review(clustering)):
+                if not (clustering.mass and outliers.review(clustering)):
                     break
                 self._progress.note_departures(keeps_spread=False)
                 self._key = derive_key(self._key, "review", review)
@@ -231,7 +238,7 @@ class Increment:
         return labels
 
     def _fold(self, clustering: Clustering, costs: Costs, budget: Budget) -> Clustering:
-        progress, room = self._progress, costs.room(budget)
+        progress, room = self._progress, costs.room
         if (used := max(self._shard.each(point_bytes)) * costs.slack) <= room:
             return clustering
         if self._parameters.key is not None:
@@ -241,7 +248,7 @@ class Increment:
             raise ParameterError(
                 f"a model with a key never folds its rows, and those so far need memory of {least} or more."
             )
-        if not clustering.masses.any():
+        if not clustering.mass:
             raise InputError(NO_WEIGHT)
         held, key = self._shard.census.held, derive_key(self._key, "fold")
         folded = self._shard.each(
@@ -277,16 +284,3 @@ class Increment:
         generations[:] = self._before.generations
         generations[ids] += 1
         return generations, tuple(cluster for cluster in ids if generations[cluster] > 0)
-
-
-def _error_on_arrival(shard: LocalShard, centers: Doubles) -> tuple[float, float]:
-    """The squared error and the mass of the points appended since the last commit."""
-    cloud, labels, error, mass = shard.table.cloud, shard.labels, 0.0, 0.0
-    for start in range(len(shard.labelling.committed), len(labels), STEP):
-        slots = np.arange(start, min(start + STEP, len(labels)), dtype=np.int32)
-        if shard.census.points < len(labels):
-            slots = slots[labels[slots] >= 0]
-        error += own_errors(cloud, slots, labels[slots], centers, shard.threads).sum()
-        error += cloud.scatters[slots].sum() if len(cloud.scatters) else 0
-        mass += cloud.weights[slots].sum() if len(cloud.weights) else len(slots)
-    return error, mass

@@ -82,7 +82,7 @@ class Inference:
         """The rows that are not skipped, checked and in feature space, and the numbers of those that are."""
         snapshot, skipped = self.snapshot, NONE_SKIPPED
         points = blank_zero_rows(points, first_row, self.parameters.missing) if snapshot.is_spherical else points
-        if not features.check(points, first_row, allows_missing=self.parameters.missing != "error"):
+        if not features.check(points, first_row, self.parameters.missing != "error", self.threads):
             means, names = snapshot.means_for(self.parameters.missing), snapshot.columns.feature_names
             points, kept = mend(points, means.values() if means else None, names, first_row)
             skipped = np.flatnonzero(~kept)

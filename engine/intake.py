@@ -46,6 +46,7 @@ class Intake(Arrivals):
         parameters: CommonParameters,
         data: Any,
         sample_weight: Any,
+        threads: int,
         columns: Columns | None = None,
         means: ColumnMeans | None = None,
         key_type: str | None = None,
@@ -55,6 +56,7 @@ class Intake(Arrivals):
             parameters,
             checked_weights(sample_weight) if self.is_weighted else np.empty(0),
         )
+        self._threads = threads
         self._tagged = parameters if isinstance(parameters, Parameters) and parameters.tag_columns else None
         self._features = Features(
             data,
@@ -99,7 +101,7 @@ class Intake(Arrivals):
             self.columns, self.rows = features.columns, start + len(points)
             if not self.is_weighted or self.rows <= len(self._weights):
                 points = blank_zero_rows(points, start, parameters.missing) if parameters.is_spherical else points
-                found = features.check(points, start, allows_missing=parameters.missing != "error")
+                found = features.check(points, start, parameters.missing != "error", self._threads)
                 try:
                     yield start, points, self._weights[start : self.rows], found, self._times(), self._keys()
                 except InputError as error:

@@ -61,7 +61,13 @@ def _restored(folder: StateFolder, manifest: Manifest, files: dict[str, pa.Buffe
         if isinstance(model, Model) and isinstance(snapshot, StreamSnapshot):
             (lane,) = manifest["lanes"]
             layout, centers = _checked_layout(lane["layout"], snapshot), snapshot.clustering.centers
-            blocks = read_lane(folder, lane, files, snapshot.columns.width if "inputs" in layout else len(centers[0]))
+            blocks = read_lane(
+                folder,
+                lane,
+                files,
+                snapshot.columns.width if "inputs" in layout else len(centers[0]),
+                estimator._threads(),
+            )
             model.restock(Stock(layout, blocks, learning.array("held", dtype=np.int64)), estimator._threads())
             with model.in_step() as (_, shard):
                 if not (snapshot.is_empty or np.array_equal(shard.moments.means()[0], snapshot.clustering.masses)):

@@ -63,7 +63,7 @@ class LocalShard:
         if self._moments is None:
             cloud = self.table.cloud
             moments = Moments(self._clusters, cloud.points.shape[1])
-            self._surveys = survey(cloud.points), survey_weights(cloud.weights)
+            self._surveys = survey(cloud.points, self.threads), survey_weights(cloud.weights)
             moments.cover(*self._surveys)
             if len(cloud.scatters):
                 moments.cover_scatters(survey(cloud.scatters))
@@ -192,7 +192,10 @@ class LocalShard:
             slots = self.slots()
             self.adopt(self.table.compacted(slots), self.labels[slots])
         self.labelling.commit()
-        self._kept = self.table.twin(), self.labelling, self._clusters
+        (old, old_labelling, _), self._kept = self._kept, (self.table.twin(), self.labelling, self._clusters)
+        if old_labelling is not self.labelling and old.layout == self.table.layout and self.census.summaries:
+            for name in old.columns.keys() & self.table.columns.keys():
+                self.table.columns[name].take_over(old.columns[name], len(old_labelling.committed))
         if self._nbytes > most_bytes:
             self.drop_caches()
             for array in *self.table.columns.values(), self.labelling.current, self.labelling.committed:
@@ -217,7 +220,7 @@ class LocalShard:
 
     @property
     def _nbytes(self) -> int:
-        caches = sum(cache.nbytes for cache in (self._sieve, self._moments) if cache) + len(self._swept_with)
+        caches = sum([cache.nbytes for cache in (self._sieve, self._moments) if cache]) + len(self._swept_with)
         return self.table.nbytes + self.labelling.nbytes + caches
 
     def _count(self, slots: Indices, sign: int) -> None:

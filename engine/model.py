@@ -61,7 +61,7 @@ class Model(Learner[StreamSnapshot]):
         if not self.shard:
             return super().sample(size)
         with self.in_step() as (snapshot, shard):
-            centers, masses, *_ = snapshot.clustering
+            centers, masses = snapshot.clustering.centers, snapshot.clustering.masses
             # Half by weight, and half evenly among the clusters, so that small ones show.
             shares = (
                 np.divide(1 / np.count_nonzero(masses), masses, np.zeros(len(masses)), where=masses > 0)
@@ -104,7 +104,7 @@ class Model(Learner[StreamSnapshot]):
         is_bounded: bool,
     ) -> None:
         known = (before.columns, before.means_for(parameters.missing), before.progress.key_type) if before else ()
-        self.take(parameters, Intake(parameters, data, sample_weight, *known), batch_ids, threads, is_bounded)
+        self.take(parameters, Intake(parameters, data, sample_weight, threads, *known), batch_ids, threads, is_bounded)
 
     def _pass_by(self, before: StreamSnapshot | None, rows: int, batch_ids: BatchIds) -> None:
         """Note a call that brought no row to learn."""

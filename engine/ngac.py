@@ -44,7 +44,7 @@ class NgacModel(Learner[NgacSnapshot]):
         is_bounded: bool,
     ) -> None:
         known = (before.columns, before.means_for(parameters.missing)) if before else ()
-        snapshot = _take(parameters, before, Intake(parameters, data, sample_weight, *known), threads)
+        snapshot = _take(parameters, before, Intake(parameters, data, sample_weight, threads, *known), threads)
         self.snapshot = snapshot and replace(snapshot, batch_ids=batch_ids)
 
 
@@ -110,8 +110,8 @@ def _take(
 
 
 def _drift(before: Clustering, after: Clustering) -> float:
-    mass = float(after.masses.sum() - before.masses.sum())
-    return before.drift_of(after.inertia - before.inertia, mass) if before.masses.any() else 1.0
+    mass = float(after.mass - before.mass)
+    return before.drift_of(after.inertia - before.inertia, mass) if before.mass else 1.0
 
 
 def _fix(

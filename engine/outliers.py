@@ -47,7 +47,7 @@ class Outliers(NamedTuple):
     def is_due(self, last: Review, turnover: int, clustering: Clustering) -> bool:
         """Whether the rows have changed much, or so many more are held that they could be a group."""
         census = self.shard.census
-        half_a_group = self._group_mass(clustering) / clustering.masses.sum() * census.rows / 2
+        half_a_group = self._group_mass(clustering) / clustering.mass * census.rows / 2
         return bool(turnover - last.turnover >= TURNOVER * census.rows or census.held - last.held >= half_a_group)
 
     def review(self, clustering: Clustering) -> bool:
@@ -59,9 +59,7 @@ class Outliers(NamedTuple):
     def _group_mass(self, clustering: Clustering) -> float:
         """A group must show before its rows would be dropped."""
         rows = max(self.shard.census.rows, 1)
-        return min(
-            least_group_mass(clustering, rows), max(self.room / 2, LEAST_ROWS) * float(clustering.masses.sum()) / rows
-        )
+        return min(least_group_mass(clustering, rows), max(self.room / 2, LEAST_ROWS) * clustering.mass / rows)
 
     def _far(self, slots: Indices, clustering: Clustering) -> tuple[Indices, Doubles]:
         table, yardstick = self.shard.table, Yardstick.of_real_clusters(clustering, self.shard.census.rows, self.share)

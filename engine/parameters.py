@@ -165,7 +165,7 @@ class Parameters(CommonParameters):
             raise ParameterError(f"tol must be a number from 0 up, not {self.tol!r}.")
         if self.outliers is not None and not (isinstance(self.outliers, Real) and 0 <= self.outliers <= 0.5):
             raise ParameterError(f"outliers must be a share of the rows, from 0 to 0.5, not {self.outliers!r}.")
-        if self.memory not in (None, DEFAULT_MEMORY):
+        if self.memory is not None:
             parse_size("memory", self.memory)
         if self.forgets or (self.key, self.time_column, self.time_unit, self.time_format) != (None,) * 4:
             self._check_key_and_time()

@@ -28,7 +28,7 @@ def typical_radius(clustering: Clustering) -> float:
 
 
 def least_group_mass(clustering: Clustering, rows: int) -> float:
-    mass = float(clustering.masses.sum())
+    mass = clustering.mass
     mean = mass / int(np.count_nonzero(clustering.masses))
     return min(max(LEAST_ROWS * mass / max(rows, 1), LEAST_SHARE * mean), mean / 2)
 

@@ -28,8 +28,9 @@ LATEST_ROWS = 64  # for each cluster, that show where the stream is going
 class Baseline(NamedTuple):
     """The clusters as they were after the last search. The counts are of the turnover."""
 
-    masses: Doubles
     errors: Doubles
+    inertia: float
+    mass: float
     searched_at: int
     thorough_at: int
     due_at: int  # when turnover alone is cause for another
@@ -54,15 +55,16 @@ class Relocator:
         clusters, inertia = len(clustering.masses), clustering.inertia
         if (self.most_clusters or clusters) == 1 or not inertia:
             return False
-        if baseline is None or self.turnover >= baseline.due_at or len(baseline.masses) != clusters:
+        if baseline is None or self.turnover >= baseline.due_at or len(baseline.errors) != clusters:
             return True
         # More rows never lower the best error, so while ours has barely risen it is as good as it was.
-        if baseline.only_grown and inertia < baseline.errors.sum() * (1 + SURPRISE / 2):
+        if baseline.only_grown and inertia < baseline.inertia * (1 + SURPRISE / 2):
             return False
-        expected = baseline.errors / baseline.masses.sum() * clustering.masses.sum()
+        expected = baseline.errors * (clustering.mass / baseline.mass)
         changed = min((self.turnover - baseline.searched_at) * (1 if baseline.only_grown else 2), 2 * self.rows)
         chance = 2 * inertia / self.rows * math.sqrt(changed / clusters)
-        return bool(np.maximum(np.abs(clustering.errors - expected) - chance, 0).sum() > SURPRISE * inertia)
+        surprise = np.maximum(np.abs(clustering.errors - expected), chance).sum() - clusters * chance
+        return bool(surprise > SURPRISE * inertia)
 
     def relocate(self, settled: Clustering, baseline: Baseline | None) -> tuple[Clustering, Baseline]:
         """A better clustering of the solver's points, or else `settled` itself, with the points labelled to match."""
@@ -77,7 +79,7 @@ class Relocator:
             is_grown or not self.homes or self.turnover - self.homes.noted_at > HOME_TURNOVER * self.rows
         ):
             self.homes = Homes(best.centers, own_radii(best), self.turnover)
-        return best, Baseline(best.masses, best.errors, self.turnover, thorough_at, due_at)
+        return best, Baseline(best.errors, best.inertia, best.mass, self.turnover, thorough_at, due_at)
 
     def _move(self, settled: Clustering, is_thorough: bool) -> Clustering:
         clusters, size, trend = len(settled.centers), _sample_size(self.solver, settled), self._trend(settled)
@@ -122,10 +124,8 @@ class Relocator:
         )
 
     def _try(self, settled: Clustering, proposal: Proposal, merit: Callable[[Clustering], float]) -> Clustering:
-        renewed, prior = (
-            self.solver.renewed,
-            self.prior and Homes(self.prior.centers, own_radii(self.prior), self.turnover),
-        )
+        renewed = self.solver.renewed
+        prior = Homes(self.prior.centers, own_radii(self.prior), self.turnover) if self.prior else None
         for homes in filter(None, [prior, self.homes]):
             proposal = homes.welcome(proposal)
         self.solver.renewed = (renewed | proposal.renewed) - (prior.kept_by(proposal.centers) if prior else set())

@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from evermeans.arrow import from_numpy, to_numpy
 from evermeans.block import TAGS, Block
-from evermeans.kernels.arrays import Indices, Longs
+from evermeans.kernels.arrays import Indices, Longs, read_only
 from evermeans.kernels.relabel import GONE
+from evermeans.kernels.survey import survey
 from evermeans.local_shard import LocalShard
 from evermeans.parameters import LARGEST_VALUE, LARGEST_WEIGHT, MOST_ROWS
 from evermeans.state_folder import Entry, StateFolder
@@ -87,14 +88,16 @@ class LaneWriter(NamedTuple):
         return entries
 
 
-def read_lane(folder: StateFolder, lane: Lane, files: dict[str, pa.Buffer], width: int) -> Iterator[Block]:
+def read_lane(
+    folder: StateFolder, lane: Lane, files: dict[str, pa.Buffer], width: int, threads: int
+) -> Iterator[Block]:
     """Checked blocks of the points that are not gone. It lets go of each of `files` as it goes."""
     gone = np.sort(_row_numbers([folder.read(entry, files.pop(entry["name"])) for entry in lane["gone"]]))
     last_row, points = FIRST_ROW, 0
     for entry in lane["segments"]:
         batch = folder.read(entry, files.pop(entry["name"]))
         try:
-            block = _as_block(batch, entry["first_row"], width, lane["layout"])
+            block = _as_block(batch, entry["first_row"], width, lane["layout"], threads)
             if not (block.rows[0] > last_row and (isinstance(block.rows, range) or (np.diff(block.rows) > 0).all())):
                 raise ValueError("its rows are out of order")
         except (ValueError, KeyError, TypeError, IndexError, AttributeError, pa.ArrowException) as error:
@@ -117,7 +120,7 @@ def _as_batch(block: Block, has_numbers: bool) -> pa.RecordBatch:
     return pa.record_batch(columns | ({} if block.keys is None else {"key": block.keys}))
 
 
-def _as_block(batch: pa.RecordBatch, first_row: int, width: int, layout: dict[str, str]) -> Block:
+def _as_block(batch: pa.RecordBatch, first_row: int, width: int, layout: dict[str, str], threads: int) -> Block:
     columns = dict(zip(batch.schema.names, batch.columns, strict=True))
     if any(column.null_count for column in columns.values()):
         raise ValueError("it has nulls")
@@ -125,16 +128,17 @@ def _as_block(batch: pa.RecordBatch, first_row: int, width: int, layout: dict[st
     if values.type not in (pa.float32(), pa.float64()) or (keys is not None and keys.type != pa.large_string()):
         raise ValueError("its columns have the wrong types")
     dtypes = {"rows": np.int64, "weights": np.float64} | TAGS
-    tags = {name: to_numpy(column, 0).astype(dtypes[name], casting="no") for name, column in columns.items()}
+    tags: dict[str, Any] = {
+        name: to_numpy(column, 0).astype(dtypes[name], casting="no") for name, column in columns.items()
+    }
     if not {"ordinals", "times"} & layout.keys() <= tags.keys() <= layout.keys():
         raise ValueError("it has the wrong columns")
     rows = tags.pop("rows") if "rows" in tags else range(first_row, first_row + len(batch))
     for name, numbers in tags.items():
         if not ((numbers >= (-LATEST if name == "times" else 0)) & (numbers < LARGEST[name])).all():
             raise ValueError(f"its {name} are out of range")
-    block = Block.of(
-        to_numpy(values, np.nan).reshape(len(batch), width), tags.pop("weights", np.empty(0)), rows, tags, keys
-    )
+    points = read_only(to_numpy(values, np.nan).reshape(len(batch), width))
+    block = Block(points, survey(points, threads), tags.pop("weights", np.empty(0)), rows, tags, keys)
     if not block.survey.largest <= LARGEST_VALUE:
         raise ValueError("its values are out of range")
     return block

@@ -109,6 +109,9 @@ class Progress:
     homes: Homes | None = None
     review: Review = Review()  # noqa: RUF009
 
+    def copy(self) -> "Progress":
+        return Progress(**vars(self))
+
     def note_departures(self, keeps_spread: bool) -> None:
         """Rows have left their clusters or, if the spread is kept, only lost weight."""
         self.baseline = self.baseline and self.baseline._replace(only_grown=False)

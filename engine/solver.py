@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evermeans.kernels.arrays import Doubles, Flags
+from evermeans.kernels.distance import errors_about
 from evermeans.kernels.sphere import unit_centers
 from evermeans.local_shard import LocalShard
 from evermeans.shard import Shard
@@ -22,7 +23,8 @@ class Limits(NamedTuple):
     shift: float = 0.0  # the centres' squared moves in one iteration, summed
 
 
-class Clustering(NamedTuple):
+@dataclass
+class Clustering:
     """Centres (NaN where dead), and the mass and squared error of the points nearest to each."""
 
     centers: Doubles
@@ -34,16 +36,15 @@ class Clustering(NamedTuple):
     def live(self) -> Flags:
         return ~np.isnan(self.centers[:, 0])
 
-    @property
-    def inertia(self) -> float:
-        return math.fsum(self.errors.tolist())
+    def __post_init__(self) -> None:
+        self.inertia, self.mass = math.fsum(self.errors.tolist()), math.fsum(self.masses.tolist())
 
     def drift_of(self, error: float, mass: float) -> float:
         """Other points' mean squared error over these clusters' own. It is finite, and 1 where it says nothing."""
-        own = self.inertia / float(self.masses.sum())
+        own = self.inertia / self.mass
         if not (mass > 0 and (error or own)):
             return 1.0
-        return min(error / mass / own if own else math.inf, sys.float_info.max)
+        return min(max(error, 0) / mass / own if own else math.inf, sys.float_info.max)
 
 
 @dataclass
@@ -90,10 +91,12 @@ class Solver:
         masses, means, _ = self.sweep(centers)
         return self._clustering(centers, masses, means, exact=False)
 
-    def as_labelled(self) -> Clustering:
-        """The clusters that the labels make, with no sweep."""
+    def as_labelled(self, centers: Doubles | None = None) -> Clustering:
+        """The clusters that the labels make, with no sweep, about these centres or else their own."""
         masses, means, _ = self.shard.moments.means()
-        return self._clustering(unit_centers(means) if self.is_spherical else means, masses, means, exact=False)
+        if centers is None:
+            centers = unit_centers(means) if self.is_spherical else means
+        return self._clustering(centers, masses, means, exact=False)
 
     def sweep(self, centers: Doubles) -> tuple[Doubles, Doubles, int]:
         """Each cluster's mass and mean under these centres, and how many have no mass."""
@@ -126,5 +129,5 @@ class Solver:
     def _clustering(self, centers: Doubles, masses: Doubles, means: Doubles, exact: bool) -> Clustering:
         errors = self.shard.moments.scatters()
         if self.is_spherical or not exact:
-            errors += masses * np.where(masses > 0, ((means - centers) ** 2).sum(axis=1), 0)
+            errors = errors_about(centers, means, masses, errors)
         return Clustering(centers, masses, errors, exact)

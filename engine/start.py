@@ -47,7 +47,7 @@ def drawn_centers(init: str, clusters: int, width: int, solver: Solver, key: int
     if not masses[0]:
         return centers
     size = sample_size(32, clusters, width, solver.shard.census.points)
-    sample = Sample.draw(solver, solver.as_labelled()._replace(centers=mean), size, derive_key(key, "start"))
+    sample = Sample.draw(solver, solver.as_labelled(mean), size, derive_key(key, "start"))
     if init == "random":
         # The rows with the largest draws, each raised to the power 1 / weight, are a draw by weight.
         with np.errstate(over="ignore"):

@@ -1,6 +1,5 @@
 """A shard's points as parallel columns. A column that would hold only its default takes no memory."""
 
-import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -42,13 +41,13 @@ class PointTable:
 
     def twin(self) -> "PointTable":
         """One that shares these columns, but not those that are added or replaced later."""
-        twin = copy.copy(self)
-        twin.columns = self.columns.copy()
+        twin = PointTable(self.source, self.columns[self.source])
+        twin.columns, twin.keys = self.columns.copy(), self.keys
         return twin
 
     @property
     def nbytes(self) -> int:
-        return sum(column.nbytes for column in self.columns.values()) + (
+        return sum([column.nbytes for column in self.columns.values()]) + (
             self.keys.nbytes if self.keys is not None else 0
         )
 

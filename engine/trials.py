@@ -24,7 +24,7 @@ class Trial(NamedTuple):
 def trial_limits(clustering: Clustering, tolerance: float = TOLERANCE) -> Limits:
     """Stop once the centres' squared moves average this share of a row's squared error."""
     clusters = np.count_nonzero(clustering.masses)
-    return Limits(MOST_ITERATIONS, float(tolerance * clusters * clustering.inertia / clustering.masses.sum()))
+    return Limits(MOST_ITERATIONS, float(tolerance * clusters * clustering.inertia / clustering.mass))
 
 
 class Trials:
@@ -43,7 +43,7 @@ class Trials:
 
     def split(self, trial: Trial, count: int, key: int, jitter: Doubles | float = 1.0) -> tuple[Doubles, Longs, Longs]:
         """Centres with up to `count` more, in the gaps and then at the end; the ids that were cut; and the new ids."""
-        (centers, masses, *_), points, weights = trial.clustering, self.sample.points, self.sample.weights
+        centers, masses, (points, weights, *_) = trial.clustering.centers, trial.clustering.masses, self.sample
         gains, halves = best_splits(points, weights, trial.labels, trial.distances, centers, masses, key)
         parents = np.argsort(-gains * jitter, kind="stable")[: min(count, np.count_nonzero(gains))]
         added = np.append(np.flatnonzero(masses == 0), len(centers) + np.arange(len(parents)))[: len(parents)]

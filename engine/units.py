@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -24,11 +25,8 @@ def parse_span(name: str, value: Any) -> Span:
     length, is_time = value, isinstance(value, timedelta)
     if isinstance(value, timedelta):
         length = value // timedelta(microseconds=1)
-    elif isinstance(value, str) and re.fullmatch(_NUMBER, value):
-        length = float(value)
-    elif isinstance(value, str) and re.fullmatch(f"(?:{_SPAN_PART})+", value):
-        parts = re.findall(_SPAN_PART, value)
-        length, is_time = round(sum(float(number) * MICROSECONDS[unit] for number, unit in parts)), True
+    elif isinstance(value, str):
+        length, is_time = _span_in(value)
     if not _is_whole(length) or not 1 <= length <= LONGEST_SPAN:
         raise ParameterError(f'{name} must be a number of rows, or a span such as "90s", "1h" or "7d", not {value!r}.')
     return Span(int(length), is_time)
@@ -36,12 +34,23 @@ def parse_span(name: str, value: Any) -> Span:
 
 def parse_size(name: str, value: Any) -> int:
     """Bytes. "1kB" is 1,000, and both "1KiB" and "1k" are 1,024."""
-    size = value
-    if isinstance(value, str) and (found := re.fullmatch(rf"{_NUMBER}\s*([kmgt]?)(ib|b|i|)", value.strip().lower())):
-        size = int(float(found[1]) * (1000 if found[3] == "b" else 1024) ** " kmgt".index(found[2] or " "))
-    if isinstance(size, bool) or not (isinstance(size, Real) and 1 <= float(size) < 2**63):
+    size = _size_in(value) if isinstance(value, str) else value
+    if isinstance(size, bool) or not (isinstance(size, int | Real) and 1 <= float(size) < 2**63):
         raise ParameterError(f'{name} must be a number of bytes, or a size such as "512MiB" or "2GiB", not {value!r}.')
     return int(float(size))
+
+
+@lru_cache(64)  # parameters are read again for every increment
+def _size_in(text: str) -> int | None:
+    found = re.fullmatch(rf"{_NUMBER}\s*([kmgt]?)(ib|b|i|)", text.strip().lower())
+    return found and int(float(found[1]) * (1000 if found[3] == "b" else 1024) ** " kmgt".index(found[2] or " "))
+
+
+@lru_cache(64)
+def _span_in(text: str) -> tuple[float | None, bool]:
+    if re.fullmatch(f"(?:{_SPAN_PART})+", text):
+        return round(sum(float(number) * MICROSECONDS[unit] for number, unit in re.findall(_SPAN_PART, text))), True
+    return float(text) if re.fullmatch(_NUMBER, text) else None, False
 
 
 def size_text(size: int) -> str:
@@ -51,4 +60,4 @@ def size_text(size: int) -> str:
 
 
 def _is_whole(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and value % 1 == 0
+    return isinstance(value, int | Real) and not isinstance(value, bool) and value % 1 == 0

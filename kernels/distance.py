@@ -113,3 +113,13 @@ def _fill_pairwise(points: Points, panels: Points, distances: Doubles) -> None:
 def _fill_own(points: Points, labels: Indices, centers: Doubles, distances: Doubles) -> None:
     for row in range(len(points)):
         distances[row] = squared_distance(points, row, centers, labels[row]) if labels[row] >= 0 else np.nan
+
+
+@kernel
+def errors_about(centers: Doubles, means: Doubles, masses: Doubles, scatters: Doubles) -> Doubles:
+    """Each cluster's squared error about a centre other than its mean."""
+    errors = np.empty(len(centers))
+    for cluster in range(len(centers)):
+        offset = quick_distance(means, cluster, centers, cluster) if masses[cluster] > 0 else 0.0
+        errors[cluster] = scatters[cluster] + masses[cluster] * offset
+    return errors

@@ -27,8 +27,8 @@ class LimbTable:
     top: int
 
     @classmethod
-    def zeros(cls, clusters: int, columns: int) -> "LimbTable":
-        return cls(np.zeros((clusters, 2, -(-columns // LANES) * LANES), np.int64), _on_grid(0) + BITS)
+    def zeros(cls, clusters: int, columns: int, least_limbs: int) -> "LimbTable":
+        return cls(np.zeros((clusters, 1 + least_limbs, -(-columns // LANES) * LANES), np.int64), _on_grid(0) + BITS)
 
     def cover(self, highest: int, lowest: int) -> None:
         """Make room for terms below 2**highest that are multiples of 2**lowest."""
@@ -61,17 +61,27 @@ def rounder_for(top: int) -> float:
 
 
 @inline
-def deposit(digits: Longs, cluster: int, column: int, rounder: float, term: Vector, usual_limbs: int) -> None:
-    """Add LANES terms to the sums from `column` on. Looking for the end within `usual_limbs` would mispredict."""
-    for limb in range(1, digits.shape[1]):
-        if (limb == 1 or limb > usual_limbs) and not simd.lane_bits(term != 0):
+def deposit(digits: Longs, cluster: int, column: int, rounder: float, term: Vector, first_limb: int) -> None:
+    """Add LANES terms, which have nothing above that limb, to the sums from `column` on. `rounder` is that limb's."""
+    for limb in range(first_limb, digits.shape[1]):
+        if not simd.lane_bits(term != 0):
             break
-        offset = simd.splat(rounder, LANES)
-        rounded = term + offset
-        digit = simd.reinterpret(rounded, np.int64) - simd.reinterpret(offset, np.int64)
-        simd.store(digits, (cluster, limb, column), simd.load(digits, (cluster, limb, column), LANES) + digit)
-        term -= rounded - offset
+        digit, term = peel(term, rounder)
+        add_digits(digits, cluster, limb, column, digit)
         rounder *= 2.0**-BITS
+
+
+@inline
+def peel(term: Vector, rounder: float) -> tuple[Vector, Vector]:
+    """The terms' digits in one limb, and what is left of them."""
+    offset = simd.splat(rounder, LANES)
+    rounded = term + offset
+    return simd.reinterpret(rounded, np.int64) - simd.reinterpret(offset, np.int64), term - (rounded - offset)
+
+
+@inline
+def add_digits(digits: Longs, cluster: int, limb: int, column: int, more: Vector) -> None:
+    simd.store(digits, (cluster, limb, column), simd.load(digits, (cluster, limb, column), LANES) + more)
 
 
 @inline

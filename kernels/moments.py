@@ -25,15 +25,19 @@ class Moments:
     """Running totals for `clusters` clusters of points with `width` columns."""
 
     def __init__(self, clusters: int, width: int) -> None:
-        self._tables = [LimbTable.zeros(clusters, columns) for columns in (1, width, LANES)]  # of w, wx, wx²
+        self._tables = [
+            LimbTable.zeros(clusters, *shape) for shape in ((1, 1), (width, 2), (LANES, 4))
+        ]  # of w, wx, wx²
         self._stale = np.zeros(clusters, np.uint8)
         self._masses = np.zeros(clusters)
         self._means = np.full((clusters, width), np.nan)
         self._scatters = np.zeros(clusters)
+        self._found: tuple[Doubles, Doubles, int] | None = None  # what `means` gave, until a point moves
 
     @property
     def nbytes(self) -> int:
-        return self._means.nbytes + sum(table.digits.nbytes for table in self._tables)
+        masses, sums, squares = self._tables
+        return self._means.nbytes + masses.digits.nbytes + sums.digits.nbytes + squares.digits.nbytes
 
     def cover(self, values: Survey, weights: Survey) -> None:
         """Make room for points like these. Call it before any of them is moved in."""
@@ -46,7 +50,7 @@ class Moments:
 
     def move(self, cloud: Cloud, rows: Indices, old: Indices, new: Indices, threads: int) -> None:
         """Move those rows out of clusters `old` and into `new`. A negative label is no cluster."""
-        tops = self._tops()
+        tops, self._found = self._tops(), None
         least_rows = 32 * len(self._stale)  # a chunk's own tables must be worth clearing and adding up
 
         def move_part(part: slice) -> list[Longs]:
@@ -57,26 +61,28 @@ class Moments:
             _move(*cloud, rows[part], old[part], new[part], masses, sums, squares, *tops, self._stale)
             return digits
 
-        for digits in run_chunks(move_part, len(rows), 4 + cloud.points.shape[1] / 2, threads, least_rows):
+        for digits in run_chunks(move_part, len(rows), 3 + cloud.points.shape[1] / 3, threads, least_rows):
             for table, change in zip(self._tables, digits, strict=True):
                 if change is not table.digits:
                     table.digits += change
 
     def means(self) -> tuple[Doubles, Doubles, int]:
-        """Each cluster's mass and mean (NaN without mass), and the number of clusters without mass."""
-        mass, sums, _ = self._tables
-        empty, unsure = _update_means(
-            mass.digits, sums.digits, mass.top, sums.top, self._stale, self._masses, self._means
-        )
-        if unsure:
-            for cluster in np.flatnonzero(self._stale & STALE_MEAN):
-                self._mean_from_integers(int(cluster))
-        return self._masses.copy(), self._means.copy(), empty
+        """Each cluster's mass and mean (NaN without mass), and how many have no mass. The arrays are shared."""
+        if self._found is None:
+            mass, sums, _ = self._tables
+            empty, unsure = _update_means(
+                mass.digits, sums.digits, mass.top, sums.top, self._stale, self._masses, self._means
+            )
+            if unsure:
+                for cluster in np.flatnonzero(self._stale & STALE_MEAN):
+                    self._mean_from_integers(int(cluster))
+            self._found = self._masses.copy(), self._means.copy(), empty
+        return self._found
 
     def scatters(self) -> Doubles:
         """Each cluster's weighted sum of squared distances to its mean."""
         self.means()
-        masses, sums, squares = (table.digits for table in self._tables)
+        masses, sums, squares = [table.digits for table in self._tables]
         if _update_scatters(masses, sums, squares, *self._tops(), self._stale, self._means, self._scatters):
             for cluster in np.flatnonzero(self._stale):
                 self._scatter_from_integers(int(cluster))
@@ -112,6 +118,47 @@ def _exponents(numbers: Survey) -> tuple[int, int]:
     return (math.frexp(numbers.largest)[1], math.frexp(numbers.finest)[1] - 1) if numbers.largest else (0, 0)
 
 
+@inline
+def _add_row(
+    points: Points,
+    row: int,
+    weight: float,
+    cluster: int,
+    sums: Longs,
+    squares: Longs,
+    sum_rounder: float,
+    square_rounder: float,
+) -> None:
+    """The limbs that nearly every term fills are done without a branch, and the squares' stay in registers."""
+    width, step = points.shape[1], 2.0**-limbs.BITS
+    total_1 = total_2 = total_3 = total_4 = simd.splat(np.int64(0), LANES)
+    for column in range(0, width, LANES):
+        values = simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)
+        term, term_low = limbs.exact_product(simd.splat(weight, LANES), values)
+        square, square_low = limbs.exact_product(term, values)
+        digit_1, rest = limbs.peel(term, sum_rounder)
+        digit_2, rest = limbs.peel(rest, sum_rounder * step)
+        limbs.add_digits(sums, cluster, 1, column, digit_1)
+        limbs.add_digits(sums, cluster, 2, column, digit_2)
+        digit_1, square = limbs.peel(square, square_rounder)
+        digit_2, square = limbs.peel(square, square_rounder * step)
+        digit_3, square = limbs.peel(square, square_rounder * (step * step))
+        digit_4, square = limbs.peel(square, square_rounder * (step * step * step))
+        total_1, total_2, total_3, total_4 = total_1 + digit_1, total_2 + digit_2, total_3 + digit_3, total_4 + digit_4
+        if simd.lane_bits((rest != 0) | (square != 0) | (square_low != 0) | (term_low != 0)):
+            limbs.deposit(sums, cluster, column, sum_rounder * (step * step), rest, 3)
+            limbs.deposit(squares, cluster, 0, square_rounder * (step * step * step * step), square, 5)
+            limbs.deposit(squares, cluster, 0, square_rounder * step, square_low, 2)
+            if simd.lane_bits(term_low != 0):
+                limbs.deposit(sums, cluster, column, sum_rounder * step, term_low, 2)
+                for part in limbs.exact_product(term_low, values):
+                    limbs.deposit(squares, cluster, 0, square_rounder * step, part, 2)
+    limbs.add_digits(squares, cluster, 1, 0, total_1)
+    limbs.add_digits(squares, cluster, 2, 0, total_2)
+    limbs.add_digits(squares, cluster, 3, 0, total_3)
+    limbs.add_digits(squares, cluster, 4, 0, total_4)
+
+
 @kernel
 def _move(
     points: Points,
@@ -128,29 +175,21 @@ def _move(
     square_top: int,
     stale: Bytes,
 ) -> None:
-    width = points.shape[1]
-    mass_rounder, sum_rounder = limbs.rounder_for(mass_top), limbs.rounder_for(sum_top)
-    square_rounder = limbs.rounder_for(square_top)
+    mass_rounder, square_rounder = limbs.rounder_for(mass_top), limbs.rounder_for(square_top)
+    sum_rounder = limbs.rounder_for(sum_top)
     for position in range(len(rows)):
         row = rows[position]
+        simd.prefetch(points, (rows[min(position + 4, len(rows) - 1)], 0))
         for cluster, sign in ((new[position], 1.0), (old[position], -1.0)):
             if cluster < 0:
                 continue
-            stale[cluster] = STALE_MEAN | STALE_SCATTER
+            if stale[cluster] != STALE_MEAN | STALE_SCATTER:  # a write each time would make threads fight over the line
+                stale[cluster] = STALE_MEAN | STALE_SCATTER
             if len(scatters):
-                scatter = simd.load_first(scatters, row, 1, LANES) * sign
-                limbs.deposit(squares, cluster, 0, square_rounder, scatter, 3)
-            weight = simd.splat(sign * weights[row] if len(weights) else sign, LANES)
-            limbs.deposit(masses, cluster, 0, mass_rounder, weight, 1)
-            for column in range(0, width, LANES):
-                values = simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)
-                for term in limbs.exact_product(weight, values):
-                    if not simd.lane_bits(term != 0):
-                        break
-                    limbs.deposit(sums, cluster, column, sum_rounder, term, 2)
-                    high, low = limbs.exact_product(term, values)
-                    limbs.deposit(squares, cluster, 0, square_rounder, high, 3)
-                    limbs.deposit(squares, cluster, 0, square_rounder, low, 3)
+                limbs.deposit(squares, cluster, 0, square_rounder, simd.load_first(scatters, row, 1, LANES) * sign, 1)
+            weight = sign * weights[row] if len(weights) else sign
+            limbs.deposit(masses, cluster, 0, mass_rounder, simd.splat(weight, LANES), 1)
+            _add_row(points, row, weight, cluster, sums, squares, sum_rounder, square_rounder)
     for cluster in range(len(stale)):
         if stale[cluster] & STALE_MEAN:
             limbs.carry(squares, cluster)  # each row adds to these many times, so they cannot wait

@@ -7,6 +7,7 @@ import numpy as np
 from evermeans.kernels import simd
 from evermeans.kernels.arrays import Doubles, Points, read_only
 from evermeans.kernels.jit import kernel
+from evermeans.kernels.threads import run_chunks
 
 LANES = simd.REGISTER_LANES
 MANTISSA = 2**52 - 1
@@ -25,8 +26,12 @@ class Survey(NamedTuple):
 ONES = Survey(largest=1.0, finest=1.0, fits_float32=True)
 
 
-def survey(values: Points) -> Survey:
-    return Survey(*_survey(read_only(values.reshape(-1))))
+def survey(values: Points, threads: int = 1) -> Survey:
+    flat = read_only(values.reshape(-1))
+    if threads == 1 or len(flat) < 2**18:
+        return Survey(*_survey(flat))
+    largest, finest, fits = zip(*run_chunks(lambda part: _survey(flat[part]), len(flat), 0.35, threads), strict=True)
+    return Survey(float(np.max(largest)), min(finest), all(fits))
 
 
 def survey_weights(weights: Doubles) -> Survey:

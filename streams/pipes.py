@@ -49,19 +49,30 @@ class Tape:
     """Keeps what the first reading of a pipe takes in a temporary file. The next gets that, and then the rest."""
 
     def __init__(self) -> None:
-        self._file, self._lock = tempfile.TemporaryFile(), threading.Lock()  # noqa: SIM115
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._source: Iterator[bytes] | None = None
+        # The first reading's thread may still be waiting for one more block, and must not hold up the replay.
+        self._file_lock, self._source_lock = threading.Lock(), threading.Lock()
         weakref.finalize(self, self._file.close)
 
     def play(self, source: Iterator[bytes]) -> Iterator[bytes]:
         is_first, self._source, position = self._source is None, self._source or source, 0
         while True:
-            with self._lock:  # the first reading's thread may still be waiting for one more block
-                self._file.seek(position)
-                if not (block := self._file.read(BLOCK_BYTES)):
-                    block = next(self._source, b"")
-                    self._file.write(block if is_first else b"")
-                position = self._file.tell()
-            if not block:
-                return
+            if block := self._read(position):
+                position += len(block)
+            else:
+                with self._source_lock:
+                    if self._read(position):
+                        continue
+                    if not (block := next(self._source, b"")):
+                        return
+                    if is_first:
+                        with self._file_lock:
+                            self._file.seek(position)
+                            position += self._file.write(block)
             yield block
+
+    def _read(self, position: int) -> bytes:
+        with self._file_lock:
+            self._file.seek(position)
+            return self._file.read(BLOCK_BYTES)

@@ -1,7 +1,6 @@
 """The manual's examples and recipes run, and its links lead somewhere."""
 
 import gzip
-import io
 import os
 import re
 import signal
@@ -127,8 +126,10 @@ def test_alerts_come_once_and_rows_count_once_across_a_restart():
         with Path("sensors.csv").open("a") as log:
             log.writelines(rows)
         alerts = []
-        with subprocess.Popen(["bash", "-c", WATCH], stdout=subprocess.PIPE, start_new_session=True) as shell:
-            for line in io.TextIOWrapper(shell.stdout):
+        with subprocess.Popen(
+            ["timeout", "100", "bash", "-c", WATCH], stdout=subprocess.PIPE, text=True, start_new_session=True
+        ) as shell:
+            for line in shell.stdout:
                 alerts.append(line.strip())
                 if last_alert in line:
                     wait_for(

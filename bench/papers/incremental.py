@@ -1,5 +1,6 @@
 """Singh, Sheth and Pandya: static against incremental k-means"""
 
+import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -35,6 +36,7 @@ def replay(experiment, points, classes, seed):
     clusters, ends = experiment.clusters, experiment.first_rows + experiment.step * np.arange(6)
     as_published = StreamingKMeans(clusters, init="random", relocate=False, random_state=seed).fit(points[: ends[0]])
     defaults = StreamingKMeans(clusters, random_state=seed).fit(points[: ends[0]])
+    joined = copy.deepcopy(as_published)
     for end in ends[1:]:
         static = StreamingKMeans(clusters, init="random", relocate=False, random_state=int(end) * SEEDS + seed)
         record = {"rows": end, "static": static.fit(points[:end]).n_iter_}
@@ -43,6 +45,12 @@ def replay(experiment, points, classes, seed):
             found = agreement(classes[:end], model.predict(points[:end]))
             record |= {name: model.n_iter_, f"{name} SSE": model.inertia_}
             record |= {f"{name} {measure}": value for measure, value in found._asdict().items()}
+        # The paper's variant: cluster the increment by itself, and then join it to the old clusters.
+        alone = StreamingKMeans(clusters, init="random", relocate=False, random_state=seed).fit(
+            points[end - experiment.step : end]
+        )
+        joined.merge(alone)
+        record |= {"joined": alone.n_iter_ + joined.n_iter_, "joined SSE": joined.inertia_}
         sizes = "/".join(map(str, sorted(as_published.cluster_sizes_)))
         yield record | {"speed-up": speedup(record["static"], record["incremental"]), "sizes": sizes}
 
@@ -67,6 +75,8 @@ def print_table(experiment, records):
     )
     print(f"\nMean speed-up: {records['speed-up'].mean():.1%}{theirs}.", end=" ")
     print(f"From the mean passes: {speedup(records['static'].mean(), records['incremental'].mean()):.1%}.")
+    share = (records["joined SSE"] / records["incremental SSE"]).mean()
+    print(f"Cluster, then join: {records['joined'].mean():.1f} passes in all, and {share:.4f} of the incremental SSE.")
     print(f"With our defaults, the worst seed ends with {last['defaults mismatches'].max():,} mismatches.")
     if (sizes := last["sizes"].value_counts()).iloc[0] > SEEDS / 4:
         print(f"The commonest final sizes are {sizes.index[0]}, for {sizes.iloc[0]} seeds.")

@@ -1,0 +1,112 @@
+"""Checkpoints, loading, and labelling from a state"""
+
+import os
+import sys
+import tempfile
+from functools import partial
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+from sklearn.cluster import KMeans
+
+from bench.measuring import EVERMEANS, as_table, fed, mixture, print_header, print_row, race, shell
+from evermeans import StreamingKMeans, load
+
+PARSE_SCRIPT = """
+import sys, pyarrow as pa, pyarrow.csv
+from concurrent.futures import ThreadPoolExecutor
+file, pool, ahead = open(sys.argv[1], "rb"), ThreadPoolExecutor(2), []
+options = pyarrow.csv.ReadOptions(column_names=file.readline().decode().split(","), use_threads=False, block_size=2**23)
+while text := file.read(2**22) + file.readline():
+    ahead = [*ahead[-3:], pool.submit(pyarrow.csv.read_csv, pa.BufferReader(text), options)]
+    ahead[0].result()
+pool.shutdown()
+"""
+LABEL_SCRIPT = """
+import sys, numpy as np, pyarrow as pa
+from sklearn.cluster import KMeans
+centers = np.load(sys.argv[2]).astype(np.float32)
+model, reader, writer = KMeans(len(centers), init=centers, n_init=1).fit(centers), pa.ipc.open_stream(sys.argv[1]), None
+for batch in reader:
+    points = batch.to_tensor().to_numpy()
+    labels = model.predict(points)
+    batch = batch.append_column("cluster", labels).append_column("distance", np.linalg.norm(points - centers[labels], axis=1))
+    writer = writer or pa.ipc.new_stream(sys.stdout.buffer, batch.schema)
+    writer.write_batch(batch)
+"""
+
+
+def write_and_sync(path, data):
+    with path.open("wb") as file:
+        file.write(data)
+        os.fsync(file.fileno())
+
+
+def write_arrow(path, table):
+    with pa.ipc.new_stream(path, table.schema) as writer:
+        writer.write_table(table, 65_536)
+
+
+def checkpoints(folder):
+    points, runs = mixture(16_000_000, 16, 32, 3), count()
+    pyarrow.csv.write_csv(as_table(points[:6_000_000]), folder / "CSV")
+    write_arrow(folder / "Arrow", as_table(points))
+    (folder / "parse.py").write_text(PARSE_SCRIPT), (folder / "label.py").write_text(LABEL_SCRIPT)
+    os.sync()
+    print_header("fit -k 32 on mixture(d=16, k=32, spread=3)", "without a state", "with one", "added")
+    for path in folder / "CSV", folder / "Arrow":
+        fit = f"{EVERMEANS} fit -k 32 {path}"
+        (plain, saving), _ = race(
+            partial(shell, fit), lambda fit=fit: shell(f"{fit} --state {folder}/{next(runs)}"), rounds=3
+        )
+        print_row(
+            f"{path.name}, {path.stat().st_size / 1e6:,.0f} MB",
+            f"{plain:.2f} s",
+            f"{saving:.2f} s",
+            f"{saving / plain - 1:.0%}",
+        )
+    (seconds,), _ = race(partial(write_and_sync, folder / "probe", points.data), rounds=1)
+    print(f"\nThe disk writes and syncs {points.nbytes / seconds / 1e6:,.0f} MB/s.\n")
+
+    np.save(folder / "centers.npy", load(state := folder / str(next(runs) - 1), rows=False).cluster_centers_)
+    pairs = {
+        "fit on the CSV, and pyarrow only parsing it": (
+            f"{EVERMEANS} fit -k 32 {folder}/CSV",
+            f"parse.py {folder}/CSV",
+        ),
+        "label --state on the Arrow, and pyarrow with scikit-learn": (
+            f"{EVERMEANS} label --state {state} {folder}/Arrow",
+            f"label.py {folder}/Arrow {folder}/centers.npy",
+        ),
+    }
+    print_header("whole processes", "evermeans", "the other")
+    for title, (ours, theirs) in pairs.items():
+        commands = ours, f"{sys.executable} {folder}/{theirs}"
+        (own, other), _ = race(*(partial(shell, f"{command} > /dev/null") for command in commands), rounds=2)
+        print_row(title, f"{own:.2f} s", f"{other:.2f} s ({other / own:.1f}x)")
+
+
+def loading(folder):
+    points = mixture(10_100_000, 16, 32, 1)
+    fed(StreamingKMeans(32), np.split(points[:10_000_000], 10)).save(folder / "state")
+    centers = load(folder / "state", rows=False).cluster_centers_
+    pyarrow.parquet.write_table(as_table(points), folder / "rows.parquet")
+
+    def refit():
+        rows = pyarrow.parquet.read_table(folder / "rows.parquet").to_pandas().to_numpy()
+        return KMeans(32, init=centers, n_init=1, tol=0).fit(rows)
+
+    (own, other), _ = race(lambda: load(folder / "state").partial_fit(points[10_000_000:]), refit, rounds=5, pause=0.2)
+    print_header("mixture(10M, d=16, k=32, spread=1), and 1% more", "load and increment", "Parquet and a warm refit")
+    print_row("files in the page cache", f"{own:.2f} s", f"{other:.2f} s ({other / own:.1f}x)")
+
+
+def run(_data):
+    for step in checkpoints, loading:
+        with tempfile.TemporaryDirectory() as folder:
+            step(Path(folder))
+        print()
