@@ -26,7 +26,7 @@ def run(_data):
         commands = {
             "--help": f"{EVERMEANS} --help",
             "fit, on 1,000 rows of CSV": fit,
-            "a script that imports pyarrow and calls one cached Numba function": f"{sys.executable} {folder}/trivial.py",
+            "importing pyarrow and calling one cached Numba function": f"{sys.executable} {folder}/trivial.py",
         }
         runners = [partial(shell, command) for command in commands.values()]
         race(*runners, rounds=1)

@@ -1,10 +1,10 @@
 """Checkpoints, loading, and labelling from a state"""
 
 import os
+import shutil
 import sys
 import tempfile
 from functools import partial
-from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -34,7 +34,8 @@ model, reader, writer = KMeans(len(centers), init=centers, n_init=1).fit(centers
 for batch in reader:
     points = batch.to_tensor().to_numpy()
     labels = model.predict(points)
-    batch = batch.append_column("cluster", labels).append_column("distance", np.linalg.norm(points - centers[labels], axis=1))
+    distances = np.linalg.norm(points - centers[labels], axis=1)
+    batch = batch.append_column("cluster", labels).append_column("distance", distances)
     writer = writer or pa.ipc.new_stream(sys.stdout.buffer, batch.schema)
     writer.write_batch(batch)
 """
@@ -52,17 +53,15 @@ def write_arrow(path, table):
 
 
 def checkpoints(folder):
-    points, runs = mixture(16_000_000, 16, 32, 3), count()
+    points, state = mixture(16_000_000, 16, 32, 3), folder / "state"
     pyarrow.csv.write_csv(as_table(points[:6_000_000]), folder / "CSV")
     write_arrow(folder / "Arrow", as_table(points))
     (folder / "parse.py").write_text(PARSE_SCRIPT), (folder / "label.py").write_text(LABEL_SCRIPT)
     os.sync()
     print_header("fit -k 32 on mixture(d=16, k=32, spread=3)", "without a state", "with one", "added")
     for path in folder / "CSV", folder / "Arrow":
-        fit = f"{EVERMEANS} fit -k 32 {path}"
-        (plain, saving), _ = race(
-            partial(shell, fit), lambda fit=fit: shell(f"{fit} --state {folder}/{next(runs)}"), rounds=3
-        )
+        fit, clear = f"{EVERMEANS} fit -k 32 {path}", partial(shutil.rmtree, state, ignore_errors=True)
+        (plain, _, saving), _ = race(partial(shell, fit), clear, partial(shell, f"{fit} --state {state}"), rounds=5)
         print_row(
             f"{path.name}, {path.stat().st_size / 1e6:,.0f} MB",
             f"{plain:.2f} s",
@@ -72,7 +71,7 @@ def checkpoints(folder):
     (seconds,), _ = race(partial(write_and_sync, folder / "probe", points.data), rounds=1)
     print(f"\nThe disk writes and syncs {points.nbytes / seconds / 1e6:,.0f} MB/s.\n")
 
-    np.save(folder / "centers.npy", load(state := folder / str(next(runs) - 1), rows=False).cluster_centers_)
+    np.save(folder / "centers.npy", load(state, rows=False).cluster_centers_)
     pairs = {
         "fit on the CSV, and pyarrow only parsing it": (
             f"{EVERMEANS} fit -k 32 {folder}/CSV",

@@ -22,7 +22,7 @@ TAGS = {
 
 class Block(NamedTuple):
     points: Points
-    survey: Survey  # covers the points
+    surveyed: Survey | None  # if that has been done already
     weights: Doubles  # empty when all are 1
     rows: Longs | range  # rising, in order of arrival
     tags: Mapping[str, NDArray[Any]] = {}
@@ -30,7 +30,7 @@ class Block(NamedTuple):
 
     @classmethod
     def of(cls, points: Points, *rest: Any) -> "Block":
-        return cls(read_only(points), survey(points), *rest)
+        return cls(read_only(points), None, *rest)
 
     @classmethod
     def joined(cls, blocks: Sequence["Block"]) -> "Block":
@@ -44,6 +44,9 @@ class Block(NamedTuple):
             {name: np.concatenate([block.tags[name] for block in blocks]) for name in blocks[0].tags},
             None if blocks[0].keys is None else pa.concat_arrays([block.keys for block in blocks]),
         )
+
+    def survey(self, threads: int) -> Survey:
+        return self.surveyed or survey(self.points, threads)
 
     @property
     def row_weights(self) -> Doubles:

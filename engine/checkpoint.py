@@ -29,11 +29,12 @@ class Checkpoint(NamedTuple):
     manifest: Manifest
     previous: Manifest
 
-    def publish(self) -> None:
+    def publish(self, frees_cache: bool = False) -> None:
+        """Mid-run, freeing the files' cached pages lets the next checkpoint reuse them."""
         old_files = {entry["name"] for entry in entries_of(self.previous)}
         try:
             new_files = [entry["name"] for entry in entries_of(self.manifest) if entry["name"] not in old_files]
-            self.folder.publish(self.manifest, new_files)
+            self.folder.publish(self.manifest, new_files, frees_cache)
         except BaseException:
             _clear_up(self.folder, self.previous)
             raise

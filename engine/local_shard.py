@@ -80,12 +80,12 @@ class LocalShard:
 
     def append(self, block: Block) -> None:
         """Copy points in. They have no label until the next sweep."""
-        first = len(self.table)
-        self.table.extend(block)
+        first, found = len(self.table), block.survey(self.threads)
+        self.table.extend(block, found.fits_float32)
         self.labelling.current.extend(len(block.points), UNLABELLED)
         self._count(np.arange(first, len(self.table), dtype=np.int32), 1)
         if self.table.source == "points":
-            self.cover(block.survey, block.weights)
+            self.cover(found, block.weights)
         if self._moments and "scatters" in block.tags:
             self._moments.cover_scatters(survey(block.tags["scatters"]))
 

@@ -139,7 +139,7 @@ def _as_block(batch: pa.RecordBatch, first_row: int, width: int, layout: dict[st
             raise ValueError(f"its {name} are out of range")
     points = read_only(to_numpy(values, np.nan).reshape(len(batch), width))
     block = Block(points, survey(points, threads), tags.pop("weights", np.empty(0)), rows, tags, keys)
-    if not block.survey.largest <= LARGEST_VALUE:
+    if not block.survey(threads).largest <= LARGEST_VALUE:
         raise ValueError("its values are out of range")
     return block
 

@@ -91,11 +91,13 @@ class StateFolder:
             raise self.damage(MANIFEST, "it has no id")
         return manifest
 
-    def publish(self, manifest: Manifest, new_files: list[str]) -> None:
+    def publish(self, manifest: Manifest, new_files: list[str], frees_cache: bool = False) -> None:
         """Make these files durable, and then the manifest that names them."""
         for name in new_files:
             with (self.path / name).open("r+b") as file:
                 os.fsync(file.fileno())
+                if frees_cache and hasattr(os, "posix_fadvise"):
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         outer = {"product": "evermeans", "format": FORMAT, "checksum": _checksum(manifest), "state": manifest}
         (self.path / NEXT_MANIFEST).unlink(missing_ok=True)
         with (self.path / NEXT_MANIFEST).open("xb") as file:

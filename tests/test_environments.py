@@ -5,6 +5,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -94,18 +95,26 @@ main()
     assert python("-c", program).splitlines()[-2:] == ["3,NA,,", "[]"]
 
 
-def test_the_wheel_holds_every_source_file(tmp_path):
+def test_the_sdist_makes_a_wheel_that_holds_every_source_file_and_runs_outside_the_checkout(tmp_path):
     folders = {"engine": "evermeans", "kernels": "evermeans/kernels", "streams": "evermeans/streams"}
     for name in [*folders, "pyproject.toml", "README.md"]:
         (shutil.copytree if name in folders else shutil.copy)(ROOT / name, tmp_path / name)
 
-    build = f"import os; os.chdir({str(tmp_path)!r}); from setuptools import build_meta; build_meta.build_wheel('.')"
-    python("-c", build)
+    build = "import os, sys; os.chdir(sys.argv[1]); from setuptools import build_meta; build_meta.build_{}('.')"
+    python("-c", build.format("sdist"), str(tmp_path))
+    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as sdist:
+        sdist.extractall(tmp_path / "sdist", filter="data")
+    python("-c", build.format("wheel"), str(unpacked := next((tmp_path / "sdist").iterdir())))
 
     expected = {
         f"{package}/{file.relative_to(ROOT / folder).as_posix()}"
         for folder, package in folders.items()
         for file in (ROOT / folder).rglob("*.py")
     }
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+    with zipfile.ZipFile(next(unpacked.glob("*.whl"))) as wheel:
         assert expected | {"evermeans/py.typed"} <= set(wheel.namelist())
+        wheel.extractall(tmp_path / "site")
+    site = {"PYTHONPATH": str(tmp_path / "site")}
+    assert python("-c", "import evermeans; print(evermeans.__file__)", **site).startswith(site["PYTHONPATH"])
+    assert "version 0." in python("-m", "evermeans", "--version", **site)
+    assert python("-c", FIT, **site) == "[1.0, 11.0]"

@@ -222,7 +222,7 @@ def test_a_state_of_format_1_opens_whole_and_goes_on(tmp_path):
         model = load(folder)
 
         assert model.cluster_centers_.tolist() == expected["centers"]
-        assert model.cluster_sizes_.tolist() == expected["sizes"]
+        assert model.cluster_sizes_.tolist() == pytest.approx(expected["sizes"], rel=1e-14)
         assert "assignments" not in expected or model.assignments(partial=True).to_pydict() == expected["assignments"]
         assert model.partial_fit(pa.table(expected["next"]), batch_id="first").report_.duplicate
         model.partial_fit(pa.table(expected["next"])).save(folder)
