@@ -25,7 +25,7 @@ demo: install
 		| $(BIN)/evermeans fit -k 3 --ignore target
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: install .venv/extra-lint
 	$(BIN)/ruff check .

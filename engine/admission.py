@@ -21,7 +21,7 @@ from evermeans.snapshot import Progress
 
 
 class Admission:
-    """It changes the shard and `progress`, and leaves the report's counts in `counts`."""
+    """It changes the shard and `progress`."""
 
     def __init__(
         self,
@@ -33,10 +33,11 @@ class Admission:
     ) -> None:
         self._parameters, self._shard, self._progress, self._arrivals = parameters, shard, progress, arrivals
         self._projection, self._forgetting, self._first_row = projection, Forgetting.of(parameters), progress.given
-        self.counts: dict[str, Any] = {"rows": 0}
+        self._counts: dict[str, Any] = {"rows": 0}
 
-    def admit(self, blocks: Iterable[Block]) -> None:
-        parameters, shard, progress, counts = self._parameters, self._shard, self._progress, self.counts
+    def admit(self, blocks: Iterable[Block]) -> dict[str, Any]:
+        """Returns the counts for the report."""
+        parameters, shard, progress, counts = self._parameters, self._shard, self._progress, self._counts
         earlier_rows, blocks = shard.census.rows, map(self._embedded, blocks)
         if parameters.key is not None:
             blocks = self._latest_of_each_key(list(blocks))
@@ -65,6 +66,7 @@ class Admission:
             progress.note_departures(keeps_spread=not departures)
         if self._arrivals.is_merge:
             progress.baseline = None
+        return counts
 
     def _embedded(self, block: Block) -> Block:
         """In feature space, unless the shard keeps the inputs."""
@@ -82,16 +84,16 @@ class Admission:
     def _latest_of_each_key(self, blocks: list[Block]) -> list[Block]:
         """It also removes keys: those named, and those whose latest row is skipped."""
         arrivals, removals = self._arrivals, self._arrivals.removals
-        self.counts["replaced"] = 0
+        self._counts["replaced"] = 0
         if arrivals.keys:
             arrivals.keys = [pa.concat_arrays(arrivals.keys)]
             is_last, is_skipped = keys.are_last(arrivals.keys[0]), np.zeros(arrivals.rows, bool)
             is_skipped[arrivals.skipped] = True
             removals = keys.pick(arrivals.keys[0], is_last & is_skipped) if is_skipped.any() else None
-            self.counts["replaced"] = int(np.count_nonzero(~is_last & ~is_skipped))
+            self._counts["replaced"] = int(np.count_nonzero(~is_last & ~is_skipped))
             blocks = [Block.joined(blocks).take(np.flatnonzero(is_last[~is_skipped]))] if blocks else []
         if removals is not None:
-            self.counts["removed"] = removed = sum(self._shard.each(keys.remove, removals))
+            self._counts["removed"] = removed = sum(self._shard.each(keys.remove, removals))
             self._progress.removals += bool(removed) or arrivals.removals is not None
         return [block for block in blocks if len(block.points)]
 
@@ -115,4 +117,4 @@ class Admission:
 
     def _expire(self) -> None:
         expired = sum(self._shard.each(forgetting.expire, self._forgetting.cutoffs(self._progress.clock)))
-        self.counts["expired"] = self.counts.get("expired", 0) + expired
+        self._counts["expired"] = self._counts.get("expired", 0) + expired

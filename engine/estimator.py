@@ -206,7 +206,8 @@ class Estimator(Conventions, ABC):
         return self._model.published
 
     def _inference(self) -> Inference:
-        return Inference(self._model.published, self, self._threads())
+        self.check_predicting()
+        return Inference(self._model.published, self, int(self.n_threads or available_threads()))
 
     def _threads(self) -> int:
         self.check_parameters()

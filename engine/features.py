@@ -15,6 +15,7 @@ from evermeans.kernels.survey import Survey, survey
 from evermeans.parameters import LARGEST_VALUE, MOST_COLUMNS
 
 BLOCK_VALUES = 2**20  # converted at a time, so that no copy of a whole batch is ever made
+_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class NamedPoints(NamedTuple):
@@ -82,6 +83,9 @@ class Features:
         return None
 
     def _from_array(self) -> Iterator[Points]:
+        if self.columns and is_ready(self._data, self.columns.width) and self._data.size <= BLOCK_VALUES:
+            yield self._data
+            return
         is_named = isinstance(self._data, NamedPoints)
         array = self._data.points if is_named else _as_array(self._data)
         if not len(array):
@@ -148,6 +152,12 @@ class Features:
         if not 0 < found.width <= MOST_COLUMNS:
             raise InputError(f"expected from 1 to {MOST_COLUMNS:,} columns, found {found.width:,}.")
         self.columns = known or found
+
+
+def is_ready(data: Any, width: int) -> bool:
+    """Whether kernels can take it as it is."""
+    is_matrix = type(data) is np.ndarray and data.ndim == 2 and data.shape[1] == width and len(data) > 0
+    return is_matrix and data.dtype in _FLOATS and (flags := data.flags).c_contiguous and bool(flags.aligned)
 
 
 def is_numeric(kind: pa.DataType) -> bool:

@@ -13,6 +13,7 @@ from evermeans.admission import Admission
 from evermeans.batch_ids import BatchIds
 from evermeans.block import Block
 from evermeans.budget import Budget, Costs, point_bytes
+from evermeans.columns import Columns
 from evermeans.errors import InputError, ParameterError
 from evermeans.forgetting import Forgetting
 from evermeans.history import History
@@ -47,47 +48,56 @@ class Increment:
         arrivals: Arrivals,
     ) -> None:
         self._parameters, self._before, self._shard, self._arrivals = parameters, before, shard, arrivals
-        self._progress, self._first_row = progress.copy(), progress.given
+        self._progress = progress.copy()
         self._projection, self._forgetting = before.projection if before else None, Forgetting.of(parameters)
         self._solver = Solver(shard, parameters.is_spherical, refills=not parameters.is_auto)
         self._key = derive_key(progress.seed, progress.increments + 1)
         self._prior = before.clustering if before and before.clustering.mass else None  # what new rows meet
-        self._earlier_rows = shard.census.rows
+        self._earlier_rows, self._lists_new = shard.census.rows, parameters.key is not None or arrivals.is_merge
+        self._began, self.most_bytes = time.perf_counter(), math.inf  # that the shard may keep
         self._counts: dict[str, Any] = {}  # for the report
 
     def take(self, blocks: Iterable[Block], batch_ids: BatchIds, is_bounded: bool) -> StreamSnapshot:
-        began, parameters, before, progress = time.perf_counter(), self._parameters, self._before, self._progress
-        admission = Admission(parameters, self._shard, progress, self._projection, self._arrivals)
-        admission.admit(blocks)
-        self._counts = admission.counts
-        columns, budget = self._arrivals.columns, Budget.resolve(parameters, progress.budget)
-        assert columns
+        """Admit, refresh, settle, relocate, review and fold."""
+        parameters, shard, progress = self._parameters, self._shard, self._progress
+        self._counts = Admission(parameters, shard, progress, self._projection, self._arrivals).admit(blocks)
         if self._projection and progress.space:
-            self._shard.each(project, self._projection, is_new=False)
+            shard.each(project, self._projection, is_new=False)
         if self._prior:
             self._meet(self._prior, self._outliers(math.inf))
         self._refresh()
-        costs = Costs.of(
-            parameters, budget, columns.width, self._projection.width if self._projection else columns.width
-        )
-        progress.budget, self.most_bytes = budget, costs.most_bytes if is_bounded else math.inf
+
+        progress.budget = Budget.resolve(parameters, progress.budget)
+        costs = Costs.of(parameters, progress.budget, self._columns.width, self._width)
         if is_bounded:
             costs.check()
-        outliers = self._outliers(costs.room / costs.summary * folding.HELD_SHARE if is_bounded else math.inf)
+            self.most_bytes = costs.most_bytes
 
-        clustering = self._settle(self._prior.centers) if self._prior else self._start()
-        if not (before or clustering.mass):
-            raise InputError(NO_WEIGHT)
-        clustering = self._relocate(clustering)
-        if outliers:
+        clustering = self._relocate(self._settle(self._prior.centers) if self._prior else self._start())
+        if outliers := self._outliers(costs.room / costs.summary * folding.HELD_SHARE if is_bounded else math.inf):
             clustering = self._review(clustering, outliers)
-        if not before and parameters.is_auto and not clustering.masses.all():  # no id has a meaning yet
+        if not self._before and parameters.is_auto and not clustering.masses.all():  # no id has a meaning yet
             clustering = self._settle(clustering.centers[clustering.masses > 0])
-        lists_new = parameters.key is not None or self._arrivals.is_merge
-        changes, labels = listing.in_order(self._shard.each(listing.changes, lists_new)), self._labels()
-        if is_bounded:
-            clustering = self._fold(clustering, costs, budget)
 
+        (changes,), labels = shard.each(listing.changes, self._lists_new), self._labels()
+        if is_bounded:
+            clustering = self._fold(clustering, costs, progress.budget)
+        return self._snapshot(clustering, changes, labels, batch_ids, costs.history_entries)
+
+    @property
+    def _columns(self) -> Columns:
+        assert self._arrivals.columns
+        return self._arrivals.columns
+
+    @property
+    def _width(self) -> int:
+        """Of the feature space."""
+        return self._projection.width if self._projection else self._columns.width
+
+    def _snapshot(
+        self, clustering: Clustering, changes: listing.Changes, labels: Indices, batch_ids: BatchIds, most_entries: int
+    ) -> StreamSnapshot:
+        parameters, before, progress = self._parameters, self._before, self._progress
         census, unit = self._shard.census, self._forgetting.weight_unit(progress.clock)
         progress.summaries, progress.key_type = census.summaries, self._arrivals.key_type or progress.key_type
         generations, relocated = self._generations(clustering)
@@ -99,13 +109,13 @@ class Increment:
             relocated=relocated,
             inertia=clustering.inertia / unit,
             exact=clustering.exact and not census.summaries,
-            seconds=time.perf_counter() - began,
+            seconds=time.perf_counter() - self._began,
             held=census.held + round(progress.dropped),
             **self._counts,
         )
         return StreamSnapshot(
             lasting=before.lasting if before else parameters.lasting_parameters,
-            columns=columns,
+            columns=self._columns,
             projection=self._projection,
             clustering=clustering,
             generations=generations,
@@ -116,18 +126,17 @@ class Increment:
             weight_unit=unit,
             labels=labels,
             report=report,
-            history=(before.history if before else History()).extended(report, census.points, costs.history_entries),
+            history=(before.history if before else History()).extended(report, census.points, most_entries),
             batch_ids=batch_ids,
             progress=progress,
             changes=changes,
-            lists_new=lists_new,
+            lists_new=self._lists_new,
         )
 
     def _refresh(self) -> None:
         parameters, progress = self._parameters, self._progress
         if (parameters.scale or parameters.pca) and not progress.has_folded:
-            assert self._arrivals.columns
-            earlier, width = progress.space, self._arrivals.columns.width
+            earlier, width = progress.space, self._columns.width
             progress.space, self._projection = refresh(
                 parameters, self._shard, earlier, self._projection, width, progress.given, progress.turnover
             )
@@ -163,23 +172,23 @@ class Increment:
 
     def _start(self) -> Clustering:
         """The best of `n_init` runs."""
-        parameters, solver, columns = self._parameters, self._solver, self._arrivals.columns
-        assert columns
-        init, width = parameters.init, self._projection.width if self._projection else columns.width
+        parameters, solver, init = self._parameters, self._solver, self._parameters.init
         clusters, runs = 1 if parameters.is_auto else parameters.most_clusters, []
         starts = parameters.n_init if isinstance(init, str) and clusters > 1 else 1
         for start in range((RANDOM_STARTS if init == "random" else 1) if starts == "auto" else int(starts)):
             key = derive_key(self._key, start) if start else self._key
             if isinstance(init, str):
-                centers = drawn_centers(init, clusters, width, solver, key)
+                centers = drawn_centers(init, clusters, self._width, solver, key)
             else:
-                centers = given_centers(init, clusters, columns.width, self._projection)
+                centers = given_centers(init, clusters, self._columns.width, self._projection)
             centers = unit_centers(centers) if solver.is_spherical else centers
             if parameters.relocate and isinstance(init, str) and np.count_nonzero(~np.isnan(centers[:, 0])) > 1:
                 centers = improve_start(solver, centers, key)
             solver.iterations = 0
             runs.append((self._settle(centers), solver.iterations))
         best, solver.iterations = min(runs, key=lambda run: run[0].inertia)
+        if not (self._before or best.mass):
+            raise InputError(NO_WEIGHT)
         if best is not runs[-1][0]:
             solver.sweep(best.centers)
         solver.renewed, self._progress.baseline = set(range(clusters)), None
@@ -230,12 +239,8 @@ class Increment:
         if self._parameters.key is not None:
             found = [np.max(self._shard.each(keys.labels_of, some), axis=0) for some in self._arrivals.keys]
             return np.concatenate([np.empty(0, np.int32), *found])
-        if len(parts := self._shard.each(listing.latest_labels)) == 1:
-            return spread(parts[0][1], self._arrivals.skipped, -1)
-        labels = np.full(self._arrivals.rows, -1, np.int32)
-        for rows, some in parts:
-            labels[rows - self._first_row if rows is not None else slice(len(some))] = some
-        return labels
+        (labels,) = self._shard.each(listing.latest_labels)
+        return spread(labels, self._arrivals.skipped, -1)
 
     def _fold(self, clustering: Clustering, costs: Costs, budget: Budget) -> Clustering:
         progress, room = self._progress, costs.room

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evermeans.errors import NotFittedError
-from evermeans.features import Features
+from evermeans.features import Features, is_ready
 from evermeans.kernels.arrays import Doubles, Indices, Longs, Points, read_only
 from evermeans.kernels.assign import nearest_centers
 from evermeans.kernels.distance import own_distances, pairwise_distances
@@ -35,6 +35,10 @@ class Inference:
         self._embeds = self.snapshot.projection is not None or self.snapshot.is_spherical
 
     def predict(self, data: Any) -> Indices:
+        if not self._embeds and is_ready(data, self.snapshot.columns.width):  # for a few rows, the rest takes longer
+            labels = self._search(read_only(data))
+            if labels[labels.argmin()] >= 0:
+                return labels
         return _joined([spread(labels, skipped, -1) for _, labels, skipped in self._labelled(data)], np.int32)
 
     def nearest(self, data: Any) -> tuple[Indices, Doubles]:

@@ -1,13 +1,11 @@
 """Lists of rows by number or key: where each one is, and which of them an increment has changed."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from evermeans import keys
-from evermeans.arrow import from_numpy
 from evermeans.kernels.arrays import Doubles, Indices, Longs
 from evermeans.kernels.relabel import GONE
 from evermeans.local_shard import LocalShard
@@ -35,9 +33,6 @@ class Assignments(NamedTuple):
     keys: pa.Array | None
     labels: Indices
     distances: Doubles  # squared
-
-
-Listing = TypeVar("Listing", Changes, Assignments)
 
 
 def changes(shard: LocalShard, with_new: bool) -> Changes:
@@ -73,20 +68,9 @@ def held(shard: LocalShard) -> tuple[Longs, pa.Array | None]:
     return _names(shard, shard.held)
 
 
-def latest_labels(shard: LocalShard) -> tuple[Longs | None, Indices]:
-    """Of the points appended since the last commit, with their row numbers unless those are their slots."""
-    first, table = len(shard.labelling.committed), shard.table
-    return table.view("rows")[first:].copy() if "rows" in table.columns else None, np.maximum(shard.labels[first:], -1)
-
-
-def in_order(parts: Sequence[Listing]) -> Listing:
-    """One list from those of several shards."""
-    if len(filled := [part for part in parts if len(part.rows)]) <= 1:
-        return (filled or parts)[0]
-    rows, texts, *others = zip(*filled, strict=True)
-    order = np.argsort(np.concatenate(rows))
-    ordered = None if texts[0] is None else pa.concat_arrays(list(texts)).take(from_numpy(order))
-    return type(parts[0])(np.concatenate(rows)[order], ordered, *(np.concatenate(some)[order] for some in others))
+def latest_labels(shard: LocalShard) -> Indices:
+    """Of the points appended since the last commit."""
+    return np.maximum(shard.labels[len(shard.labelling.committed) :], -1)
 
 
 def _names(shard: LocalShard, slots: Indices) -> tuple[Longs, pa.Array | None]:

@@ -21,7 +21,7 @@ from evermeans.shard import Arguments, Census, Result
 from evermeans.table import PointTable
 
 STEP = 2**18  # points relabelled at a time
-_NO_CACHES = {"oldest": None, "_moments": None, "_sieve": None, "_swept": 0, "_swept_with": b""}
+_NO_CACHES = {"oldest": None, "_moments": None, "_sieve": None, "_packed": None, "_swept": 0, "_swept_with": b""}
 
 
 class LocalShard:
@@ -35,6 +35,7 @@ class LocalShard:
     _moments: Moments | None
     _surveys: tuple[Survey, Survey]  # of the values and weights that the moments have room for
     _sieve: Sieve | None
+    _packed: PackedCenters | None  # the centres of the last sweep
     _swept: int  # slots that the sieve knows
     _swept_with: bytes
 
@@ -83,7 +84,11 @@ class LocalShard:
         first, found = len(self.table), block.survey(self.threads)
         self.table.extend(block, found.fits_float32)
         self.labelling.current.extend(len(block.points), UNLABELLED)
-        self._count(np.arange(first, len(self.table), dtype=np.int32), 1)
+        if "folded" in block.tags or block.keys is not None:
+            self._count(np.arange(first, len(self.table), dtype=np.int32), 1)
+        else:
+            points, rows, *rest = self.census
+            self.census = Census(points + len(block.points), rows + len(block.points), *rest)
         if self.table.source == "points":
             self.cover(found, block.weights)
         if self._moments and "scatters" in block.tags:
@@ -105,7 +110,9 @@ class LocalShard:
         if swept == slots and fingerprint == self._swept_with:
             return 0
         cloud, examined = self.table.cloud, 0
-        packed, sieve = pack_centers(centers, cloud.points.dtype), self._sieve or Sieve(*centers.shape)
+        packed, sieve = self._packed, self._sieve or Sieve(*centers.shape)
+        if not packed or fingerprint != self._swept_with or packed.origin.dtype != cloud.points.dtype:
+            packed = pack_centers(centers, cloud.points.dtype)
         sieve.reserve(slots)
         if fingerprint != self._swept_with:
             rows = sieve.suspects(centers)
@@ -117,7 +124,7 @@ class LocalShard:
         if swept < slots:
             rows = np.arange(swept, slots, dtype=np.int32)
             sieve.admit(rows, self._relabel(cloud, rows, packed), packed.scale, centers)
-        self._sieve, self._swept, self._swept_with = sieve, slots, fingerprint
+        self._sieve, self._swept, self._swept_with, self._packed = sieve, slots, fingerprint, packed
         return examined + slots - swept
 
     def unlabel(self) -> None:
@@ -220,7 +227,7 @@ class LocalShard:
 
     @property
     def _nbytes(self) -> int:
-        caches = sum([cache.nbytes for cache in (self._sieve, self._moments) if cache]) + len(self._swept_with)
+        caches = sum([cache.nbytes for cache in (self._sieve, self._moments) if cache]) + 2 * len(self._swept_with)
         return self.table.nbytes + self.labelling.nbytes + caches
 
     def _count(self, slots: Indices, sign: int) -> None:

@@ -74,15 +74,19 @@ class CommonParameters:
         if not (self.random_state is None or is_source):
             _check_whole("random_state", self.random_state, 0)
         _check_flag("scale", self.scale)
-        if self.n_threads is not None:
-            _check_whole("n_threads", self.n_threads, 1)
+        self.check_predicting()
         if self.pca is not None and not _is_count_or_share(self.pca):
             raise ParameterError(f"pca must be a number of components, or a share between 0 and 1, not {self.pca!r}.")
         if isinstance(self.init, str) and self.init not in NAMED_INITS:
             raise ParameterError(f'init must be "k-means++", "random" or an array of centres, not {self.init!r}.')
-        _check_choice("missing", self.missing, MISSING_RULES)
         if self.columns is not None and not _are_distinct_names(self.columns):
             raise ParameterError(f"columns must be a list of distinct names, not {self.columns!r}.")
+
+    def check_predicting(self) -> None:
+        """Just those that predicting reads."""
+        _check_choice("missing", self.missing, MISSING_RULES)
+        if self.n_threads is not None:
+            _check_whole("n_threads", self.n_threads, 1)
 
     def _check_count(self) -> None:
         _check_whole("n_clusters", self.n_clusters, 1, MOST_CLUSTERS)

@@ -92,7 +92,7 @@ class StreamingKMeans(Estimator, Parameters):
         """
         with self._model.in_step() as (snapshot, shard):
             _check_whole(snapshot, partial)
-            rows, keys, labels, squared = listing.in_order(shard.each(listing.assignments, snapshot.clustering.centers))
+            ((rows, keys, labels, squared),) = shard.each(listing.assignments, snapshot.clustering.centers)
         progress = snapshot.progress
         if len(rows) < progress.given and not (self.key is not None or self.forgets or progress.summaries):
             all_labels, all_squared = np.full(progress.given, -1, np.int32), np.empty(progress.given)

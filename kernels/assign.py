@@ -14,26 +14,30 @@ from evermeans.kernels.distance import squared_distance
 from evermeans.kernels.jit import inline, kernel
 from evermeans.kernels.packing import PackedCenters
 from evermeans.kernels.quantized import Codes, bound_tile, refine_tile
-from evermeans.kernels.threads import run_chunks
+from evermeans.kernels.threads import LEAST_SHARE_NS, run_chunks
 from evermeans.kernels.tiles import SIDE, TILE, load_tile, no_leaders, score_tile, squared_norms
 
 UNDERFLOW = 2.0**-100  # above all that float32 can lose near zero, in scaled units
 WIDEST_MARGIN = 1e30
 FIRST_ROWS = np.arange(2**16, dtype=np.int32)
+NO_MARGINS = np.empty(0, np.float32)
 TWO_TILES = 2 * TILE
 ALL_LANES = -1 if TILE == 64 else 2**TILE - 1
 
 
 def nearest_centers(points: Points, packed: PackedCenters, threads: int) -> Indices:
     """Each point's nearest centre, lowest id on a tie; -1 if no distance is finite."""
-    labels, no_margins = np.empty(len(points), np.int32), np.empty(0, np.float32)
+    labels = np.empty(len(points), np.int32)
+    if len(points) * (row_ns := _row_ns(packed)) < LEAST_SHARE_NS:
+        assign_rows(points, FIRST_ROWS[: len(points)], *packed, labels, NO_MARGINS)
+        return labels
 
     def label_part(part: slice) -> None:
         for start in range(part.start, part.stop, len(FIRST_ROWS)):
             some = slice(start, min(start + len(FIRST_ROWS), part.stop))
-            assign_rows(points[some], FIRST_ROWS[: some.stop - start], *packed, labels[some], no_margins)
+            assign_rows(points[some], FIRST_ROWS[: some.stop - start], *packed, labels[some], NO_MARGINS)
 
-    run_chunks(label_part, len(points), _row_ns(packed), threads)
+    run_chunks(label_part, len(points), row_ns, threads)
     return labels
 
 

@@ -28,14 +28,16 @@ class LimbTable:
 
     @classmethod
     def zeros(cls, clusters: int, columns: int, least_limbs: int) -> "LimbTable":
-        return cls(np.zeros((clusters, 1 + least_limbs, -(-columns // LANES) * LANES), np.int64), _on_grid(0) + BITS)
+        return cls(aligned_zeros((clusters, 1 + least_limbs, -(-columns // LANES) * LANES)), _on_grid(0) + BITS)
 
     def cover(self, highest: int, lowest: int) -> None:
         """Make room for terms below 2**highest that are multiples of 2**lowest."""
         above = max(0, _on_grid(highest + 1) + BITS - self.top) // BITS
         below = max(0, self.bottom - _on_grid(lowest)) // BITS
         if above or below:
-            self.digits = np.pad(self.digits, ((0, 0), (above, below), (0, 0)))
+            (clusters, count, columns), old = self.digits.shape, self.digits
+            self.digits = aligned_zeros((clusters, above + count + below, columns))
+            self.digits[:, above : above + count] = old
             self.top += above * BITS
 
     def exact(self, cluster: int) -> tuple[list[int], Fraction]:
@@ -48,6 +50,12 @@ class LimbTable:
     @property
     def bottom(self) -> int:
         return self.top - BITS * (len(self.digits[0]) - 1)
+
+
+def aligned_zeros(shape: tuple[int, ...]) -> Longs:
+    """So that no vector of digits straddles two cache lines."""
+    spare = np.zeros(math.prod(shape) + LANES, np.int64)
+    return spare[-spare.ctypes.data // 8 % LANES :][: len(spare) - LANES].reshape(shape)
 
 
 def _on_grid(exponent: int) -> int:
