@@ -1,8 +1,12 @@
 """Lists of keys: those that a file names, those that an input lacks, and those whose cluster a run has changed."""
 
+import re
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import replace
+
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from evermeans import keys
 from evermeans.arrow import from_numpy, to_numpy
@@ -10,46 +14,59 @@ from evermeans.columns import loosely
 from evermeans.errors import InputError, quote
 from evermeans.key_column import KeyColumn
 from evermeans.streams.csv_reader import CsvRows
+from evermeans.streams.dialect import BOM
 from evermeans.streams.inputs import Input
 from evermeans.streams.options import ReadOptions
+from evermeans.streams.piece import Piece
 from evermeans.streams.prefetch import Pipeline
 from evermeans.streams.reading import read_input
 from evermeans.streams.selection import Selection
 from evermeans.streams.tags import read_key_column
+
+DELIMITERS = "[,;\t|]"
+HEAD_LINES = 100
 
 
 def read_key_list(given: Input, key: str, key_type: str | None, options: ReadOptions) -> pa.Array:
     """From a table that has the key column, or from text with one key on each line."""
     given.record()
     try:
-        lines = _column(given, "column_1", ReadOptions(encoding=options.encoding, header=False, delimiter="\x1f"))
-    except InputError:
-        lines = None
-    try:
-        if lines is None or (len(lines) and pc.all(pc.match_substring_regex(lines, "[,;\t|]")).as_py()):
-            found = _column(given, key, ReadOptions(encoding=options.encoding))
-            if lines is not None and not len(found) and loosely(key) not in loosely(lines[0].as_py()):
-                raise InputError(f"this could be a table or a list. Put {quote(key)} on a first line, as its header.")
-        else:
-            found = lines[int(len(lines) > 0 and loosely(lines[0].as_py()) == loosely(key)) :]
+        layout = _layout(given, key, ReadOptions(encoding=options.encoding, header=False, delimiter="\x1f"))
+        name, parts = key if layout.header is not False else "column_1", []
+        with closing(_pieces(given, [name], layout)) as pieces:
+            for piece in pieces:
+                for row, (cause, column) in piece.faults.items():
+                    raise piece.rows.error(cause, row, column)
+                parts.append(read_key_column(piece, piece.tags[0], key)[0])
+        found = pa.chunked_array(parts, pa.large_string()).combine_chunks()
         keys.joint_type(key_type, found, "string", key)
     except InputError as error:
         raise error.within(given.name) from None
     return found
 
 
-def _column(given: Input, name: str, options: ReadOptions) -> pa.Array:
-    pipeline, parts = Pipeline(), []
+def _layout(given: Input, key: str, as_lines: ReadOptions) -> ReadOptions:
+    """A table of text has no numbers to show where its header is, so the key's name has to."""
+    with closing(_pieces(given, [], as_lines)) as pieces:
+        rows = first.rows if (first := next(pieces, None)) else None
+    if not isinstance(rows, CsvRows):
+        return as_lines if rows is None else ReadOptions(encoding=as_lines.encoding)
+    lines = [rows.text(row) for row in range(min(len(rows), HEAD_LINES))]
+    for row, line in enumerate(lines):
+        if loosely(key) in [loosely(cell.strip(f' "{BOM}')) for cell in re.split(DELIMITERS, line)]:
+            delimiter = found[0] if (found := re.search(DELIMITERS, line)) else as_lines.delimiter
+            return replace(as_lines, header=True, delimiter=delimiter, skip_rows=int(rows.records.lines[row]) - 1)
+    if 2 * sum(bool(re.search(DELIMITERS, line)) for line in lines) >= len(lines):
+        raise InputError(f"this could be a table or a list, and no line names {quote(key)}. Give it that header.")
+    return as_lines
+
+
+def _pieces(given: Input, tags: list[str], options: ReadOptions) -> Generator[Piece, None, None]:
+    pipeline = Pipeline()
     try:
-        for piece in read_input(given, Selection([], tags=[name]), options, pipeline):
-            for row, (cause, column) in piece.faults.items():
-                raise piece.rows.error(cause, row, column)
-            if name == "column_1" and not isinstance(piece.rows, CsvRows):
-                raise InputError("this is not a list.")
-            parts.append(read_key_column(piece, piece.tags[0], name)[0])
+        yield from read_input(given, Selection([], tags=tags), options, pipeline)
     finally:
         pipeline.stopped.set()
-    return pa.chunked_array(parts, pa.large_string()).combine_chunks()
 
 
 def lacking(listed: pa.Table, seen: KeyColumn) -> pa.Array:

@@ -189,7 +189,15 @@ def test_keys_follow_a_table_through_snapshots_removals_and_formats(run):
 
 @pytest.mark.parametrize(
     "listed",
-    ["ann\n", "ann", "Name\r\nann\r\nzed\r\n", "why;name\nleft;ann\n", '{"name": "ann"}\n', "\ufeffname\n ann \n\n"],
+    [
+        "ann\n",
+        "ann",
+        "Name\r\nann\r\nzed\r\n",
+        "why;name\nleft;ann\n",
+        'Export\n\n"name","why"\n"ann","a\nb"\n',
+        '{"name": "ann"}\n',
+        "\ufeffname\n ann \n\n",
+    ],
 )
 def test_a_list_of_keys_to_remove_may_come_in_any_form(run, listed):
     run(FIT + "--key name a.csv", {"a.csv": "name,x\nann,0\nbob,1\n"})
@@ -199,7 +207,11 @@ def test_a_list_of_keys_to_remove_may_come_in_any_form(run, listed):
 
 @pytest.mark.parametrize(
     ("listed", "said"),
-    [("a;b\n", "could be a table"), ("name,y\nann,1\nbob\n", "no row"), ("zed\n", "1 of the 1 keys")],
+    [
+        ("a;b\n", "could be a table"),
+        ("name,y\nann,1\nbob\n", "line 3: expected 2 fields"),
+        ("zed\n", "1 of the 1 keys"),
+    ],
 )
 def test_a_list_that_removes_nothing_says_so(run, listed, said):
     run(FIT + "--key name a.csv", {"a.csv": "name,x\nann,0\nbob,1\n"})
