@@ -75,9 +75,8 @@ class Relocator:
         due_at = self.turnover + math.ceil(self.rows * (3 if best is settled else 1))
         if baseline and self.most_clusters and not is_grown:
             due_at = baseline.due_at
-        if self.forgets and (
-            is_grown or not self.homes or self.turnover - self.homes.noted_at > HOME_TURNOVER * self.rows
-        ):
+        is_stale = not self.homes or self.turnover - self.homes.noted_at > HOME_TURNOVER * self.rows
+        if self.forgets and (is_grown or is_stale or self.turnover <= self.rows):
             self.homes = Homes(best.centers, own_radii(best), self.turnover)
         return best, Baseline(best.errors, best.inertia, best.mass, self.turnover, thorough_at, due_at)
 

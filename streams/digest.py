@@ -5,9 +5,11 @@ import pyarrow as pa
 import xxhash
 
 from evermeans.arrow import to_numpy
+from evermeans.kernels.arrays import read_only
 from evermeans.streams import binary
 from evermeans.streams.cells import as_text
 from evermeans.streams.piece import Rows
+from evermeans.streams.scanning import has_carriage_return
 
 
 class Digest:
@@ -75,5 +77,5 @@ class Digest:
 
 def lines_of(records: pa.Array) -> bytes | pa.Buffer:
     text = binary.joined(records)
-    has_returns = (np.frombuffer(text, np.uint8) == ord("\r")).any()
+    has_returns = has_carriage_return(read_only(np.frombuffer(text, np.uint8)))
     return bytes(text).replace(b"\r\n", b"\n").replace(b"\r", b"\n") if has_returns else text

@@ -35,7 +35,7 @@ def pipe_blocks(pipe: io.FileIO, finish: Finish) -> Iterator[bytes]:
         return b""
 
     last = b"\n"
-    for block in blocks_of(read):
+    for block in blocks_of(read if finish.is_possible else pipe.read):
         yield block
         last = block[-1:]
     rest = bytearray()

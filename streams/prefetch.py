@@ -20,6 +20,7 @@ class Stopped(Exception):
 class Finish:
     """A request to read no more from pipes."""
 
+    is_possible: bool = False
     is_asked: bool = False
     has_cut: bool = False  # whether it has ended one
 

@@ -165,7 +165,7 @@ class Run:
             self._reader.finish.is_asked = True
 
         handlers = {number: signal.signal(number, finish) for number in (signal.SIGINT, signal.SIGTERM)}
-        self._reader.on_idle = self._save_if_due
+        self._reader.on_idle, self._reader.finish.is_possible = self._save_if_due, True
         try:
             yield
         finally:

@@ -42,6 +42,14 @@ def _next_of_note(data: Bytes, position: int) -> int:
     return position
 
 
+@kernel
+def has_carriage_return(data: Bytes) -> bool:
+    found = False
+    for position in range(len(data)):
+        found |= data[position] == CR
+    return found
+
+
 @inline
 def _past_line_end(data: Bytes, position: int) -> int:
     return position + (2 if data[position] == CR and position + 1 < len(data) and data[position + 1] == LF else 1)
