@@ -1,7 +1,6 @@
 """Lists of keys: those that a file names, those that an input lacks, and those whose cluster a run has changed."""
 
 import re
-from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 
@@ -17,10 +16,8 @@ from evermeans.streams.csv_reader import CsvRows
 from evermeans.streams.dialect import BOM
 from evermeans.streams.inputs import Input
 from evermeans.streams.options import ReadOptions
-from evermeans.streams.piece import Piece
-from evermeans.streams.prefetch import Pipeline
-from evermeans.streams.reading import read_input
-from evermeans.streams.selection import Selection
+from evermeans.streams.prefetch import Finish
+from evermeans.streams.reading import unjudged_pieces
 from evermeans.streams.tags import read_key_column
 
 DELIMITERS = "[,;\t|]"
@@ -33,7 +30,7 @@ def read_key_list(given: Input, key: str, key_type: str | None, options: ReadOpt
     try:
         layout = _layout(given, key, ReadOptions(encoding=options.encoding, header=False, delimiter="\x1f"))
         name, parts = key if layout.header is not False else "column_1", []
-        with closing(_pieces(given, [name], layout)) as pieces:
+        with closing(unjudged_pieces(given, [name], layout, Finish())) as pieces:
             for piece in pieces:
                 for row, (cause, column) in piece.faults.items():
                     raise piece.rows.error(cause, row, column)
@@ -41,13 +38,13 @@ def read_key_list(given: Input, key: str, key_type: str | None, options: ReadOpt
         found = pa.chunked_array(parts, pa.large_string()).combine_chunks()
         keys.joint_type(key_type, found, "string", key)
     except InputError as error:
-        raise error.within(given.name) from None
+        raise error if error.source else error.within(given.name) from None
     return found
 
 
 def _layout(given: Input, key: str, as_lines: ReadOptions) -> ReadOptions:
     """A table of text has no numbers to show where its header is, so the key's name has to."""
-    with closing(_pieces(given, [], as_lines)) as pieces:
+    with closing(unjudged_pieces(given, [], as_lines, Finish())) as pieces:
         rows = first.rows if (first := next(pieces, None)) else None
     if not isinstance(rows, CsvRows):
         return as_lines if rows is None else ReadOptions(encoding=as_lines.encoding)
@@ -59,14 +56,6 @@ def _layout(given: Input, key: str, as_lines: ReadOptions) -> ReadOptions:
     if 2 * sum(bool(re.search(DELIMITERS, line)) for line in lines) >= len(lines):
         raise InputError(f"this could be a table or a list, and no line names {quote(key)}. Give it that header.")
     return as_lines
-
-
-def _pieces(given: Input, tags: list[str], options: ReadOptions) -> Generator[Piece, None, None]:
-    pipeline = Pipeline()
-    try:
-        yield from read_input(given, Selection([], tags=tags), options, pipeline)
-    finally:
-        pipeline.stopped.set()
 
 
 def lacking(listed: pa.Table, seen: KeyColumn) -> pa.Array:

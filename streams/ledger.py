@@ -17,11 +17,9 @@ from evermeans.streams.databases import Database
 from evermeans.streams.digest import Digest, lines_of
 from evermeans.streams.increments import Increment, Reader
 from evermeans.streams.inputs import Input
-from evermeans.streams.piece import Rows
-from evermeans.streams.prefetch import Pipeline
-from evermeans.streams.reading import read_input
+from evermeans.streams.piece import Piece, Rows
+from evermeans.streams.reading import unjudged_pieces
 from evermeans.streams.records import MISSING_LINE_END
-from evermeans.streams.selection import Selection
 
 Entry = dict[str, Any]
 _logger = logging.getLogger("evermeans")
@@ -119,9 +117,9 @@ class Ledger:
         own = {cursor.name, f"former {given.source.resolve()}"}
         others = {name: entry for name, entry in self.entries.items() if entry.get("beside") and name not in own}
         first = Digest()
-        with closing(self._rows(given)) as pieces:
-            if others and (rows := next(pieces, None)):
-                first.add(rows[:1])
+        with self._pieces(given) as pieces:
+            if others and (piece := next(pieces, None)):
+                first.add(piece.rows[:1])
         alike = [
             (name.partition(" ")[2], entry) for name, entry in others.items() if entry["first_hash"] == first.value
         ]
@@ -141,9 +139,9 @@ class Ledger:
     def _verified(self, given: Input, entry: Entry) -> Entry | None:
         """The entry, if the input starts with its rows."""
         digest = Digest()
-        with closing(self._rows(given)) as pieces:
-            for rows in pieces:
-                wanted = entry["rows"] - digest.rows
+        with self._pieces(given) as pieces:
+            for piece in pieces:
+                rows, wanted = piece.rows, entry["rows"] - digest.rows
                 if not digest.rows and wanted > 1:
                     digest.add(rows[:1])
                     if digest.value != entry["first_hash"]:
@@ -160,18 +158,8 @@ class Ledger:
             raise InputError(cause, source=given.name)
         return None
 
-    def _rows(self, given: Input) -> Generator[Rows, None, None]:
-        """No cell is judged."""
-        pipeline, selection = Pipeline(finish=self.reader.finish), Selection([])
-        try:
-            yield from (
-                piece.rows for piece in read_input(given, selection, self.reader.options, pipeline) if len(piece.rows)
-            )
-        except InputError as error:
-            if not pipeline.finish.has_cut:
-                raise error.within(given.name) from None
-        finally:
-            pipeline.stopped.set()
+    def _pieces(self, given: Input) -> "closing[Generator[Piece, None, None]]":
+        return closing(unjudged_pieces(given, [], self.reader.options, self.reader.finish))
 
 
 def _beside(file: Path, folder: Path) -> str:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 
 import pyarrow as pa
@@ -15,7 +15,7 @@ from evermeans.streams.feed import Feed
 from evermeans.streams.inputs import Input, open_input
 from evermeans.streams.options import MOST_RECORD_BYTES, ReadOptions
 from evermeans.streams.piece import Piece
-from evermeans.streams.prefetch import Pipeline
+from evermeans.streams.prefetch import Finish, Pipeline
 from evermeans.streams.selection import Selection
 
 HEAD_BYTES = 2**20
@@ -53,6 +53,22 @@ def read_input(given: Input, selection: Selection, options: ReadOptions, pipelin
         raise InputError(f"the text cannot be decoded ({error}). Name its --encoding.") from None
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"cannot be read: {printable(getattr(error, 'strerror', None) or str(error))}") from None
+
+
+def unjudged_pieces(
+    given: Input, tags: list[str], options: ReadOptions, finish: Finish
+) -> Generator[Piece, None, None]:
+    """Just the rows, and those tags. No other cell is read."""
+    pipeline = Pipeline(finish=finish)
+    try:
+        yield from (
+            piece for piece in read_input(given, Selection([], tags=tags), options, pipeline) if len(piece.rows)
+        )
+    except InputError as error:
+        if not finish.has_cut:
+            raise error.within(given.name) from None
+    finally:
+        pipeline.stopped.set()
 
 
 def _text_pieces(feed: Feed, name: str, selection: Selection, options: ReadOptions) -> Iterator[Piece]:
