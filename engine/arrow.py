@@ -31,6 +31,8 @@ def read_batches(data: Any, wanted: Sequence[str] = (), tags: Sequence[str] = ()
         names = [str(name) for name in data.columns]
         data = data.iloc[:, find_columns(list(dict.fromkeys([*wanted, *tags])) if wanted else names, names)]
         data = data.reset_index(drop=True)
+    elif wanted and hasattr(data, "get_column"):  # Polars has types that Arrow lacks
+        data = data[:, find_columns(list(dict.fromkeys([*wanted, *tags])), data.columns)]
     try:
         batches = _batches(data)
     except (pa.ArrowException, TypeError, OverflowError) as error:
@@ -61,6 +63,14 @@ def _batches(data: Any) -> Any:
 
 def _column_as_table(column: pa.ChunkedArray) -> pa.Table:
     return pa.Table.from_struct_array(column) if pa.types.is_struct(column.type) else pa.table([column], ["0"])
+
+
+def decoded(array: pa.Array) -> pa.Array:
+    """The values of a dictionary array; any other as it is."""
+    if not pa.types.is_dictionary(array.type):
+        return array
+    is_view = pa.types.is_string_view(array.type.value_type)  # as from Polars; pyarrow cannot pick from those
+    return (array.dictionary.cast(pa.large_string()) if is_view else array.dictionary).take(array.indices)
 
 
 def to_matrix(arrays: list[pa.Array]) -> NDArray[Any]:

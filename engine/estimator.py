@@ -114,7 +114,7 @@ class Estimator(Conventions, ABC):
         kept |= {"labels": snapshot.labels[:0].copy(), "history": History(), "batch_ids": BatchIds()}
         twin = replace(self, init=self.init if isinstance(self.init, str) else CommonParameters.init)
         twin._model.snapshot = Snapshot(**kept).passed_by(kept["labels"])
-        return twin
+        return twin.set_output(transform=getattr(self, "_sklearn_output_config", {}).get("transform"))
 
     @property
     def cluster_centers_(self) -> Doubles:

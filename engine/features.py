@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from evermeans.arrow import is_arrow, read_batches, to_matrix
+from evermeans.arrow import decoded, is_arrow, read_batches, to_matrix
 from evermeans.columns import Columns, find_columns
 from evermeans.errors import InputError, NotANumberError, printable, quote
 from evermeans.kernels.arrays import Flags, Points, read_only
@@ -246,8 +246,7 @@ def _vectors(array: pa.Array, name: str, length: int) -> Points:
 
 
 def _numbers(array: pa.Array, name: str) -> pa.Array:
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
+    array = decoded(array)
     kind = array.type
     if pa.types.is_decimal(kind):
         return array.cast(pa.string()).cast(pa.float64())  # the direct cast can be off in the last bit

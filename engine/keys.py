@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evermeans.arrow import from_numpy, is_arrow, read_batches, to_numpy
+from evermeans.arrow import decoded, from_numpy, is_arrow, read_batches, to_numpy
 from evermeans.block import Block
 from evermeans.columns import find_columns
 from evermeans.errors import InputError, printable, quote
@@ -21,8 +21,7 @@ MANGLED = r"^-?\d+([.,]0+|([.,]\d+)?[eE]\+\d+)$"  # a whole number that has been
 
 def read_keys(column: pa.Array, name: str) -> tuple[pa.Array, str]:
     """The keys as large_string, and the one of KEY_TYPES that gives them back."""
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+    column = decoded(column)
     kind = column.type
     if pa.types.is_floating(kind):
         values = to_numpy(column.cast(pa.float64()), 0)

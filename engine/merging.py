@@ -53,18 +53,15 @@ class Merger(Arrivals):
         for block in self._blocks:
             weights, tags = block.weights, dict(block.tags)
             if span := self._forgetting.half_life:
-                weights = weights / self._forgetting.decay(tags[tag_of(span)], self._clock)
+                decay = self._forgetting.decay(tags[tag_of(span)], self._clock)
+                weights, tags["scatters"] = weights / decay, tags.get("scatters", 0) / decay
             unwanted = {"ordinals"} | (set() if self._parameters.is_timed else {"times"})
             unwanted |= set() if np.any(tags.get("folded", 0)) else {"folded", "scatters"}
             tags = {name: values for name, values in tags.items() if name not in unwanted}
-            if span and "scatters" in tags:
-                tags["scatters"] = tags["scatters"] / self._forgetting.decay(block.tags[tag_of(span)], self._clock)
             keys = None if self._parameters.key is None else block.keys
             self.keys += [] if keys is None else [keys]
-            rows, self.rows = (
-                range(first_row + self.rows, first_row + self.rows + len(block.points)),
-                self.rows + len(block.points),
-            )
+            rows = range(first_row + self.rows, first_row + self.rows + len(block.points))
+            self.rows += len(rows)
             points = block.points if self._order is None else block.points.take(self._order, axis=1)
             yield Block.of(points, weights, rows, tags, keys)
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import pyarrow as pa
 
-from evermeans.arrow import to_numpy
+from evermeans.arrow import decoded, to_numpy
 from evermeans.errors import InputError, printable, quote
 from evermeans.kernels.arrays import Longs
 
@@ -18,8 +18,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def read_times(column: pa.Array, name: str, unit: str | None, pattern: str | None) -> Longs:
-    if pa.types.is_dictionary(column.type):
-        column = column.dictionary_decode()
+    column = decoded(column)
     kind = column.type
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     if pa.types.is_date(kind) or pa.types.is_null(kind):

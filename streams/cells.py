@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from evermeans.arrow import decoded
 from evermeans.streams import binary
 
 
@@ -70,9 +71,7 @@ def as_text(column: pa.Array, null: bytes = b"") -> pa.Array:
 
 
 def _plain(column: pa.Array) -> pa.Array:
-    if pa.types.is_dictionary(column.type):
-        return column.dictionary_decode()
-    return column.storage if isinstance(column, pa.ExtensionArray) else column
+    return column.storage if isinstance(column, pa.ExtensionArray) else decoded(column)
 
 
 def json_key(name: str) -> bytes:

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from evermeans.arrow import to_numpy
+from evermeans.arrow import decoded, to_numpy
 from evermeans.kernels.arrays import read_only
 from evermeans.streams import binary
 from evermeans.streams.cells import as_text
@@ -45,8 +45,9 @@ class Digest:
         self._names = self._names or ascii(list(rows.content()[0]))
 
     def _add_column(self, name: str, column: pa.Array) -> None:
-        if pa.types.is_dictionary(column.type):
-            column = column.dictionary_decode()
+        column = decoded(column)
+        if pa.types.is_string_view(column.type):
+            column = column.cast(pa.large_string())
         gaps = (
             np.flatnonzero(to_numpy(column.is_null().cast(pa.uint8()), 0))
             if column.null_count

@@ -85,7 +85,11 @@ class TableSink:
     def __init__(self, file: IO[bytes], first: Rows, results: Results, output_format: str) -> None:
         import pyarrow.parquet
 
-        self._schema = schema = first.table().schema
+        schema = first.table().schema
+        for position, field in enumerate(schema if output_format == "parquet" else ()):
+            if pa.types.is_dictionary(field.type) and pa.types.is_string_view(field.type.value_type):  # as from Polars
+                schema = schema.set(position, field.with_type(pa.dictionary(field.type.index_type, pa.large_string())))
+        self._schema = schema
         for name, column in zip(_added_names(results, schema.names), results.values(), strict=True):
             schema = schema.append(pa.field(name, column.type))
         if notes := schema.pandas_metadata:  # which may say that all the columns' names are numbers

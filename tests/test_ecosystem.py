@@ -138,3 +138,18 @@ def test_a_notebook_gets_a_short_summary_in_which_names_stay_text():
     assert "No rows yet" in model._repr_html_()
     html = model.fit(pa.table({"<b>x": POINTS[:, 0]}))._repr_html_()
     assert ("<b>" in html, html.count("<tr>"), "600 rows, 40 clusters" in html) == (False, 11, True)
+
+
+def test_polars_categories_serve_as_keys_and_pass_through_and_unused_columns_may_have_any_type(run):
+    frame = pl.DataFrame({"id": pl.Series(["a", "b"], dtype=pl.Categorical), "note": ["n", None], "x": [0.0, 9]})
+    wide = frame.with_columns(big=pl.Series([1, 2], dtype=pl.Int128))
+    assert StreamingKMeans(2, key="id", columns=["x"]).fit(wide).remove(frame["id"][:1]).n_rows_ == 1
+    frame.write_ipc("a.arrow")
+    assert run("label -k 1 a.arrow --key id --state s --learn --to csv").lines[1:] == ["a,n,0,0,4.5", "b,,9,0,4.5"]
+    run("label a.arrow --state s -o b.parquet")
+    assert pl.read_parquet("b.parquet")["id"].to_list() == ["a", "b"]
+
+
+def test_a_model_without_rows_keeps_its_output_setting():
+    model = StreamingKMeans(2).set_output(transform="pandas").fit(FRAME)
+    assert model.without_rows().transform(FRAME).index.equals(FRAME.index)
