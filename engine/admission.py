@@ -39,10 +39,10 @@ class Admission:
         """Returns the counts for the report."""
         parameters, shard, progress, counts = self._parameters, self._shard, self._progress, self._counts
         earlier_rows, blocks = shard.census.rows, map(self._embedded, blocks)
+        if parameters.forgets:  # first, since a row that its own batch replaces still moves the clock
+            blocks = self._stamped(list(blocks))
         if parameters.key is not None:
             blocks = self._latest_of_each_key(list(blocks))
-        if parameters.forgets:
-            blocks = self._stamped(list(blocks))
         for block in blocks:
             if shard.census.points + len(block.points) > MOST_ROWS:
                 raise InputError(f"a model holds at most {MOST_ROWS:,} rows at once.")

@@ -117,3 +117,8 @@ def test_the_last_hundred_thousand_string_ids_are_kept():
     for number in range(104_001):
         ids = ids.including(str(number))
     assert [ids.has(str(number)) for number in (0, 4001, 104_000, 104_001)] == [False, True, True, False]
+
+
+def test_a_row_that_its_own_batch_replaces_still_moves_the_window_on():
+    table = pa.table({"id": [1, 2, 3, 1, 1, 1], "x": np.arange(6.0)})
+    assert StreamingKMeans(1, key="id", window=3).fit(table).assignments()["id"].to_pylist() == [1]
