@@ -107,7 +107,7 @@ class Admission:
                 raise InputError(cause, int(row), self._parameters.time_column)
             if times.max() <= self._forgetting.cutoffs(before)["times"] and before.time is not None:
                 logging.getLogger("evermeans").warning(f"all {len(times):,} rows of an increment are too old to count")
-        blocks, progress.clock = self._forgetting.stamp(blocks, before)
+        blocks, progress.clock = self._forgetting.stamp(blocks, before, self._arrivals.latest_time)
         if before.ordinal >= 0 and progress.clock.epoch != before.epoch:
             self._expire()
             self._shard.each(forgetting.rescale, progress.clock.epoch - before.epoch)

@@ -59,15 +59,15 @@ class Forgetting(NamedTuple):
             return Slicing(tag_of(self.window), -(-self.window.length // WINDOW_SLICES), WINDOW_SLICES + 1)
         return self.half_life and Slicing(tag_of(self.half_life), self.half_life.length * LIFETIME // 2, 3)
 
-    def stamp(self, blocks: list[Block], before: Clock) -> tuple[list[Block], Clock]:
+    def stamp(self, blocks: list[Block], before: Clock, latest_time: int | None) -> tuple[list[Block], Clock]:
         """The blocks with their ordinals and decay weights, and the clock after them."""
         clock, stamped = before, []
         for block in blocks:
             ordinals, tags = clock.ordinal + np.cumsum(block.row_counts), dict(block.tags)
             if any(span and not span.is_time for span in self):
                 tags["ordinals"] = ordinals
-            latest = [int(tags["times"].max())] if "times" in tags else []
-            time = max(latest + ([] if clock.time is None else [clock.time]), default=None)
+            times = clock.time, latest_time, int(tags["times"].max()) if "times" in tags else None
+            time = max([time for time in times if time is not None], default=None)
             clock = clock._replace(ordinal=int(ordinals[-1]), time=time)
             stamped.append(block._replace(tags=tags))
         if not (span := self.half_life):

@@ -34,6 +34,7 @@ class Arrivals:
     removals: pa.Array | None = None  # keys
     are_images: bool = False  # whether the points are in feature space already
     is_merge: bool = False
+    latest_time: int | None = None  # that another model has seen, perhaps on a row that it no longer has
 
     def blocks(self, first_row: int) -> Iterator[Block]:
         """With the rows numbered from that one."""

@@ -30,6 +30,7 @@ class Merger(Arrivals):
         columns = ours.columns if ours else theirs.columns
         super().__init__(columns, None, theirs.weighted, is_merge=True)
         self._parameters, self._blocks, self._clock = parameters, stock.blocks, theirs.progress.clock
+        self.latest_time = self._clock.time if parameters.is_timed else None
         self._forgetting, self._order = Forgetting.of(other), _column_order(columns, theirs.columns)
         if not ours and parameters.columns is not None and tuple(parameters.columns) != columns.names:
             raise ParameterError(

@@ -73,3 +73,11 @@ def test_what_cannot_be_merged_is_refused_and_changes_nothing():
 
     assert fingerprint(folded) == before
     assert folded.merge(copy.deepcopy(folded)).merge(plain).n_rows_ == 16_000
+
+
+def test_now_is_the_latest_time_that_either_has_seen():
+    def model(ids, times):
+        table = pa.table({"id": ids, "at": times, "x": np.zeros(len(ids))})
+        return StreamingKMeans(1, key="id", time_column="at", time_unit="s", window="10s").fit(table)
+
+    assert model([1], [100]).merge(model([2, 2], [110, 105])).assignments()["id"].to_pylist() == [2]
