@@ -91,6 +91,10 @@ def to_numpy(array: pa.Array, null: float) -> NDArray[Any]:
     return np.where(valid, values, dtype.type(null))
 
 
+def to_flags(booleans: pa.Array) -> NDArray[np.bool_]:
+    return to_numpy(booleans.cast(pa.uint8()), 0).view(bool)
+
+
 def from_numpy(values: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
     bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
     buffers = [bitmap, pa.py_buffer(np.ascontiguousarray(values))]

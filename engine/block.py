@@ -18,6 +18,7 @@ TAGS = {
     "scatters": np.float64,  # of the rows that a summary stands for
     "folded": np.int64,  # how many those are; 0 for a row itself
 }
+COLUMN_TYPES = {"rows": np.int64, "weights": np.float64} | TAGS  # of all that is kept beside points and keys
 
 
 class Block(NamedTuple):

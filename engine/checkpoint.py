@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from evermeans import listing
 from evermeans.encoding import as_batch, encode
 from evermeans.errors import StateError
 from evermeans.estimator import Estimator
@@ -19,7 +20,6 @@ from evermeans.ngac import NGAC
 from evermeans.segments import Lane, LaneWriter
 from evermeans.snapshot import Snapshot, StreamSnapshot
 from evermeans.state_folder import Entry, Manifest, StateFolder, entries_of
-from evermeans.stock import held_rows
 
 
 class Checkpoint(NamedTuple):
@@ -90,7 +90,7 @@ def _write_files(
             lanes = previous["lanes"] if earlier.get("era") == progress.era else []
             purges = earlier.get("removals") != progress.removals
             manifest["lanes"] = shard.each(_write_lane, folder, state_id, lanes, progress.given, purges)
-            parts["learning"]["held"] = np.concatenate(shard.each(held_rows))
+            parts["learning"]["held"] = np.concatenate([rows for rows, _ in shard.each(listing.held)])
     manifest["parts"] = {kind: folder.write(state_id, kind, as_batch(arrays)) for kind, arrays in parts.items()}
     known: dict[str, Entry] = {entry["of"]: entry for entry in previous.get("batch_ids", ())}
     manifest["batch_ids"] = [

@@ -4,7 +4,6 @@ What does not fit raises ValueError, KeyError or TypeError.
 """
 
 import math
-from dataclasses import fields
 from typing import Any, TypeVar, get_type_hints
 
 import numpy as np
@@ -114,7 +113,7 @@ def decode_model(kind: str, facts: Facts, model: Part) -> tuple[Estimator, Snaps
 
 def decode_learning(estimator: Estimator, plain: Snapshot, facts: Facts, learning: Part, last: Part) -> Snapshot:
     """The snapshot that goes on learning."""
-    shared = {field.name: getattr(plain, field.name) for field in fields(Snapshot) if field.init}
+    shared = plain.plain_fields()
     shared["labels"], clusters = last.array("labels", dtype=np.int32), len(plain.clustering.centers)
     if isinstance(estimator, NGAC):
         early = None

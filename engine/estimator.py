@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -110,7 +110,7 @@ class Estimator(Conventions, ABC):
     def without_rows(self) -> Self:
         """A small copy that predicts but cannot learn, and holds nothing of a row beyond what the centres show."""
         snapshot = self._snapshot
-        kept = {field.name: getattr(snapshot, field.name) for field in fields(Snapshot) if field.init}
+        kept = snapshot.plain_fields()
         kept |= {"labels": snapshot.labels[:0].copy(), "history": History(), "batch_ids": BatchIds()}
         twin = replace(self, init=self.init if isinstance(self.init, str) else CommonParameters.init)
         twin._model.snapshot = Snapshot(**kept).passed_by(kept["labels"])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evermeans.arrow import decoded, from_numpy, is_arrow, read_batches, to_numpy
+from evermeans.arrow import decoded, from_numpy, is_arrow, read_batches, to_flags, to_numpy
 from evermeans.block import Block
 from evermeans.columns import find_columns
 from evermeans.errors import InputError, printable, quote
@@ -40,7 +40,7 @@ def read_keys(column: pa.Array, name: str) -> tuple[pa.Array, str]:
 
 def are_missing(keys: pa.Array) -> Flags:
     blank = np.diff(strings_of(keys)[1]) == 0
-    return np.asarray(blank | to_numpy(keys.is_null().cast(pa.uint8()), 0).view(bool) if keys.null_count else blank)
+    return np.asarray(blank | to_flags(keys.is_null()) if keys.null_count else blank)
 
 
 def joint_type(known: str | None, keys: pa.Array, key_type: str, name: str) -> str:

@@ -58,9 +58,7 @@ def changes(shard: LocalShard, with_new: bool) -> Changes:
 
 def assignments(shard: LocalShard, centers: Doubles) -> Assignments:
     """Of the rows that are neither gone nor folded."""
-    slots = shard.slots()
-    if shard.census.summaries:
-        slots = slots[shard.table.view("folded")[slots] == 0]
+    slots = shard.unfolded(shard.slots())
     return Assignments(*_names(shard, slots), np.maximum(shard.labels[slots], -1), shard.distances(centers)[slots])
 
 

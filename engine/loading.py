@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from evermeans.batch_ids import BatchIds
-from evermeans.block import TAGS
+from evermeans.block import COLUMN_TYPES
 from evermeans.decoding import Part, decode_learning, decode_model
 from evermeans.errors import StateError
 from evermeans.estimator import Estimator
@@ -77,7 +77,7 @@ def _restored(folder: StateFolder, manifest: Manifest, files: dict[str, pa.Buffe
 
 def _checked_layout(layout: dict[str, str], snapshot: StreamSnapshot) -> dict[str, str]:
     source = "inputs" if snapshot.projection and not snapshot.progress.has_folded else "points"
-    dtypes = {name: np.dtype(kind).name for name, kind in (TAGS | {"rows": np.int64, "weights": np.float64}).items()}
+    dtypes = {name: np.dtype(kind).name for name, kind in COLUMN_TYPES.items()}
     if layout[source] not in ("float32", "float64") or any(
         dtypes[name] != layout[name] for name in layout.keys() - {source}
     ):

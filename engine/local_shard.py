@@ -79,6 +79,10 @@ class LocalShard:
         """Of the points that are not gone; with 0, of those in a cluster."""
         return np.flatnonzero(self.labels >= least_label).astype(np.int32)
 
+    def unfolded(self, slots: Indices) -> Indices:
+        """Those that hold a row, and not a summary."""
+        return slots[self.table.view("folded")[slots] == 0] if self.census.summaries else slots
+
     def append(self, block: Block) -> None:
         """Copy points in. They have no label until the next sweep."""
         first, found = len(self.table), block.survey(self.threads)

@@ -72,10 +72,15 @@ class Model(Learner[StreamSnapshot]):
         return points.astype(np.float64), weights, labels
 
     def take(
-        self, parameters: Parameters, arrivals: Arrivals, batch_ids: BatchIds, threads: int, is_bounded: bool = True
+        self,
+        parameters: Parameters,
+        before: StreamSnapshot | None,
+        arrivals: Arrivals,
+        batch_ids: BatchIds,
+        threads: int,
+        is_bounded: bool = True,
     ) -> None:
-        """One increment. Hold the lock."""
-        before = self.resumed(parameters)
+        """One increment. Hold the lock from `resumed`, which gives `before`."""
         progress = before.progress if before else Progress(seed_of(parameters.random_state), given=self._given)
         blocks = arrivals.blocks(progress.given)
         first = next(blocks, None)
@@ -104,7 +109,9 @@ class Model(Learner[StreamSnapshot]):
         is_bounded: bool,
     ) -> None:
         known = (before.columns, before.means_for(parameters.missing), before.progress.key_type) if before else ()
-        self.take(parameters, Intake(parameters, data, sample_weight, threads, *known), batch_ids, threads, is_bounded)
+        self.take(
+            parameters, before, Intake(parameters, data, sample_weight, threads, *known), batch_ids, threads, is_bounded
+        )
 
     def _pass_by(self, before: StreamSnapshot | None, rows: int, batch_ids: BatchIds) -> None:
         """Note a call that brought no row to learn."""

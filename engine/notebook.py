@@ -4,6 +4,7 @@ from html import escape
 
 import numpy as np
 
+from evermeans.kernels.arrays import Doubles, Longs
 from evermeans.radii import own_radii
 from evermeans.snapshot import Snapshot
 
@@ -17,7 +18,7 @@ def summary_html(title: str, snapshot: Snapshot | None) -> str:
     sizes, radii = snapshot.clustering.masses / snapshot.weight_unit, own_radii(snapshot.clustering)
     live, names, centers = int(np.count_nonzero(sizes)), snapshot.columns.feature_names, snapshot.centers
     rows = [["cluster", "size", "radius", *names[:MOST_COLUMNS]]]
-    for cluster in np.sort(np.argsort(-sizes, kind="stable")[: min(live, MOST_CLUSTERS)]):
+    for cluster in largest(sizes, MOST_CLUSTERS):
         rows.append(
             [str(cluster), *map(number_text, [sizes[cluster], radii[cluster], *centers[cluster, :MOST_COLUMNS]])]
         )
@@ -25,6 +26,11 @@ def summary_html(title: str, snapshot: Snapshot | None) -> str:
     facts += "" if snapshot.report.exact else "; not exact"
     facts += f". The {MOST_CLUSTERS} largest:" if live > MOST_CLUSTERS else "."
     return f"<div>{heading}<p>{facts}</p>{table_html(rows)}</div>"
+
+
+def largest(sizes: Doubles | Longs, count: int) -> Longs:
+    """The places of up to that many of the largest sizes that are not 0, in order of place."""
+    return np.sort(np.argsort(-sizes, kind="stable")[: min(count, int(np.count_nonzero(sizes)))])
 
 
 def table_html(rows: list[list[str]]) -> str:

@@ -63,8 +63,7 @@ class Outliers(NamedTuple):
 
     def _far(self, slots: Indices, clustering: Clustering) -> tuple[Indices, Doubles]:
         table, yardstick = self.shard.table, Yardstick.of_real_clusters(clustering, self.shard.census.rows, self.share)
-        if self.shard.census.summaries:
-            slots = slots[table.view("folded")[slots] == 0]
+        slots = self.shard.unfolded(slots)
         scores = np.empty(len(slots))
         for start in range(0, len(slots), table.step):
             part = slice(start, start + table.step)

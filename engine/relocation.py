@@ -169,9 +169,7 @@ def _sample_size(solver: Solver, clustering: Clustering) -> int:
 
 def _latest(shard: LocalShard, count: int) -> tuple[Longs, Points, Doubles]:
     """The numbers, places and weights of the last rows that have weight and are in a cluster."""
-    (points, weights, _), slots = shard.table.cloud, shard.slots(0)[-count:]
-    if shard.census.summaries:
-        slots = slots[shard.table.view("folded")[slots] == 0]
+    (points, weights, _), slots = shard.table.cloud, shard.unfolded(shard.slots(0)[-count:])
     slots = slots[weights[slots] > 0] if len(weights) else slots
     return shard.table.row_numbers(slots), points[slots], weights[slots] if len(weights) else np.ones(len(slots))
 

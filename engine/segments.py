@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from evermeans.arrow import from_numpy, to_numpy
-from evermeans.block import TAGS, Block
+from evermeans.block import COLUMN_TYPES, Block
 from evermeans.kernels.arrays import Indices, Longs, read_only
 from evermeans.kernels.relabel import GONE
 from evermeans.kernels.survey import survey
@@ -127,9 +127,8 @@ def _as_block(batch: pa.RecordBatch, first_row: int, width: int, layout: dict[st
     values, keys = columns.pop("point").flatten(), columns.pop("key", None)
     if values.type not in (pa.float32(), pa.float64()) or (keys is not None and keys.type != pa.large_string()):
         raise ValueError("its columns have the wrong types")
-    dtypes = {"rows": np.int64, "weights": np.float64} | TAGS
     tags: dict[str, Any] = {
-        name: to_numpy(column, 0).astype(dtypes[name], casting="no") for name, column in columns.items()
+        name: to_numpy(column, 0).astype(COLUMN_TYPES[name], casting="no") for name, column in columns.items()
     }
     if not {"ordinals", "times"} & layout.keys() <= tags.keys() <= layout.keys():
         raise ValueError("it has the wrong columns")

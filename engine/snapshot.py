@@ -1,6 +1,6 @@
 """All that a model knows after an increment, apart from the points. Nothing in it changes once it is published."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -67,6 +67,10 @@ class Snapshot:
         """In input units."""
         centers = self.clustering.centers[self.ids]
         return self.projection.invert(centers) if self.projection else centers.copy()
+
+    def plain_fields(self) -> dict[str, Any]:
+        """Those of a `Snapshot` itself, to make one of another kind from."""
+        return {own.name: getattr(self, own.name) for own in fields(Snapshot) if own.init}
 
     def means_for(self, missing: str) -> ColumnMeans | None:
         """To fill gaps with. A model that has not kept them starts from its centres."""

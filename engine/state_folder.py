@@ -91,6 +91,9 @@ class StateFolder:
             raise self.damage(MANIFEST, "it has no id")
         return manifest
 
+    def has_model(self) -> bool:
+        return "model" in (self.manifest() or {})
+
     def publish(self, manifest: Manifest, new_files: list[str], frees_cache: bool = False) -> None:
         """Make these files durable, and then the manifest that names them."""
         for name in new_files:

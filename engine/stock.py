@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evermeans import listing
 from evermeans.block import Block
 from evermeans.kernels.arrays import Longs
 from evermeans.kernels.relabel import HELD
@@ -25,10 +26,6 @@ class Stock(NamedTuple):
 def stock_of(shard: Shard) -> Stock:
     """A copy."""
     return shard.each(_copied)[0]
-
-
-def held_rows(shard: LocalShard) -> Longs:
-    return shard.table.row_numbers(shard.held)
 
 
 def restored(stock: Stock, snapshot: StreamSnapshot, threads: int) -> LocalShard:
@@ -51,4 +48,6 @@ def restored(stock: Stock, snapshot: StreamSnapshot, threads: int) -> LocalShard
 
 
 def _copied(shard: LocalShard) -> Stock:
-    return Stock(shard.table.layout, [block.copy() for block in shard.table.blocks(shard.slots())], held_rows(shard))
+    return Stock(
+        shard.table.layout, [block.copy() for block in shard.table.blocks(shard.slots())], listing.held(shard)[0]
+    )

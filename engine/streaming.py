@@ -66,7 +66,7 @@ class StreamingKMeans(Estimator, Parameters):
             raise ParameterError("remove needs a model with a key.")
         with self._model.in_step() as (before, _):
             arrivals = Arrivals(before.columns, before.means_for(self.missing), removals=keys_in(keys, self.key))
-            self._model.take(self, arrivals, before.batch_ids, self._threads())
+            self._model.take(self, self._model.resumed(self), arrivals, before.batch_ids, self._threads())
         return self
 
     def merge(self, other: "StreamingKMeans") -> Self:
@@ -82,7 +82,7 @@ class StreamingKMeans(Estimator, Parameters):
         with self._model.lock:
             before = self._model.resumed(self)
             arrivals = Merger(self, before, other, theirs, stock)
-            self._model.take(self, arrivals, before.batch_ids if before else BatchIds(), threads)
+            self._model.take(self, before, arrivals, before.batch_ids if before else BatchIds(), threads)
         return self
 
     def assignments(self, *, partial: bool = False) -> pa.Table:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evermeans.arrow import from_numpy
+from evermeans.arrow import from_numpy, to_flags
 from evermeans.errors import InputError, quote
 from evermeans.kernels.arrays import Flags
 from evermeans.streams import binary
@@ -174,5 +174,5 @@ class CsvReader:
         alike = np.flatnonzero(np.isin(np.diff(binary.unpack(records.text)[1]), [len(line) for line in spellings]))
         if len(alike):
             matches = pc.is_in(records.text.take(from_numpy(alike)), value_set=binary.from_bytes(spellings))
-            found[alike] = np.from_dlpack(matches.cast(pa.uint8()))
+            found[alike] = to_flags(matches)
         return found

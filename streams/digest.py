@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from evermeans.arrow import decoded, to_numpy
+from evermeans.arrow import decoded, to_flags
 from evermeans.kernels.arrays import read_only
 from evermeans.streams import binary
 from evermeans.streams.cells import as_text
@@ -48,11 +48,7 @@ class Digest:
         column = decoded(column)
         if pa.types.is_string_view(column.type):
             column = column.cast(pa.large_string())
-        gaps = (
-            np.flatnonzero(to_numpy(column.is_null().cast(pa.uint8()), 0))
-            if column.null_count
-            else np.empty(0, np.int64)
-        )
+        gaps = np.flatnonzero(to_flags(column.is_null())) if column.null_count else np.empty(0, np.int64)
         self._update(f"{name} gaps", gaps + self._count(name, len(column)))
         column, kind = column.drop_null() if column.null_count else column, column.type
         if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):

@@ -7,11 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-
 from evermeans.errors import printable
 from evermeans.estimator import Estimator
-from evermeans.notebook import number_text
+from evermeans.notebook import largest, number_text
 from evermeans.streams.cells import as_csv, inert
 from evermeans.streams.inputs import Input
 from evermeans.streams.selection import unused_name
@@ -67,7 +65,7 @@ def _print_table(model: Estimator, names: list[str]) -> None:
     from rich.text import Text
 
     sizes, console = model.cluster_sizes_, Console()
-    ids = np.sort(np.argsort(-sizes, kind="stable")[: min(MOST_SHOWN, np.count_nonzero(sizes))])
+    ids = largest(sizes, MOST_SHOWN)
     columns = [["cluster", *map(str, ids)], ["size", *map(number_text, sizes[ids])]]
     columns += [
         ["share", *(f"{size / sizes.sum():.1%}" for size in sizes[ids])],

@@ -53,10 +53,10 @@ class Job:
         refuse_overlap(self.inputs + list_inputs(list(self.remove)), outputs, self.folder)
         with ExitStack() as stack:
             if self.state and learns:
-                if not self._has_state(self.state):
+                if not self.state.has_model():
                     new_model(self.method, self.parameters)  # so that bad options leave no folder behind
                 stack.enter_context(self.state.locked())
-            if self.state and (not learns or self._has_state(self.state)):
+            if self.state and (not learns or self.state.has_model()):
                 self.model = adapt(self._load(self.state, learns), self.method, self.parameters, self.ignore)
             else:
                 self.model = new_model(self.method, self.parameters)
@@ -87,12 +87,8 @@ class Job:
             self.reader.screen.reject = reject
             yield
 
-    @staticmethod
-    def _has_state(state: StateFolder) -> bool:
-        return "model" in (state.manifest() or {})
-
     def _load(self, state: StateFolder, learns: bool) -> Estimator:
-        if not self._has_state(state):
+        if not state.has_model():
             raise state.error("there is no saved state here. Make one with fit, or with label --learn.")
         model: Estimator = load(state.path, rows=learns)
         if learns:

@@ -6,6 +6,7 @@ import numpy as np
 
 from evermeans.estimator import Estimator
 from evermeans.kernels.arrays import Doubles, Indices, Longs
+from evermeans.notebook import largest
 
 DOTS = 5000
 ONE_AXIS = ""
@@ -61,4 +62,4 @@ class Profile(NamedTuple):
 
     def largest(self, count: int) -> Longs:
         """Their places among the live clusters, in order of id."""
-        return np.sort(np.argsort(-self.sizes, kind="stable")[:count])
+        return largest(self.sizes, count)

@@ -4,10 +4,9 @@ import tempfile
 from typing import IO
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from evermeans.arrow import from_numpy, to_numpy
+from evermeans.arrow import from_numpy, to_flags
 from evermeans.estimator import Estimator
 from evermeans.kernels.arrays import Doubles, Flags
 from evermeans.radii import Yardstick
@@ -89,7 +88,7 @@ def _are_held(model: StreamingKMeans, increment: Increment, first_row: int) -> F
     rows, keys = model._held()
     if keys is None:
         return np.isin(first_row + np.arange(len(increment.data.points)), rows)
-    return to_numpy(pc.is_in(increment.tags.keys, value_set=keys).cast(pa.uint8()), 0).view(bool)[increment.usable]
+    return to_flags(pc.is_in(increment.tags.keys, value_set=keys))[increment.usable]
 
 
 def _has_clusters(model: Estimator) -> bool:

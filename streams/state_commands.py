@@ -57,7 +57,7 @@ def merge(folders: list[Path], target: Path) -> None:
     for folder in folders:
         load(folder, rows=False)  # before a folder is made
     state = StateFolder(target)
-    if target.resolve() != folders[0].resolve() and "model" in (state.manifest() or {}):
+    if target.resolve() != folders[0].resolve() and state.has_model():
         raise state.error("this holds a state already. To merge into it, name it first; or choose a new folder.")
     with state.locked():
         model = _with_rows(load(folders[0]), folders[0])
