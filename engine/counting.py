@@ -12,7 +12,7 @@ import numpy as np
 from evermeans.kernels.arrays import Doubles, Points
 from evermeans.kernels.draws import derive_key
 from evermeans.kernels.merges import join_cheapest
-from evermeans.search import Search
+from evermeans.search import QUICK, THOROUGH, Search
 from evermeans.solver import Clustering
 from evermeans.trials import Trial, Trials, trial_limits
 
@@ -65,7 +65,7 @@ class Count:
                 best = found if self._beats(found, best) else best
         if count_of(best.clustering) > 1:
             search = Search(self._trials, _live(best.clustering.centers, best.clustering.masses), self._next_key())
-            search.run(is_thorough)
+            search.run(THOROUGH if is_thorough else QUICK)
             if self._beats(search.best, best):
                 best = self._close_in(search.best)
         return best
@@ -99,7 +99,7 @@ class Count:
     def _grown(self, trial: Trial, more: int, iterations: float = math.inf) -> Trial | None:
         if (count := count_of(trial.clustering)) >= self._most:
             return None
-        centers = self._trials.split(trial, min(more, self._most - count), self._next_key())[0]
+        centers = self._trials.cuts(trial, self._next_key()).made(trial.clustering, min(more, self._most - count))[0]
         grown = self._settled(_live(centers, ~np.isnan(centers[:, 0])), trial, iterations)
         return grown if count_of(grown.clustering) > count else None
 

@@ -48,10 +48,12 @@ class GrowingArray:
         return self._all_rows()[: self._length]
 
     def extend(self, count: int, values: Any) -> None:
+        """With None for the values, the new rows may hold anything."""
         start, end = self._length, self._length + count
         if (size := end * self.row_bytes) > self._resident:
             self._make_room(size)
-        self._all_rows()[start:end] = values
+        if values is not None:
+            self._all_rows()[start:end] = values
         self._length = end
 
     def truncate(self, length: int) -> None:

@@ -215,6 +215,7 @@ class Increment:
             parameters.most_clusters if parameters.is_auto else None,
             self._prior,
             progress.homes,
+            not self._prior and isinstance(parameters.init, str),
         )
         if relocator.has_cause(clustering, progress.baseline):
             clustering, progress.baseline = relocator.relocate(clustering, progress.baseline)

@@ -1,5 +1,6 @@
 """The shard that keeps its points in this process and works on them with threads."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Concatenate
 
@@ -7,21 +8,19 @@ import numpy as np
 
 from evermeans.block import Block
 from evermeans.growing import GrowingArray
-from evermeans.kernels.arrays import Cloud, Doubles, Indices, Longs, Points, Singles
-from evermeans.kernels.assign import assign
+from evermeans.kernels.arrays import Doubles, Indices, Longs, Points
 from evermeans.kernels.distance import own_distances
 from evermeans.kernels.draws import sample_rows
 from evermeans.kernels.moments import Moments
-from evermeans.kernels.packing import PackedCenters, pack_centers
-from evermeans.kernels.relabel import GONE, HELD, UNLABELLED, relabel
-from evermeans.kernels.sieve import Sieve
+from evermeans.kernels.packing import pack_centers
+from evermeans.kernels.relabel import GONE, HELD, UNLABELLED
 from evermeans.kernels.survey import Survey, survey, survey_weights
 from evermeans.labelling import Labelling
 from evermeans.shard import Arguments, Census, Result
+from evermeans.sweeper import STEP, Sweeper, relabel_rows
 from evermeans.table import PointTable
 
-STEP = 2**18  # points relabelled at a time
-_NO_CACHES = {"oldest": None, "_moments": None, "_sieve": None, "_packed": None, "_swept": 0, "_swept_with": b""}
+_NO_CACHES = {"oldest": None, "_moments": None, "_sweeper": None}
 
 
 class LocalShard:
@@ -34,13 +33,10 @@ class LocalShard:
     oldest: dict[str, Longs] | None  # a cache that `forgetting` keeps
     _moments: Moments | None
     _surveys: tuple[Survey, Survey]  # of the values and weights that the moments have room for
-    _sieve: Sieve | None
-    _packed: PackedCenters | None  # the centres of the last sweep
-    _swept: int  # slots that the sieve knows
-    _swept_with: bytes
+    _sweeper: Sweeper | None
 
     def __init__(self, table: PointTable, threads: int) -> None:
-        self.threads, self._clusters = threads, 0
+        self.threads, self._clusters, self._most_bytes = threads, 0, math.inf
         self.adopt(table, np.full(len(table), UNLABELLED, np.int32))
         self._kept = table.twin(), self.labelling, 0
 
@@ -74,6 +70,11 @@ class LocalShard:
                     moments.move(cloud, slots, np.full_like(labels, UNLABELLED), labels, self.threads)
             self._moments = moments
         return self._moments
+
+    @property
+    def spare_bytes(self) -> float:
+        """Under the limit of the last commit."""
+        return self._most_bytes - self._nbytes
 
     def slots(self, least_label: int = HELD) -> Indices:
         """Of the points that are not gone; with 0, of those in a cluster."""
@@ -110,26 +111,8 @@ class LocalShard:
         if len(centers) != self._clusters:
             self.unlabel()
             self._clusters = len(centers)
-        swept, slots, fingerprint = self._swept, len(self.table), centers.tobytes()
-        if swept == slots and fingerprint == self._swept_with:
-            return 0
-        cloud, examined = self.table.cloud, 0
-        packed, sieve = self._packed, self._sieve or Sieve(*centers.shape)
-        if not packed or fingerprint != self._swept_with or packed.origin.dtype != cloud.points.dtype:
-            packed = pack_centers(centers, cloud.points.dtype)
-        sieve.reserve(slots)
-        if fingerprint != self._swept_with:
-            rows = sieve.suspects(centers)
-            if rows is None:
-                swept = slots
-                rows = np.arange(slots, dtype=np.int32) if self.census.points == slots else self.slots()
-            sieve.nest(rows, self._relabel(cloud, rows, packed), packed.scale, centers)
-            examined = len(rows)
-        if swept < slots:
-            rows = np.arange(swept, slots, dtype=np.int32)
-            sieve.admit(rows, self._relabel(cloud, rows, packed), packed.scale, centers)
-        self._sieve, self._swept, self._swept_with, self._packed = sieve, slots, fingerprint, packed
-        return examined + slots - swept
+        self._sweeper = self._sweeper or Sweeper(*centers.shape)
+        return self._sweeper.sweep(self, centers)
 
     def unlabel(self) -> None:
         """Take every point out of its cluster."""
@@ -153,7 +136,9 @@ class LocalShard:
         """Put held points, in rising order, into the clusters of the last sweep."""
         self.labels[slots], cloud = UNLABELLED, self.table.cloud
         self._hold(np.setdiff1d(self.held, slots))
-        self._relabel(cloud, slots, pack_centers(centers, cloud.points.dtype))
+        relabel_rows(self, cloud, slots, pack_centers(centers, cloud.points.dtype), None)
+        if self._sweeper:
+            self._sweeper.forget(slots)
 
     def farthest(self, centers: Doubles, count: int) -> Doubles:
         (points, weights, _), rows, distances = (
@@ -198,7 +183,7 @@ class LocalShard:
         return [step(self, block)]
 
     def commit(self, most_bytes: float) -> None:
-        gaps = len(self.table) - self.census.points
+        gaps, self._most_bytes = len(self.table) - self.census.points, most_bytes
         if gaps and (gaps > self.census.points or self._nbytes > most_bytes):
             slots = self.slots()
             self.adopt(self.table.compacted(slots), self.labels[slots])
@@ -207,7 +192,7 @@ class LocalShard:
         if old_labelling is not self.labelling and old.layout == self.table.layout and self.census.summaries:
             for name in old.columns.keys() & self.table.columns.keys():
                 self.table.columns[name].take_over(old.columns[name], len(old_labelling.committed))
-        if self._nbytes > most_bytes:
+        if self._nbytes > most_bytes and not (self._sweeper and self._sweeper.drop_bounds() and self.spare_bytes >= 0):
             self.drop_caches()
             for array in *self.table.columns.values(), self.labelling.current, self.labelling.committed:
                 array.trim()
@@ -231,7 +216,7 @@ class LocalShard:
 
     @property
     def _nbytes(self) -> int:
-        caches = sum([cache.nbytes for cache in (self._sieve, self._moments) if cache]) + 2 * len(self._swept_with)
+        caches = sum([cache.nbytes for cache in (self._sweeper, self._moments) if cache])
         return self.table.nbytes + self.labelling.nbytes + caches
 
     def _count(self, slots: Indices, sign: int) -> None:
@@ -239,18 +224,6 @@ class LocalShard:
 
     def _hold(self, slots: Indices) -> None:
         self.held, self.census = slots, self.census._replace(held=len(slots))
-
-    def _relabel(self, cloud: Cloud, rows: Indices, packed: PackedCenters) -> Singles:
-        """Give these rows their nearest centre, and return their margins."""
-        margins, moments = np.empty(len(rows), np.float32), self.moments
-        for part in _parts(len(rows)):
-            some = rows[part]
-            found = assign(cloud.points, some, packed, margins[part], self.threads)
-            moves = np.empty((3, len(some)), np.int32)
-            if count := relabel(some, found, self.labels, moves):
-                moments.move(cloud, moves[0, :count], moves[1, :count], moves[2, :count], self.threads)
-                self.labelling.note(moves[0, :count])
-        return margins
 
 
 def _counted(census: Census, table: PointTable, slots: Indices, sign: int) -> Census:

@@ -14,7 +14,7 @@ from evermeans.kernels.draws import derive_key
 from evermeans.local_shard import LocalShard
 from evermeans.radii import own_radii
 from evermeans.sample import Sample, sample_size
-from evermeans.search import Search, with_spares, worthwhile
+from evermeans.search import FIRST, QUICK, THOROUGH, Search, with_spares, worthwhile
 from evermeans.solver import Clustering, Limits, Solver
 from evermeans.trials import TOLERANCE, Trials, trial_limits
 
@@ -48,6 +48,7 @@ class Relocator:
     most_clusters: int | None  # where their number is free
     prior: Clustering | None  # that the new rows met
     homes: Homes | None  # kept by models that forget
+    has_searched: bool  # for a start, in this increment
     scores: dict[int, float] = field(default_factory=dict)
 
     def has_cause(self, clustering: Clustering, baseline: Baseline | None) -> bool:
@@ -69,8 +70,9 @@ class Relocator:
     def relocate(self, settled: Clustering, baseline: Baseline | None) -> tuple[Clustering, Baseline]:
         """A better clustering of the solver's points, or else `settled` itself, with the points labelled to match."""
         is_thorough = not baseline or self.turnover - baseline.thorough_at >= THOROUGH_TURNOVER * self.rows
+        patience = THOROUGH if is_thorough and not self.has_searched else QUICK
         is_grown = not baseline or self.turnover >= baseline.due_at
-        best = self._recount(settled, is_grown) if self.most_clusters else self._move(settled, is_thorough)
+        best = self._recount(settled, is_grown) if self.most_clusters else self._move(settled, patience)
         thorough_at = self.turnover if is_thorough or not baseline else baseline.thorough_at
         due_at = self.turnover + math.ceil(self.rows * (3 if best is settled else 1))
         if baseline and self.most_clusters and not is_grown:
@@ -80,16 +82,16 @@ class Relocator:
             self.homes = Homes(best.centers, own_radii(best), self.turnover)
         return best, Baseline(best.errors, best.inertia, best.mass, self.turnover, thorough_at, due_at)
 
-    def _move(self, settled: Clustering, is_thorough: bool) -> Clustering:
+    def _move(self, settled: Clustering, patience: int) -> Clustering:
         clusters, size, trend = len(settled.centers), _sample_size(self.solver, settled), self._trend(settled)
         sample = Sample.draw(self.solver, settled, size, derive_key(self.key, "sample"))
-        trials, search = _search(sample, settled.centers, is_thorough, self.key)
+        trials, search = _search(sample, settled.centers, patience, self.key)
         if not worthwhile(search.start, search.best.clustering, clusters):
             return settled
         proposal, size = trials.proposal(search.best, clusters, trend), SECOND_SAMPLE * size
         if trend and proposal.is_hasty:
             # What suits the latest rows will last. It is taken once it suits them all.
-            ahead = _search(trend.latest, settled.centers, is_thorough, self.key)[1].best.clustering
+            ahead = _search(trend.latest, settled.centers, patience, self.key)[1].best.clustering
             trial = trials.keep(trials.settle(ahead.centers))
             if not worthwhile(search.start, trial.clustering, clusters):
                 return settled
@@ -151,14 +153,14 @@ def improve_start(solver: Solver, centers: Doubles, key: int) -> Doubles:
     """Better centres for a first increment, found before any time goes into settling all its rows."""
     clustering, key = solver.measure(centers), derive_key(key, "first")
     sample = Sample.draw(solver, clustering, _sample_size(solver, clustering), derive_key(key, "sample"))
-    trials, search = _search(sample, centers, True, key)
+    trials, search = _search(sample, centers, FIRST, key)
     return trials.proposal(search.best, len(centers)).centers
 
 
-def _search(sample: Sample, centers: Doubles, is_thorough: bool, key: int) -> tuple[Trials, Search]:
+def _search(sample: Sample, centers: Doubles, patience: int, key: int) -> tuple[Trials, Search]:
     trials = Trials(sample, with_spares(centers))
     search = Search(trials, centers, key)
-    search.run(is_thorough)
+    search.run(patience)
     return trials, search
 
 

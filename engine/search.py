@@ -10,11 +10,13 @@ import numpy as np
 from evermeans.kernels.arrays import Doubles
 from evermeans.kernels.draws import derive_key, uniforms
 from evermeans.solver import Clustering
-from evermeans.trials import Trials, with_ids
+from evermeans.trials import Cuts, Trials, with_ids
 
-LEAST_PATIENCE, MOST_PATIENCE = 3, 12  # failed rounds in a row; a far miss counts twice
+QUICK, THOROUGH, FIRST = 3, 8, 12  # failed rounds in a row that end a search; a far miss counts more than once
 # The most that a bold round multiplies a gain or a cost by, at random, before it ranks them.
 SPLIT_JITTER, JOIN_JITTER = 16, 4
+
+UNPROMISING = 3  # a round is not begun if the cheapest join costs this many times the best cut's gain
 HOPELESS = 6  # joins that cost this many times what the splits gained are not tried
 
 
@@ -42,27 +44,32 @@ class Search:
         self.start = trials.settle(with_spares(centers))
         self.best = trials.keep(self.start)
 
-    def run(self, is_thorough: bool) -> None:
-        """Go on until enough rounds in a row have failed: a few, unless it is thorough or has found something."""
+    def run(self, patience: int) -> None:
+        """Go on until that many rounds in a row have failed. A search that finds something becomes thorough."""
         # With many clusters, one misplaced centre matters less and a round costs more.
-        patience, spares = min(max(320 // self._clusters, LEAST_PATIENCE), MOST_PATIENCE), _spares(self._clusters)
-        rounds, failures, moves = 0, 0, spares
-        while failures < (patience if is_thorough else LEAST_PATIENCE) and (best := self.best.clustering).inertia:
-            rounds += 1
-            trial = self._try(moves, failures > 0, derive_key(self._key, rounds))
+        most, spares = max(320 // self._clusters, QUICK), _spares(self._clusters)
+        rounds, failures, moves, least_cost = 0, 0, spares, 0.0
+        while failures < min(patience, most) and (best := self.best.clustering).inertia:
+            rounds, key = rounds + 1, derive_key(self._key, rounds + 1)
+            cuts = self._trials.cuts(self.best, key)
+            least_cost = least_cost if failures else self._trials.cheapest_join(best)
+            if least_cost > UNPROMISING * cuts.gains.max():
+                failures += 3
+                continue
+            trial = self._try(cuts, moves, failures > 0, key)
             if trial and worthwhile(best, trial, self._clusters, share=0.5):
                 self.best = self._trials.keep(trial)
-                failures, is_thorough = 0, True
+                failures, patience = 0, max(patience, THOROUGH)
                 continue
             is_near = trial and trial.inertia < best.inertia * (1 + 0.5 / self._clusters)
             failures += 1 if is_near or moves > 1 else 2
             moves = (moves // 2 if moves > 4 else moves - 1) or min(spares, 1 + rounds % 3)
 
-    def _try(self, moves: int, is_bold: bool, key: int) -> Clustering | None:
+    def _try(self, cuts: Cuts, moves: int, is_bold: bool, key: int) -> Clustering | None:
         """One round; None if it is hopeless. A bold one may not undo its own splits, and is less greedy."""
         trials, ids = self._trials, len(self.start.centers)
         jitter = _jitter(SPLIT_JITTER, derive_key(key, "splits"), ids) if is_bold else 1.0
-        centers, parents, added = trials.split(self.best, moves, key, jitter)
+        centers, parents, added = cuts.made(self.best.clustering, moves, jitter)
         grown, families = trials.settle(centers), np.arange(ids, dtype=np.int32)
         if is_bold:
             families[added], jitter = parents, _jitter(JOIN_JITTER, derive_key(key, "joins"), ids)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evermeans.kernels.arrays import Doubles, Flags
-from evermeans.kernels.distance import errors_about
+from evermeans.kernels.distance import are_same, errors_about, total_shift
 from evermeans.kernels.sphere import unit_centers
 from evermeans.local_shard import LocalShard
 from evermeans.shard import Shard
@@ -60,7 +60,7 @@ class Solver:
 
     def settle(self, centers: Doubles, limits: Limits) -> Clustering:
         """Run from these centres. However it ends, every point is labelled by its nearest centre."""
-        updates, landmark, is_last = 0, b"", False
+        updates, landmark, is_last = 0, centers, False
         while True:
             masses, means, empty = self.sweep(centers)
             self.iterations += 1
@@ -69,20 +69,17 @@ class Solver:
                 return Clustering(means, masses, np.zeros(empty), exact=True)
             refilled = self._refill(masses, means) if empty and self.refills else means
             following = unit_centers(refilled) if self.is_spherical else refilled
-            fingerprint = following.tobytes()
-            if fingerprint == centers.tobytes():
+            if are_same(following, centers):
                 return self._clustering(centers, masses, means, exact=True)
             # A limit never leaves a centre without rows, or an id empty that could be filled.
             is_whole = not empty or (refilled is means and (np.isnan(centers[:, 0]) == (masses == 0)).all())
-            if (is_last and is_whole) or fingerprint == landmark:
+            if (is_last and is_whole) or are_same(following, landmark):
                 return self._clustering(centers, masses, means, exact=False)
             updates += 1
             if updates & (updates - 1) == 0:  # Brent's method finds a cycle of any length
-                landmark = fingerprint
+                landmark = following
             is_last = updates >= limits.iterations or (
-                limits.shift > 0
-                and refilled is means
-                and float(np.fmax((following - centers) ** 2, 0).sum()) <= limits.shift
+                limits.shift > 0 and refilled is means and total_shift(centers, following) <= limits.shift
             )
             centers = following
 

@@ -42,9 +42,9 @@ def given_centers(init: Any, clusters: int, width: int, projection: Projection |
 def drawn_centers(init: str, clusters: int, width: int, solver: Solver, key: int) -> Doubles:
     """Rows drawn from a sample of the solver's points, and NaN for the ids left over if it has too few."""
     centers = np.full((clusters, width), np.nan)
-    centers[0] = 0
-    masses, mean, _ = solver.sweep(centers[:1])
+    masses, mean, _ = solver.sweep(np.zeros((1, width)))
     if not masses[0]:
+        centers[0] = 0
         return centers
     size = sample_size(32, clusters, width, solver.shard.census.points)
     sample = Sample.draw(solver, solver.as_labelled(mean), size, derive_key(key, "start"))

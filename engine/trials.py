@@ -6,8 +6,10 @@ import numpy as np
 
 from evermeans.continuity import Proposal, Trend, match_ids
 from evermeans.kernels.arrays import Doubles, Indices, Longs
+from evermeans.kernels.distance import own_errors
 from evermeans.kernels.merges import cheapest_merges
 from evermeans.kernels.splits import best_splits
+from evermeans.kernels.summaries import Grouped, by_group
 from evermeans.sample import Sample
 from evermeans.solver import Clustering, Limits, Solver
 
@@ -18,7 +20,23 @@ TOLERANCE = 5e-4
 class Trial(NamedTuple):
     clustering: Clustering
     labels: Indices
-    distances: Doubles  # squared
+    members: Grouped
+    errors: Doubles  # of each point
+
+
+class Cuts(NamedTuple):
+    """The best way found to cut each cluster in two."""
+
+    gains: Doubles
+    halves: Doubles
+
+    def made(self, clustering: Clustering, count: int, jitter: Doubles | float = 1.0) -> tuple[Doubles, Longs, Longs]:
+        """Centres with up to `count` more, in the gaps and then at the end; the ids that were cut; and the new ids."""
+        parents = (-self.gains * jitter).argsort(kind="stable")[: min(count, np.count_nonzero(self.gains))]
+        added = np.concatenate([clustering.masses == 0, np.ones(len(parents), bool)]).nonzero()[0][: len(parents)]
+        centers = with_ids(clustering.centers, int(added[-1]) + 1 if len(added) else 0)
+        centers[added] = self.halves[parents]
+        return centers, parents, added
 
 
 def trial_limits(clustering: Clustering, tolerance: float = TOLERANCE) -> Limits:
@@ -39,17 +57,19 @@ class Trials:
 
     def keep(self, clustering: Clustering) -> Trial:
         """Of the last clustering that was settled."""
-        return Trial(clustering, self._shard.labels.copy(), self._shard.distances(clustering.centers))
+        labels, centers = self._shard.labels.copy(), clustering.centers
+        rows = np.arange(len(labels), dtype=np.int32)
+        errors = own_errors(self._shard.table.cloud, rows, labels, centers, self.sample.threads)
+        return Trial(clustering, labels, by_group(rows, labels, len(centers)), errors)
 
-    def split(self, trial: Trial, count: int, key: int, jitter: Doubles | float = 1.0) -> tuple[Doubles, Longs, Longs]:
-        """Centres with up to `count` more, in the gaps and then at the end; the ids that were cut; and the new ids."""
-        centers, masses, (points, weights, *_) = trial.clustering.centers, trial.clustering.masses, self.sample
-        gains, halves = best_splits(points, weights, trial.labels, trial.distances, centers, masses, key)
-        parents = np.argsort(-gains * jitter, kind="stable")[: min(count, np.count_nonzero(gains))]
-        added = np.append(np.flatnonzero(masses == 0), len(centers) + np.arange(len(parents)))[: len(parents)]
-        centers = with_ids(centers, int(added.max(initial=0)) + 1)
-        centers[added] = halves[parents]
-        return centers, parents, added
+    def cuts(self, trial: Trial, key: int) -> Cuts:
+        points, weights, _, threads = self.sample
+        return Cuts(*best_splits(points, weights, trial.errors, trial.members, trial.clustering.centers, key, threads))
+
+    def cheapest_join(self, clustering: Clustering) -> float:
+        """The error that it would add."""
+        families = np.arange(len(clustering.masses), dtype=np.int32)
+        return float(cheapest_merges(clustering.centers, clustering.masses, families, self.sample.threads)[1].min())
 
     def join(
         self, clustering: Clustering, surplus: int, families: Indices, jitter: Doubles | float
@@ -74,4 +94,8 @@ class Trials:
 
 def with_ids(centers: Doubles, ids: int) -> Doubles:
     """A copy, with dead centres added until there are at least that many."""
-    return np.vstack([centers, np.full((max(ids - len(centers), 0), centers.shape[1]), np.nan)])
+    return (
+        np.vstack([centers, np.full((ids - len(centers), centers.shape[1]), np.nan)])
+        if ids > len(centers)
+        else centers.copy()
+    )

@@ -10,15 +10,23 @@ import numpy as np
 
 from evermeans.kernels import simd
 from evermeans.kernels.arrays import Doubles, Indices, Points, Singles
+from evermeans.kernels.bounds import Bounds, record_tile
 from evermeans.kernels.distance import squared_distance
 from evermeans.kernels.jit import inline, kernel
 from evermeans.kernels.packing import PackedCenters
 from evermeans.kernels.quantized import Codes, bound_tile, refine_tile
 from evermeans.kernels.threads import LEAST_SHARE_NS, run_chunks
-from evermeans.kernels.tiles import SIDE, TILE, load_tile, no_leaders, score_tile, squared_norms
+from evermeans.kernels.tiles import (
+    SIDE,
+    TILE,
+    UNDERFLOW,
+    WIDEST_MARGIN,
+    load_tile,
+    no_leaders,
+    score_tile,
+    squared_norms,
+)
 
-UNDERFLOW = 2.0**-100  # above all that float32 can lose near zero, in scaled units
-WIDEST_MARGIN = 1e30
 FIRST_ROWS = np.arange(2**16, dtype=np.int32)
 NO_MARGINS = np.empty(0, np.float32)
 TWO_TILES = 2 * TILE
@@ -29,23 +37,25 @@ def nearest_centers(points: Points, packed: PackedCenters, threads: int) -> Indi
     """Each point's nearest centre, lowest id on a tie; -1 if no distance is finite."""
     labels = np.empty(len(points), np.int32)
     if len(points) * (row_ns := _row_ns(packed)) < LEAST_SHARE_NS:
-        assign_rows(points, FIRST_ROWS[: len(points)], *packed, labels, NO_MARGINS)
+        assign_rows(points, FIRST_ROWS[: len(points)], *packed, labels, NO_MARGINS, None)
         return labels
 
     def label_part(part: slice) -> None:
         for start in range(part.start, part.stop, len(FIRST_ROWS)):
             some = slice(start, min(start + len(FIRST_ROWS), part.stop))
-            assign_rows(points[some], FIRST_ROWS[: some.stop - start], *packed, labels[some], NO_MARGINS)
+            assign_rows(points[some], FIRST_ROWS[: some.stop - start], *packed, labels[some], NO_MARGINS, None)
 
     run_chunks(label_part, len(points), row_ns, threads)
     return labels
 
 
-def assign(points: Points, rows: Indices, packed: PackedCenters, margins: Singles, threads: int) -> Indices:
+def assign(
+    points: Points, rows: Indices, packed: PackedCenters, margins: Singles, threads: int, bounds: Bounds | None = None
+) -> Indices:
     """The nearest centres of points[rows]. `margins` gets a lower bound on how much farther the next one is."""
     labels = np.empty(len(rows), np.int32)
     run_chunks(
-        lambda part: assign_rows(points, rows[part], *packed, labels[part], margins[part]),
+        lambda part: assign_rows(points, rows[part], *packed, labels[part], margins[part], bounds),
         len(rows),
         _row_ns(packed),
         threads,
@@ -70,6 +80,7 @@ def assign_rows(
     codes: Codes | None,
     labels: Indices,
     margins: Singles,
+    bounds: Bounds | None,
 ) -> None:
     width, height = points.shape[1], negated.shape[1]
     scratch = np.empty((2 * height + len(negated) + 2) * TILE, np.float32)
@@ -103,7 +114,7 @@ def assign_rows(
         margin = second_at_least - nearest_at_most
         simd.store_first(labels, start, filled, label)
         if len(margins):
-            simd.store_first(margins, start, filled, simd.where(margin < WIDEST_MARGIN, margin, WIDEST_MARGIN))
+            simd.store_first(margins, start, filled, simd.smaller(margin, WIDEST_MARGIN))
         unproven = simd.lane_bits(margin > 0) ^ ALL_LANES
         for lane in range(filled if unproven else 0):
             if unproven >> lane & 1:
@@ -114,6 +125,11 @@ def assign_rows(
                 )
                 if len(margins):
                     margins[start + lane] = exact_margin
+        if bounds is not None:
+            label, shrink = simd.load_first(labels, start, filled, TILE), 1 / (1 + 3 * rounding)
+            record_tile(
+                bounds, rows[start : start + filled], label, nearest_at_most, scores, norm - error, shrink, tile
+            )
 
 
 @inline

@@ -22,12 +22,19 @@ def squared_distance(points: Points, row: int, centers: Doubles, center: int) ->
 
 
 @inline
+def offsets_from(points: Points, row: int, centers: Doubles, center: int, column: int) -> Vector:
+    """LANES columns of a point less a centre, and zeros past their end."""
+    left = points.shape[1] - column
+    values = simd.convert(simd.load_first(points, (row, column), left, LANES), np.float64)
+    return values - simd.load_first(centers, (center, column), left, LANES)
+
+
+@inline
 def quick_distance(points: Points, row: int, centers: Doubles, center: int) -> float:
     """A squared distance added up in LANES parts. It has the same bits on every CPU, but decides no label."""
     total, width = simd.splat(0.0, LANES), points.shape[1]
     for column in range(0, width, LANES):
-        values = simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)
-        difference = values - simd.load_first(centers, (center, column), width - column, LANES)
+        difference = offsets_from(points, row, centers, center, column)
         total += difference * difference
     distance: float = simd.add_lanes(total)
     return distance
@@ -123,3 +130,25 @@ def errors_about(centers: Doubles, means: Doubles, masses: Doubles, scatters: Do
         offset = quick_distance(means, cluster, centers, cluster) if masses[cluster] > 0 else 0.0
         errors[cluster] = scatters[cluster] + masses[cluster] * offset
     return errors
+
+
+@kernel
+def total_shift(before: Doubles, after: Doubles) -> float:
+    """The squared moves of the centres that are live in both, summed."""
+    total = 0.0
+    for center in range(len(before)):
+        move = quick_distance(before, center, after, center)
+        total += move if move > 0 else 0.0
+    return total
+
+
+@kernel
+def are_same(one: Doubles, other: Doubles) -> bool:
+    """Whether two sets of centres of one shape have the same bits."""
+    for start in range(0, one.size, LANES):
+        left = simd.reinterpret(simd.load_first(one, (0, start), one.size - start, LANES), np.int64)
+        if simd.lane_bits(
+            left != simd.reinterpret(simd.load_first(other, (0, start), one.size - start, LANES), np.int64)
+        ):
+            return False
+    return True

@@ -105,6 +105,14 @@ def carry(digits: Longs, cluster: int) -> None:
 
 
 @inline
+def value(digits: Longs, cluster: int, limb: int, column: int, top: int) -> Vector:
+    """What one limb adds to LANES carried sums, exactly."""
+    return simd.convert(simd.load(digits, (cluster, limb, column), LANES), np.float64) * math.ldexp(
+        1.0, top - BITS * limb
+    )
+
+
+@inline
 def approximate(digits: Longs, cluster: int, column: int, top_unit: float) -> tuple[Vector, Vector]:
     """LANES carried sums to about 100 bits, each as a high and a low float64."""
     total = simd.splat(0.0, LANES), simd.splat(0.0, LANES)

@@ -1,11 +1,10 @@
 """The weighted update: each cluster's exact mass, sums and squares, and the means and scatters they give.
 
 Every figure that comes out is the exact value, rounded once. Kernels work it out to about 100 bits, and
-Python's integers take the rare one that falls too near a rounding boundary to call.
+exact arithmetic in Python takes the rare one that falls too near a rounding boundary to call.
 """
 
 import math
-from fractions import Fraction
 
 import numpy as np
 
@@ -86,8 +85,9 @@ class Moments:
         self.means()
         masses, sums, squares = [table.digits for table in self._tables]
         if _update_scatters(masses, sums, squares, *self._tops(), self._stale, self._means, self._scatters):
-            for cluster in np.flatnonzero(self._stale):
-                self._scatter_from_integers(int(cluster))
+            for cluster in np.flatnonzero(self._stale).tolist():
+                terms = _scatter_terms(masses, sums, squares, *self._tops(), self._means, cluster)
+                self._scatters[cluster], self._stale[cluster] = max(math.fsum(terms.tolist()), 0.0), 0
         return self._scatters.copy()
 
     def exact_sums(self, cluster: int) -> tuple[list[int], int]:
@@ -104,16 +104,6 @@ class Moments:
         over, under = (unit / (masses[0] * mass_unit)).as_integer_ratio()
         self._means[cluster] = [total * over / under for total in sums[: self._means.shape[1]]]
         self._stale[cluster] = STALE_SCATTER
-
-    def _scatter_from_integers(self, cluster: int) -> None:
-        (masses, mass_unit), (sums, unit), (squares, square_unit) = (table.exact(cluster) for table in self._tables)
-        ratios = [value.as_integer_ratio() for value in self._means[cluster].tolist()]
-        under = max(denominator for _, denominator in ratios)
-        mean = [numerator * (under // denominator) for numerator, denominator in ratios]
-        cross = Fraction(sum(map(int.__mul__, mean, sums)), under) * unit
-        own = Fraction(sum(value * value for value in mean) * masses[0], under * under) * mass_unit
-        self._scatters[cluster] = max(float(sum(squares) * square_unit - 2 * cross + own), 0.0)
-        self._stale[cluster] = 0
 
 
 def _exponents(numbers: Survey) -> tuple[int, int]:
@@ -286,3 +276,38 @@ def _update_scatters(
         else:
             scatters[cluster], stale[cluster] = simd.lane(scatter, 0), 0
     return any_unsure
+
+
+@kernel
+def _scatter_terms(
+    masses: Longs,
+    sums: Longs,
+    squares: Longs,
+    mass_top: int,
+    sum_top: int,
+    square_top: int,
+    means: Doubles,
+    cluster: int,
+) -> Doubles:
+    """Numbers that add up to exactly what `_update_scatters` rounds."""
+    width, count = means.shape[1], 0
+    terms = np.empty(LANES * squares.shape[1] + sums.shape[2] * (2 * sums.shape[1] + 4 * masses.shape[1]))
+    for limb in range(squares.shape[1]):
+        simd.store(terms, count, limbs.value(squares, cluster, limb, 0, square_top))
+        count += LANES
+    for column in range(0, width, LANES):
+        mean = simd.load_first(means, (cluster, column), width - column, LANES)
+        for limb in range(sums.shape[1]):
+            count = _add_product(terms, count, limbs.value(sums, cluster, limb, column, sum_top) * -2.0, mean)
+        for limb in range(masses.shape[1]):
+            for part in limbs.exact_product(limbs.value(masses, cluster, limb, 0, mass_top), mean):
+                count = _add_product(terms, count, part, mean)
+    return terms
+
+
+@inline
+def _add_product(terms: Doubles, count: int, left: Vector, right: Vector) -> int:
+    high, low = limbs.exact_product(left, right)
+    simd.store(terms, count, high)
+    simd.store(terms, count + LANES, low)
+    return count + 2 * LANES

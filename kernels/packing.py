@@ -33,6 +33,16 @@ def pack_centers(centers: Doubles, dtype: np.dtype[np.floating]) -> PackedCenter
     return PackedCenters(centers, negated, half_norms, origin, scale, encode_centers(negated, width))
 
 
+def repacked(packed: PackedCenters, centers: Doubles) -> PackedCenters:
+    """The same ids in new places, at the cost of those that moved. It uses `packed` up."""
+    before, negated, half_norms, origin, scale, codes = packed
+    if not _repack(before, centers, origin, scale, negated, half_norms):
+        return pack_centers(centers, origin.dtype)
+    return PackedCenters(
+        centers, negated, half_norms, origin, scale, codes and encode_centers(negated, len(centers[0]))
+    )
+
+
 @kernel
 def pack(centers: Doubles, negated: Singles, half_norms: Singles, origin: Points) -> float:
     """Fill in those parts of `PackedCenters`, which start as zeros, and return the scale."""
@@ -51,15 +61,39 @@ def pack(centers: Doubles, negated: Singles, half_norms: Singles, origin: Points
     scale = math.ldexp(1.0, exponent)
     for center in range(len(half_norms)):
         half_norms[center] = np.inf
-        if center < count and not math.isnan(spans[center]):
-            norm = simd.splat(0.0, LANES)
-            for column in range(0, width, LANES):
-                offset = simd.load_first(middle, column, width - column, LANES) - _load(centers, center, column)
-                rounded = simd.convert(offset * scale, np.float32)
-                simd.store_first(negated, (center, column), width - column, rounded)
-                norm += simd.convert(rounded, np.float64) * simd.convert(rounded, np.float64)
-            half_norms[center] = simd.add_lanes(norm) / 2
+    for center in range(count):
+        _pack_one(centers, center, origin, scale, negated, half_norms)
     return scale
+
+
+@kernel
+def _repack(
+    before: Doubles, centers: Doubles, origin: Points, scale: float, negated: Singles, half_norms: Singles
+) -> bool:
+    """False if a centre has gone too far for this scale."""
+    for center in range(len(centers)):
+        for column in range(0, centers.shape[1], LANES):
+            if simd.lane_bits(_load(before, center, column) == _load(centers, center, column)) != 2**LANES - 1:
+                if _pack_one(centers, center, origin, scale, negated, half_norms) > 4:
+                    return False
+                break
+    return True
+
+
+@inline
+def _pack_one(
+    centers: Doubles, center: int, origin: Points, scale: float, negated: Singles, half_norms: Singles
+) -> float:
+    """Returns its squared length, and 0 for a dead one."""
+    width, norm, is_dead = centers.shape[1], simd.splat(0.0, LANES), math.isnan(centers[center, 0])
+    for column in range(0, width, LANES):
+        middle = simd.convert(simd.load_first(origin, column, width - column, LANES), np.float64)
+        rounded = simd.convert(((middle if is_dead else _load(centers, center, column)) - middle) * -scale, np.float32)
+        simd.store_first(negated, (center, column), width - column, rounded)
+        norm += simd.convert(rounded, np.float64) * simd.convert(rounded, np.float64)
+    length: float = simd.add_lanes(norm)
+    half_norms[center] = np.inf if is_dead else length / 2
+    return length
 
 
 @inline

@@ -45,7 +45,7 @@ def _encode(
     for center in range(len(negated)):
         sizes, largest = simd.splat(np.float32(0), SIDE), 0.0
         for column in range(0, negated.shape[1], SIDE):
-            sizes = _larger(sizes, simd.absolute(simd.load(negated, (center, column), SIDE)))
+            sizes = simd.larger(sizes, simd.absolute(simd.load(negated, (center, column), SIDE)))
         for lane in range(SIDE):
             largest = max(largest, simd.lane(sizes, lane))
         if largest < NEGLIGIBLE:
@@ -60,11 +60,6 @@ def _encode(
         norms[center] = math.sqrt(simd.add_lanes(norm)) * steps[center]
         worst = max(worst, math.sqrt(simd.add_lanes(error) / simd.add_lanes(norm)))
     return worst
-
-
-@inline
-def _larger(left: Vector, right: Vector) -> Vector:
-    return simd.where(left > right, left, right)
 
 
 @inline
@@ -94,7 +89,7 @@ def bound_tile(
 def _encode_tile(tile: Singles, words: Indices, worst_error: float) -> tuple[Vector, Vector]:
     largest = simd.splat(np.float32(NEGLIGIBLE), TILE)
     for column in range(4 * len(words)):
-        largest = _larger(simd.absolute(simd.load(tile, (column, 0), TILE)), largest)
+        largest = simd.larger(simd.absolute(simd.load(tile, (column, 0), TILE)), largest)
     inverse = LEVELS / largest
     norm = error = simd.splat(np.float32(0), TILE)
     for word in range(len(words)):

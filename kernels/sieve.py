@@ -9,7 +9,9 @@ import math
 
 import numpy as np
 
-from evermeans.kernels.arrays import Doubles, Indices, Longs, Singles
+from evermeans.kernels import simd
+from evermeans.kernels.arrays import Doubles, Flags, Indices, Longs, Singles
+from evermeans.kernels.distance import LANES, quick_distance
 from evermeans.kernels.jit import inline, kernel
 
 MOST_LEVELS = 16
@@ -24,6 +26,7 @@ class Sieve:
         self._depth = 0  # levels below level 0
         self._cuts = np.zeros(MOST_LEVELS)
         self._references = np.empty((0, clusters, width))
+        self._is_shared = np.zeros(MOST_LEVELS, bool)  # whether a level's reference is that of the one above
         self._starts, self._sizes = np.zeros(MOST_LEVELS + 1, np.int64), np.zeros(MOST_LEVELS, np.int64)
         self._members = np.empty(0, np.int32)  # each level has a region, half the size of the one before
 
@@ -48,7 +51,7 @@ class Sieve:
 
     def suspects(self, centers: Doubles) -> Indices | None:
         """The rows whose label may differ under these centres; None for all rows. Follow it with `nest`."""
-        self._depth = _valid_depth(centers, self._references, self._cuts, self._depth)
+        self._depth = _valid_depth(centers, self._references, self._is_shared, self._cuts, self._depth)
         return self._level(self._depth - 1) if self._depth else None
 
     def nest(self, suspects: Indices, margins: Singles, scale: float, centers: Doubles) -> None:
@@ -64,30 +67,29 @@ class Sieve:
         start = self._starts[level]
         return self._members[start : start + self._sizes[level]]
 
-    def _state(self) -> tuple[Doubles, Doubles, Indices, Longs, Longs, int]:
-        return self._references, self._cuts, self._members, self._starts, self._sizes, self._depth
+    def _state(self) -> tuple[Doubles, Flags, Doubles, Indices, Longs, Longs, int]:
+        return self._references, self._is_shared, self._cuts, self._members, self._starts, self._sizes, self._depth
 
 
 @inline
-def _slack(centers: Doubles, references: Doubles, level: int) -> float:
+def _slack(centers: Doubles, reference: Doubles) -> float:
     """The most that any margin can have shrunk: the two longest moves. A birth or a death is endless."""
     longest, next_longest = 0.0, 0.0
     for center in range(len(centers)):
-        move = 0.0
-        for column in range(centers.shape[1]):
-            difference = centers[center, column] - references[level, center, column]
-            move += difference * difference
+        move = quick_distance(centers, center, reference, center)
         if move > next_longest:
             longest, next_longest = max(move, longest), min(move, longest)
-        elif math.isnan(centers[center, 0]) != math.isnan(references[level, center, 0]):
+        elif math.isnan(centers[center, 0]) != math.isnan(reference[center, 0]):
             return np.inf
     return (math.sqrt(longest) + math.sqrt(next_longest)) * (1 + 2.0**-20) + UNDERFLOW
 
 
 @kernel
-def _valid_depth(centers: Doubles, references: Doubles, cuts: Doubles, depth: int) -> int:
+def _valid_depth(centers: Doubles, references: Doubles, is_shared: Flags, cuts: Doubles, depth: int) -> int:
+    slack = 0.0
     for level in range(depth):
-        if not _slack(centers, references, level) < cuts[level]:
+        slack = slack if is_shared[level] else _slack(centers, references[level])
+        if not slack < cuts[level]:
             return level
     return depth
 
@@ -125,21 +127,23 @@ def _nest(
     scale: float,
     centers: Doubles,
     references: Doubles,
+    is_shared: Flags,
     cuts: Doubles,
     members: Indices,
     starts: Longs,
     sizes: Longs,
     depth: int,
 ) -> int:
-    lowest = np.empty(SAMPLE // SHRINK + 1, np.float32)
+    lowest, first = np.empty(SAMPLE // SHRINK + 1, np.float32), depth
     while len(rows) > SMALLEST and depth < len(references):
         cut = _choose_cut(margins, len(rows), lowest)
         kept = _pass_on(rows, margins, cut, members, starts[depth], starts[depth + 1]) if cut > 0 else -1
         if kept < 0:
             break
-        for center in range(len(centers)):
-            for column in range(centers.shape[1]):
-                references[depth, center, column] = centers[center, column]
+        is_shared[depth] = depth > first
+        for start in range(0, 0 if is_shared[depth] else centers.size, LANES):
+            values = simd.load_first(centers, (0, start), centers.size - start, LANES)
+            simd.store_first(references, (depth, 0, start), centers.size - start, values)
         cuts[depth], sizes[depth] = cut / scale, kept
         rows = members[starts[depth] : starts[depth] + kept]
         depth += 1
@@ -153,14 +157,17 @@ def _admit(
     scale: float,
     centers: Doubles,
     references: Doubles,
+    is_shared: Flags,
     cuts: Doubles,
     members: Indices,
     starts: Longs,
     sizes: Longs,
     depth: int,
 ) -> int:
+    slack = 0.0
     for level in range(depth):
-        cut = (cuts[level] + _slack(centers, references, level)) * scale
+        slack = slack if is_shared[level] else _slack(centers, references[level])
+        cut = (cuts[level] + slack) * scale
         end = starts[level] + sizes[level]
         kept = _pass_on(rows, margins, cut, members, end, starts[level + 1])
         if kept < 0:

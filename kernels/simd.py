@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from evermeans.kernels.jit import TARGET
+from evermeans.kernels.jit import TARGET, inline
 
 _FEATURES = TARGET[2].split(",")
 _IS_ARM = TARGET[0].startswith(("aarch64", "arm64"))
@@ -180,6 +180,18 @@ def where(_: Any, mask: Any, then: Any, otherwise: Any) -> _Typed:
     return _shared_type(then, otherwise)(mask, then, otherwise), emit
 
 
+@inline
+def smaller(x: Vector, y: Vector) -> Vector:
+    """y, where either is NaN."""
+    return where(x < y, x, y)
+
+
+@inline
+def larger(x: Vector, y: Vector) -> Vector:
+    """y, where either is NaN."""
+    return where(x > y, x, y)
+
+
 @_operation
 def lane_bits(_: Any, mask: Any) -> _Typed:
     """A mask of up to 64 lanes as an integer, with lane 0 as the lowest bit."""
@@ -219,18 +231,27 @@ def every(_: Any, vector: Any, step: Any, first: Any) -> _Typed:
     return _VectorType(vector.dtype, len(order))(vector, step, first), emit
 
 
-@_operation
-def add_lanes(_: Any, vector: Any) -> _Typed:
-    """The sum of a vector of floats, by adding halves."""
-
+def _by_halves(vector: Any, join: Callable[[Any, Any, Any], Any]) -> _Typed:
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         total = values[0]
         while half := total.type.count // 2:
             lower, upper = (_shuffle(builder, total, total, list(range(start, start + half))) for start in (0, half))
-            total = builder.fadd(lower, upper)
+            total = join(builder, lower, upper)
         return builder.extract_element(total, _INT32(0))
 
     return vector.dtype(vector), emit
+
+
+@_operation
+def add_lanes(_: Any, vector: Any) -> _Typed:
+    """The sum of a vector of floats, by adding halves."""
+    return _by_halves(vector, ir.IRBuilder.fadd)
+
+
+@_operation
+def least_lane(_: Any, vector: Any) -> _Typed:
+    """Of a vector of floats without NaN."""
+    return _by_halves(vector, lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
 
 
 @_operation

@@ -3,78 +3,109 @@
 import numpy as np
 
 from evermeans.kernels import simd
-from evermeans.kernels.arrays import Doubles, Indices, Points
+from evermeans.kernels.arrays import Doubles, Indices, Longs, Points
+from evermeans.kernels.distance import LANES, offsets_from
 from evermeans.kernels.draws import uniform
-from evermeans.kernels.jit import kernel
+from evermeans.kernels.jit import inline, kernel
+from evermeans.kernels.summaries import Grouped
+from evermeans.kernels.threads import run_chunks
 
 CUTS = 8  # tried for each cluster, one in each lane
 CUT_PLACES = np.array([0, 0, 0.1, 0.1, 0.25, 0.25, 0.5, 0.5])  # as shares of the way out to the point
 
 
 def best_splits(
-    points: Points, weights: Doubles, labels: Indices, distances: Doubles, centers: Doubles, masses: Doubles, key: int
+    points: Points, weights: Doubles, errors: Doubles, members: Grouped, centers: Doubles, key: int, threads: int
 ) -> tuple[Doubles, Doubles]:
     """For each cluster, the squared error that the best of a few cuts saves, and the mean of the part cut off.
 
-    A cut runs square to the line from the centre to a point drawn by squared error. Cuts near the centre halve a
-    cluster, and cuts near the point peel off a tail. `distances` are the points' squared ones to their centres.
+    A cut runs square to the line from the centre to a point drawn by its share of `errors`. Cuts near the centre halve
+    a cluster, and cuts near the point peel off a tail.
     """
-    directions = np.zeros((*centers.shape, CUTS))
-    _aim(points, weights * distances, labels, centers, key, directions)
-    reach = (directions**2).sum(axis=1) * CUT_PLACES
-    offsets, parts = np.zeros_like(directions), np.zeros_like(reach)
-    _cut(points, weights, labels, centers, directions, reach, offsets, parts)
-    with np.errstate(all="ignore"):
-        offsets /= parts[:, None, :]
-        rest = masses[:, None] - parts
-        gains = (offsets**2).sum(axis=1) * parts * (masses[:, None] / rest)
-    gains[~((parts > 0) & (rest > masses[:, None] * 2.0**-30))] = 0
-    ids, best = np.arange(len(centers)), gains.argmax(axis=1)
-    return gains[ids, best], centers + offsets[ids, :, best]
+    gains, halves = np.zeros(len(centers)), centers.copy()
+    run_chunks(
+        lambda part: _split(points, weights, errors, *members, part.start, part.stop, key, gains, halves),
+        len(members.rows),
+        6 + points.shape[1] * 0.7,
+        threads,
+    )
+    return gains, halves
 
 
 @kernel
-def _aim(points: Points, errors: Doubles, labels: Indices, centers: Doubles, key: int, directions: Doubles) -> None:
-    """Draw each cluster's points at evenly spaced marks along the running sum of its errors."""
-    spacing, to_go = np.zeros(len(centers)), np.empty(len(centers))
-    drawn = np.zeros(len(centers), np.int64)
-    for row in range(len(points)):
-        spacing[labels[row]] += errors[row] / CUTS
-    for cluster in range(len(centers)):
-        to_go[cluster] = uniform(key, cluster) * spacing[cluster]
-    turn = int(uniform(key, -1) * CUTS)
-    for row in range(len(points)):
-        cluster = labels[row]
-        to_go[cluster] -= errors[row]
-        while to_go[cluster] < 0 and drawn[cluster] < CUTS:
-            for column in range(points.shape[1]):
-                directions[cluster, column, (drawn[cluster] + turn) % CUTS] = (
-                    points[row, column] - centers[cluster, column]
-                )
-            to_go[cluster] += spacing[cluster]
-            drawn[cluster] += 1
-
-
-@kernel
-def _cut(
+def _split(
     points: Points,
     weights: Doubles,
-    labels: Indices,
+    errors: Doubles,
+    rows: Indices,
+    starts: Longs,
+    first: int,
+    last: int,
+    key: int,
+    gains: Doubles,
     centers: Doubles,
-    directions: Doubles,
-    reach: Doubles,
-    offsets: Doubles,
-    parts: Doubles,
 ) -> None:
-    """Add up the weight beyond each cut, and its weighted offset from the centre."""
-    for row in range(len(points)):
-        cluster, along = labels[row], simd.splat(0.0, CUTS)
+    """The clusters whose members start in that range. Each centre moves to its part cut off."""
+    width = points.shape[1]
+    offset, figures = np.zeros(width + -width % LANES), np.empty((2, CUTS))
+    directions, sums = np.zeros((len(offset), CUTS)), np.empty((width, CUTS))
+    for cluster in range(len(centers)):
+        own = rows[starts[cluster] : starts[cluster + 1]]
+        if not (first <= starts[cluster] < last and len(own) > 1):
+            continue
+        _aim(points, errors, own, centers, cluster, key, directions)
+        reach = parts = sizes = simd.splat(0.0, CUTS)
+        for column in range(width):
+            reach += simd.load(directions, (column, 0), CUTS) * simd.load(directions, (column, 0), CUTS)
+            simd.store(sums, (column, 0), parts)
+        reach, mass = reach * simd.load(CUT_PLACES, 0, CUTS), 0.0
+        for place in range(len(own)):
+            for column in range(0, width, LANES):
+                simd.prefetch(points, (own[min(place + 2, len(own) - 1)], column))
+                simd.store(offset, column, offsets_from(points, own[place], centers, cluster, column))
+            weight = simd.where(_along(offset, width, directions) > reach, simd.splat(weights[own[place]], CUTS), 0.0)
+            parts, mass = parts + weight, mass + weights[own[place]]
+            for column in range(width):
+                simd.store(sums, (column, 0), simd.load(sums, (column, 0), CUTS) + weight * offset[column])
+        for column in range(width):
+            mean = simd.load(sums, (column, 0), CUTS) / parts
+            sizes += mean * mean
+        is_cut = (parts > 0) & (mass - parts > mass * 2.0**-30)
+        simd.store(figures, (0, 0), simd.where(is_cut, sizes * parts * (mass / (mass - parts)), 0.0))
+        simd.store(figures, (1, 0), parts)
+        best = 0
+        for cut in range(CUTS):
+            best = cut if figures[0, cut] > figures[0, best] else best
+        gains[cluster] = figures[0, best]
+        for column in range(width if gains[cluster] else 0):
+            centers[cluster, column] += sums[column, best] / figures[1, best]
+
+
+@inline
+def _aim(
+    points: Points, errors: Doubles, rows: Indices, centers: Doubles, cluster: int, key: int, directions: Doubles
+) -> None:
+    """Draw the cluster's points at evenly spaced marks along the running sum of its errors."""
+    spacing, place, turn = 0.0, 0, int(uniform(key, -1) * CUTS)
+    for row in rows:
+        spacing += errors[row] / CUTS
+    to_go = uniform(key, cluster) * spacing - errors[rows[0]]
+    for cut in range(turn, turn + CUTS):
+        while to_go >= 0 and place + 1 < len(rows):
+            place += 1
+            to_go -= errors[rows[place]]
         for column in range(points.shape[1]):
-            along += simd.load(directions, (cluster, column, 0), CUTS) * (
-                points[row, column] - centers[cluster, column]
-            )
-        weight = simd.where(along > simd.load(reach, (cluster, 0), CUTS), simd.splat(weights[row], CUTS), 0.0)
-        simd.store(parts, (cluster, 0), simd.load(parts, (cluster, 0), CUTS) + weight)
-        for column in range(points.shape[1]):
-            offset = weight * (points[row, column] - centers[cluster, column])
-            simd.store(offsets, (cluster, column, 0), simd.load(offsets, (cluster, column, 0), CUTS) + offset)
+            directions[column, cut % CUTS] = points[rows[place], column] - centers[cluster, column]
+        to_go += spacing
+
+
+@inline
+def _along(offset: Doubles, width: int, directions: Doubles) -> simd.Vector:
+    """Four sums, so that no addition waits for the last."""
+    a = b = c = d = simd.splat(0.0, CUTS)
+    for column in range(0, width, 4):
+        a += simd.load(directions, (column, 0), CUTS) * offset[column]
+        b += simd.load(directions, (column + 1, 0), CUTS) * offset[column + 1]
+        c += simd.load(directions, (column + 2, 0), CUTS) * offset[column + 2]
+        d += simd.load(directions, (column + 3, 0), CUTS) * offset[column + 3]
+    return (a + b) + (c + d)

@@ -7,12 +7,11 @@ import numpy as np
 from evermeans.kernels import simd
 from evermeans.kernels.arrays import Cloud, Doubles, Indices, Longs, Points
 from evermeans.kernels.assign import assign_rows
+from evermeans.kernels.distance import LANES, offsets_from
 from evermeans.kernels.jit import kernel
 from evermeans.kernels.packing import pack
 from evermeans.kernels.threads import run_chunks
 from evermeans.kernels.tiles import GROUP, SIDE
-
-LANES = 8
 
 
 class Grouped(NamedTuple):
@@ -88,7 +87,9 @@ def _nearest(
             negated = np.zeros((len(own) + -len(own) % GROUP, height), np.float32)
             half_norms, origin = np.empty(len(negated), np.float32), np.zeros(height, points.dtype)
             scale, found = pack(own, negated, half_norms, origin), partners[start:stop]
-            assign_rows(points, rows[start:stop], own, negated, half_norms, origin, scale, None, found, no_margins)
+            assign_rows(
+                points, rows[start:stop], own, negated, half_norms, origin, scale, None, found, no_margins, None
+            )
             for position in range(len(found)):
                 found[position] += seed_starts[group]
 
@@ -112,8 +113,7 @@ def _summarize(
         row, seed, squares = rows[position], partners[position] - first_seed, simd.splat(0.0, LANES)
         weight = weights[row] if len(weights) else 1.0
         for column in range(0, width, LANES):
-            values = simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)
-            offset = values - simd.load_first(means, (seed, column), width - column, LANES)
+            offset = offsets_from(points, row, means, seed, column)
             simd.store(shifts, (seed, column), simd.load(shifts, (seed, column), LANES) + offset * weight)
             squares += offset * offset
         masses[seed] += weight

@@ -12,6 +12,8 @@ GROUP = 4  # centres scored at once
 TILE = SIDE * simd.REGISTER_COUNT // (2 * GROUP)  # rows scored at once: their scores fill half the registers
 NARROW = 4  # columns, up to which a whole transpose would mostly move padding
 NARROW_SPAN = NARROW * SIDE
+UNDERFLOW = 2.0**-100  # above all that float32 can lose near zero, in scaled units
+WIDEST_MARGIN = 1e30
 
 Leaders = tuple[Vector, Vector, Vector]  # each lane's best centre, its score, and the next-lowest score
 
@@ -75,8 +77,11 @@ def rank(leaders: Leaders, score: Vector, center: int, scores: Singles) -> Leade
     label, best, second = leaders
     simd.store(scores, (center, 0), score)
     wins = score < best
-    loser = simd.where(best > score, best, score)
-    return simd.where(wins, center, label), simd.where(wins, score, best), simd.where(loser < second, loser, second)
+    return (
+        simd.where(wins, center, label),
+        simd.where(wins, score, best),
+        simd.smaller(simd.larger(best, score), second),
+    )
 
 
 @inline
