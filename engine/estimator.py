@@ -207,7 +207,7 @@ class Estimator(Conventions, ABC):
 
     def _inference(self) -> Inference:
         self.check_predicting()
-        return Inference(self._model.published, self, int(self.n_threads or available_threads()))
+        return Inference(self._model.published, self, int(self.n_threads or 0))
 
     def _threads(self) -> int:
         self.check_parameters()

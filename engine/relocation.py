@@ -83,6 +83,8 @@ class Relocator:
         return best, Baseline(best.errors, best.inertia, best.mass, self.turnover, thorough_at, due_at)
 
     def _move(self, settled: Clustering, patience: int) -> Clustering:
+        if self.has_searched and not settled.exact:  # all it would find is that the run was cut short
+            return settled
         clusters, size, trend = len(settled.centers), _sample_size(self.solver, settled), self._trend(settled)
         sample = Sample.draw(self.solver, settled, size, derive_key(self.key, "sample"))
         trials, search = _search(sample, settled.centers, patience, self.key)

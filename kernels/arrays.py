@@ -1,5 +1,6 @@
 """Names for the arrays that kernels pass around. All are C-contiguous."""
 
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +13,8 @@ Indices: TypeAlias = NDArray[np.int32]  # row numbers or cluster ids
 Longs: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 Bytes: TypeAlias = NDArray[np.uint8]
+
+CACHE_LINE = 64
 
 
 class Cloud(NamedTuple):
@@ -27,3 +30,9 @@ def read_only(array: NDArray[Any]) -> NDArray[Any]:
     view = array.view()
     view.setflags(write=False)
     return view
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
+    """So that no vector straddles two cache lines."""
+    spare = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % CACHE_LINE)

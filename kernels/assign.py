@@ -1,20 +1,14 @@
-"""Nearest centres: screens over tiles of rows, and float64 for whatever they cannot prove.
-
-With g = (d + 16) / 2²⁴, rounding leaves a float32 score's |x|² + 2·score within g·(6|x|² + 3D) of the squared
-distance D. That bound does not grow with centres that lie far away.
-"""
-
-import math
+"""Nearest centres: screens over tiles of rows, and float64 for whatever they cannot prove."""
 
 import numpy as np
 
 from evermeans.kernels import simd
 from evermeans.kernels.arrays import Doubles, Indices, Points, Singles
 from evermeans.kernels.bounds import Bounds, record_tile
-from evermeans.kernels.distance import squared_distance
-from evermeans.kernels.jit import inline, kernel
+from evermeans.kernels.jit import kernel
 from evermeans.kernels.packing import PackedCenters
 from evermeans.kernels.quantized import Codes, bound_tile, refine_tile
+from evermeans.kernels.rowwise import assign_each
 from evermeans.kernels.threads import LEAST_SHARE_NS, run_chunks
 from evermeans.kernels.tiles import (
     SIDE,
@@ -26,6 +20,7 @@ from evermeans.kernels.tiles import (
     score_tile,
     squared_norms,
 )
+from evermeans.kernels.verify import precision, settle_row
 
 FIRST_ROWS = np.arange(2**16, dtype=np.int32)
 NO_MARGINS = np.empty(0, np.float32)
@@ -36,6 +31,10 @@ ALL_LANES = -1 if TILE == 64 else 2**TILE - 1
 def nearest_centers(points: Points, packed: PackedCenters, threads: int) -> Indices:
     """Each point's nearest centre, lowest id on a tie; -1 if no distance is finite."""
     labels = np.empty(len(points), np.int32)
+    width = points.shape[1] / 4 if packed.codes else points.shape[1]
+    if len(points) * (width + 100) < 20 * (width + 8):  # a tile would be mostly empty
+        assign_each(points, *packed, labels)
+        return labels
     if len(points) * (row_ns := _row_ns(packed)) < LEAST_SHARE_NS:
         assign_rows(points, FIRST_ROWS[: len(points)], *packed, labels, NO_MARGINS, None)
         return labels
@@ -88,9 +87,7 @@ def assign_rows(
     scratch = scratch[aligned : aligned + len(scratch) - TILE].reshape(-1, TILE)
     tile, scores = scratch[:height], scratch[2 * height + 1 :]
     upcoming = np.empty(TWO_TILES, np.int32)
-    rounding = (width + 16) * 2.0**-24
-    # A scale that float32 cannot hold would void the bound; NaN sends every row to float64 instead.
-    row_scale = scale if origin.itemsize == 8 or scale > 2.0**-126 else np.nan
+    rounding, row_scale = precision(width, origin, scale)
     leaders, int8_pays = no_leaders(), codes is not None
     for start in range(0, len(rows), TILE):
         filled = min(TILE, len(rows) - start)
@@ -120,7 +117,7 @@ def assign_rows(
             if unproven >> lane & 1:
                 base = np.float64(simd.lane(norm, lane)) - simd.lane(error, lane)
                 reach = simd.lane(nearest_at_most, lane)
-                labels[start + lane], exact_margin = _settle_row(
+                labels[start + lane], exact_margin = settle_row(
                     points, rows[start + lane], centers, scale, scores, lane, base, reach, rounding
                 )
                 if len(margins):
@@ -130,34 +127,3 @@ def assign_rows(
             record_tile(
                 bounds, rows[start : start + filled], label, nearest_at_most, scores, norm - error, shrink, tile
             )
-
-
-@inline
-def _settle_row(
-    points: Points,
-    row: int,
-    centers: Doubles,
-    scale: float,
-    scores: Singles,
-    lane: int,
-    base: float,
-    reach: float,
-    rounding: float,
-) -> tuple[int, float]:
-    """A row's label and margin, from float64 distances to the centres that may lie within `reach` of it."""
-    label, nearest, second, ruled_out = -1, np.inf, np.inf, np.inf
-    limit = np.float64(reach) ** 2 * (1 + 3 * rounding)
-    for center in range(len(centers)):
-        at_least = base + 2.0 * scores[center, lane]
-        if at_least > limit:  # never true after an overflow in float32, which leaves NaN
-            ruled_out = min(ruled_out, at_least)
-            continue
-        distance = squared_distance(points, row, centers, center)
-        if distance < nearest:
-            label, nearest, second = center, distance, nearest
-        elif distance < second:
-            second = distance
-    rival = min(math.sqrt(second) * scale, math.sqrt(ruled_out / (1 + 3 * rounding)))
-    # Leave room for the rounding of later float64 distances, and of the margin itself.
-    margin = rival * (1 - rounding * 2.0**-26) - math.sqrt(nearest) * scale
-    return label, min(margin * (1 - 2.0**-20) - UNDERFLOW, WIDEST_MARGIN)

@@ -18,7 +18,7 @@ from evermeans.kernels.jit import inline, kernel
 from evermeans.kernels.packing import PackedCenters
 from evermeans.kernels.simd import Vector
 from evermeans.kernels.threads import run_chunks
-from evermeans.kernels.tiles import SIDE, TILE, UNDERFLOW, WIDEST_MARGIN, shifted_values
+from evermeans.kernels.tiles import SIDE, TILE, UNDERFLOW, WIDEST_MARGIN, shift_row
 
 LEAST_WIDTH, LEAST_VALUES = 96, 40_000  # of the centres; below these, scoring a tile is as quick as keeping bounds
 UP, DOWN = 1 + 2.0**-21, 1 - 2.0**-21  # past the rounding of a few float32 steps
@@ -35,10 +35,10 @@ class Bounds(NamedTuple):
 
 
 def group_shape(clusters: int, width: int, itemsize: int) -> tuple[int, int]:
-    """How many groups, and of how many centres, so that bounds take at most half what rows do. 0 if none pay."""
+    """How many groups, and of how many centres, so that bounds take up to a quarter of what rows do. 0 if none pay."""
     if width < LEAST_WIDTH or clusters * width < LEAST_VALUES or clusters < 2 * SIDE:
         return 0, 0
-    size = -(-clusters // (width * itemsize // 8 // SIDE * SIDE))
+    size = -(-clusters // (width * itemsize // 16 // SIDE * SIDE))
     return -(-clusters // (size * SIDE)) * SIDE, size
 
 
@@ -157,18 +157,12 @@ def _prove(
         count += not margins[place] > 0
 
     waiting, count = count, 0
-    shifted, groups = np.empty(negated.shape[1], np.float32), np.empty(lower.shape[1], np.int32)
+    shifted, groups = np.empty((1, negated.shape[1]), np.float32), np.empty(lower.shape[1], np.int32)
     for turn in range(waiting):
         place = places[turn]
         row, later = rows[place], rows[places[min(turn + 1, waiting - 1)]]
         if margins[place] > -np.inf:
-            norm = simd.splat(np.float32(0), SIDE)
-            for column in range(0, points.shape[1], SIDE):
-                simd.prefetch(points, (later, column))
-                values = shifted_values(points, row, column, origin, scale)
-                simd.store(shifted, column, values)
-                norm = simd.multiply_add(values, values, norm)
-            error = math.sqrt(simd.add_lanes(norm)) * 2.0**-21 + UNDERFLOW**0.5
+            error = math.sqrt(shift_row(points, row, origin, scale, shifted, later)) * 2.0**-21 + UNDERFLOW**0.5
             margins[place] = _tighten(bounds, row, labels[row], shifted, error, negated, groups, most_groups)
         places[count] = place
         count += not margins[place] > 0
@@ -197,7 +191,7 @@ def _tighten(
     Rounding the row and a centre to float32 moves their distance by at most `error`, beside a share of itself.
     """
     outer, lower, center_travel, group_travel, size = bounds
-    rounding = (len(shifted) / SIDE + 24) * 2.0**-24
+    rounding = (shifted.size / SIDE + 24) * 2.0**-24
     own = _distance(shifted, negated, label) * (1 + rounding) + error
     # With the row at hand, it pays to renew bounds that are soon to fail too.
     reach = own + (own - min(outer[row, RIVAL] - group_travel[-1], own)) + own * 2.0**-8
@@ -220,7 +214,7 @@ def _tighten(
 @inline
 def _distance(shifted: Singles, negated: Singles, center: int) -> float:
     total = simd.splat(np.float32(0), SIDE)
-    for column in range(0, len(shifted), SIDE):
-        difference = simd.load(shifted, column, SIDE) + simd.load(negated, (center, column), SIDE)
+    for column in range(0, shifted.size, SIDE):
+        difference = simd.load(shifted, (0, column), SIDE) + simd.load(negated, (center, column), SIDE)
         total = simd.multiply_add(difference, difference, total)
     return math.sqrt(simd.add_lanes(total))

@@ -12,7 +12,7 @@ from fractions import Fraction
 import numpy as np
 
 from evermeans.kernels import simd
-from evermeans.kernels.arrays import Longs
+from evermeans.kernels.arrays import Longs, aligned_zeros
 from evermeans.kernels.jit import inline
 from evermeans.kernels.simd import Vector
 
@@ -28,7 +28,9 @@ class LimbTable:
 
     @classmethod
     def zeros(cls, clusters: int, columns: int, least_limbs: int) -> "LimbTable":
-        return cls(aligned_zeros((clusters, 1 + least_limbs, -(-columns // LANES) * LANES)), _on_grid(0) + BITS)
+        return cls(
+            aligned_zeros((clusters, 1 + least_limbs, -(-columns // LANES) * LANES), np.int64), _on_grid(0) + BITS
+        )
 
     def cover(self, highest: int, lowest: int) -> None:
         """Make room for terms below 2**highest that are multiples of 2**lowest."""
@@ -36,7 +38,7 @@ class LimbTable:
         below = max(0, self.bottom - _on_grid(lowest)) // BITS
         if above or below:
             (clusters, count, columns), old = self.digits.shape, self.digits
-            self.digits = aligned_zeros((clusters, above + count + below, columns))
+            self.digits = aligned_zeros((clusters, above + count + below, columns), np.int64)
             self.digits[:, above : above + count] = old
             self.top += above * BITS
 
@@ -50,12 +52,6 @@ class LimbTable:
     @property
     def bottom(self) -> int:
         return self.top - BITS * (len(self.digits[0]) - 1)
-
-
-def aligned_zeros(shape: tuple[int, ...]) -> Longs:
-    """So that no vector of digits straddles two cache lines."""
-    spare = np.zeros(math.prod(shape) + LANES, np.int64)
-    return spare[-spare.ctypes.data // 8 % LANES :][: len(spare) - LANES].reshape(shape)
 
 
 def _on_grid(exponent: int) -> int:

@@ -9,14 +9,14 @@ import math
 import numpy as np
 
 from evermeans.kernels import limbs, simd
-from evermeans.kernels.arrays import Bytes, Cloud, Doubles, Indices, Longs, Points
+from evermeans.kernels.arrays import Bytes, Cloud, Doubles, Indices, Longs, aligned_zeros
 from evermeans.kernels.jit import inline, kernel
 from evermeans.kernels.limbs import LANES, LimbTable
 from evermeans.kernels.simd import Vector
+from evermeans.kernels.sums import SQUARE_LIMBS, STALE_MEAN, STALE_SCATTER, SUM_LIMBS, move_points
 from evermeans.kernels.survey import Survey
 from evermeans.kernels.threads import run_chunks
 
-STALE_MEAN, STALE_SCATTER = 1, 2
 NEAR_UNDERFLOW = 2.0**-900
 
 
@@ -25,7 +25,7 @@ class Moments:
 
     def __init__(self, clusters: int, width: int) -> None:
         self._tables = [
-            LimbTable.zeros(clusters, *shape) for shape in ((1, 1), (width, 2), (LANES, 4))
+            LimbTable.zeros(clusters, *shape) for shape in ((1, 1), (width, SUM_LIMBS), (LANES, SQUARE_LIMBS))
         ]  # of w, wx, wx²
         self._stale = np.zeros(clusters, np.uint8)
         self._masses = np.zeros(clusters)
@@ -57,12 +57,14 @@ class Moments:
         def move_part(part: slice) -> list[Longs]:
             digits = [table.digits for table in self._tables]
             if part.start and threads > 1:
-                digits = [limbs.aligned_zeros(table.shape) for table in digits]
+                digits = [aligned_zeros(table.shape, np.int64) for table in digits]
             masses, sums, squares = digits
-            _move(*cloud, rows[part], old[part], new[part], masses, sums, squares, *tops, self._value_high, self._stale)
+            move_points(
+                *cloud, rows[part], old[part], new[part], masses, sums, squares, *tops, self._value_high, self._stale
+            )
             return digits
 
-        for digits in run_chunks(move_part, len(rows), 3 + cloud.points.shape[1] / 3, threads, least_rows):
+        for digits in run_chunks(move_part, len(rows), 6 + cloud.points.shape[1] / 2, threads, least_rows):
             for table, change in zip(self._tables, digits, strict=True):
                 if change is not table.digits:
                     table.digits += change
@@ -108,94 +110,6 @@ class Moments:
 
 def _exponents(numbers: Survey) -> tuple[int, int]:
     return (math.frexp(numbers.largest)[1], math.frexp(numbers.finest)[1] - 1) if numbers.largest else (0, 0)
-
-
-@inline
-def _add_row(
-    points: Points,
-    row: int,
-    weight: float,
-    cluster: int,
-    sums: Longs,
-    squares: Longs,
-    rounders: tuple[float, float],
-    light: tuple[float, float],
-) -> None:
-    """The limbs that nearly every term fills are done without a branch, and the squares' stay in registers."""
-    width, step = points.shape[1], 2.0**-limbs.BITS
-    at, rounder = (2, rounders[0] * step) if abs(weight) < light[0] else (1, rounders[0])
-    square_at, square_rounder = (2, rounders[1] * step) if abs(weight) < light[1] else (1, rounders[1])
-    total_1 = total_2 = total_3 = total_4 = simd.splat(np.int64(0), LANES)
-    for column in range(0, width, LANES):
-        values = simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)
-        term, term_low = limbs.exact_product(simd.splat(weight, LANES), values)
-        square, square_low = limbs.exact_product(term, values)
-        digit_1, rest = limbs.peel(term, rounder)
-        digit_2, rest = limbs.peel(rest, rounder * step)
-        limbs.add_digits(sums, cluster, at, column, digit_1)
-        limbs.add_digits(sums, cluster, at + 1, column, digit_2)
-        digit_1, square = limbs.peel(square, square_rounder)
-        digit_2, square = limbs.peel(square, square_rounder * step)
-        digit_3, square = limbs.peel(square, square_rounder * step * step)
-        digit_4, square = limbs.peel(square, square_rounder * step * step * step)
-        total_1, total_2, total_3, total_4 = total_1 + digit_1, total_2 + digit_2, total_3 + digit_3, total_4 + digit_4
-        if simd.lane_bits((rest != 0) | (square != 0) | (square_low != 0) | (term_low != 0)):
-            limbs.deposit(sums, cluster, column, rounder * step * step, rest, at + 2)
-            limbs.deposit(squares, cluster, 0, square_rounder * step * step * step * step, square, square_at + 4)
-            limbs.deposit(squares, cluster, 0, square_rounder * step, square_low, square_at + 1)
-            if simd.lane_bits(term_low != 0):
-                limbs.deposit(sums, cluster, column, rounder * step, term_low, at + 1)
-                for part in limbs.exact_product(term_low, values):
-                    limbs.deposit(squares, cluster, 0, square_rounder * step, part, square_at + 1)
-    limbs.add_digits(squares, cluster, square_at, 0, total_1)
-    limbs.add_digits(squares, cluster, square_at + 1, 0, total_2)
-    limbs.add_digits(squares, cluster, square_at + 2, 0, total_3)
-    limbs.add_digits(squares, cluster, square_at + 3, 0, total_4)
-
-
-@kernel
-def _move(
-    points: Points,
-    weights: Doubles,
-    scatters: Doubles,
-    rows: Indices,
-    old: Indices,
-    new: Indices,
-    masses: Longs,
-    sums: Longs,
-    squares: Longs,
-    mass_top: int,
-    sum_top: int,
-    square_top: int,
-    value_high: int,
-    stale: Bytes,
-) -> None:
-    mass_rounder, square_rounder = limbs.rounder_for(mass_top), limbs.rounder_for(square_top)
-    sum_rounder = limbs.rounder_for(sum_top)
-    # Below these weights, a row has nothing for a table's first limb, which is there for heavier ones.
-    light = (
-        math.ldexp(1.0, sum_top - limbs.BITS - 2 - value_high) if sums.shape[1] > 3 else 0.0,
-        math.ldexp(1.0, square_top - limbs.BITS - 2 - 2 * value_high) if squares.shape[1] > 5 else 0.0,
-    )
-    for position in range(len(rows)):
-        row = rows[position]
-        simd.prefetch(points, (rows[min(position + 4, len(rows) - 1)], 0))
-        for side in range(1 + (old[position] >= 0)):
-            cluster, sign = (old[position], -1.0) if side else (new[position], 1.0)
-            if cluster < 0:
-                continue
-            if stale[cluster] != STALE_MEAN | STALE_SCATTER:  # a write each time would make threads fight over the line
-                stale[cluster] = STALE_MEAN | STALE_SCATTER
-            if len(scatters):
-                limbs.deposit(squares, cluster, 0, square_rounder, simd.load_first(scatters, row, 1, LANES) * sign, 1)
-            weight = sign * weights[row] if len(weights) else sign
-            digit, rest = limbs.peel(simd.splat(weight, LANES), mass_rounder)
-            limbs.add_digits(masses, cluster, 1, 0, digit)
-            limbs.deposit(masses, cluster, 0, mass_rounder * 2.0**-limbs.BITS, rest, 2)
-            _add_row(points, row, weight, cluster, sums, squares, (sum_rounder, square_rounder), light)
-    for cluster in range(len(stale)):
-        if stale[cluster] & STALE_MEAN:
-            limbs.carry(squares, cluster)  # each row adds to these many times, so they cannot wait
 
 
 @inline

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evermeans.kernels import simd
-from evermeans.kernels.arrays import Doubles, Points, Singles
+from evermeans.kernels.arrays import Doubles, Points, Singles, aligned_zeros
 from evermeans.kernels.jit import inline, kernel
 from evermeans.kernels.quantized import Codes, encode_centers
 from evermeans.kernels.tiles import GROUP, SIDE
@@ -27,7 +27,7 @@ class PackedCenters(NamedTuple):
 
 def pack_centers(centers: Doubles, dtype: np.dtype[np.floating]) -> PackedCenters:
     count, width = centers.shape
-    negated = np.zeros((count + -count % GROUP, width + -width % SIDE), np.float32)
+    negated = aligned_zeros((count + -count % GROUP, width + -width % SIDE), np.float32)
     half_norms, origin = np.empty(len(negated), np.float32), np.zeros(negated.shape[1], dtype)
     scale = pack(centers, negated, half_norms, origin)
     return PackedCenters(centers, negated, half_norms, origin, scale, encode_centers(negated, width))

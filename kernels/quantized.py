@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from evermeans.kernels import simd
-from evermeans.kernels.arrays import Indices, Points, Singles
+from evermeans.kernels.arrays import Indices, Points, Singles, aligned_zeros
 from evermeans.kernels.jit import inline, kernel
 from evermeans.kernels.simd import Vector
-from evermeans.kernels.tiles import GROUP, SIDE, TILE, Leaders, no_leaders, rank, shifted_values
+from evermeans.kernels.tiles import GROUP, SIDE, TILE, Leaders, no_leaders, product, rank
 
 LEAST_WIDTH, LEAST_VALUES = 20, 7000  # of the centres; below these, float32 alone is as quick
 LEVELS, BIAS = 127, 128  # the instruction takes the row's bytes unsigned
@@ -32,13 +32,16 @@ class Codes(NamedTuple):
 def encode_centers(negated: Singles, width: int) -> Codes | None:
     if not simd.HAS_BYTE_PRODUCTS or width < LEAST_WIDTH or len(negated) * width < LEAST_VALUES:
         return None
-    codes, starts = np.zeros(negated.shape, np.int8), np.zeros(len(negated), np.int32)
+    codes, starts = (
+        aligned_zeros((len(negated), width + -width % (4 * SIDE)), np.int8),
+        np.zeros(len(negated), np.int32),
+    )
     steps, norms = np.zeros((2, len(negated)), np.float32)
-    return Codes(codes.view(np.int32), starts, steps, norms, _encode(negated, codes, starts, steps, norms))
+    return Codes(codes.view(np.int32), starts, steps, norms, encode(negated, codes, starts, steps, norms))
 
 
 @kernel
-def _encode(
+def encode(
     negated: Singles, codes: np.typing.NDArray[np.int8], starts: Indices, steps: Singles, norms: Singles
 ) -> float:
     worst = 0.0
@@ -136,7 +139,7 @@ def refine_tile(
     simd.store(limits, 0, simd.splat(np.float32(-np.inf), TILE))
     for lane in range(len(rows)):
         center = simd.lane(likeliest, lane)
-        score = half_norms[center] + _product(points, rows[lane], origin, scale, negated, center)
+        score = half_norms[center] + product(points, rows[lane], origin, scale, negated, center)
         scores[center, lane], limits[lane] = score, score + simd.lane(room, lane) * codes.norms[center]
     limit, leaders = simd.load(limits, 0, TILE), no_leaders()
     budget = TILE * negated.size // (4 * negated.shape[1] + 1500)
@@ -144,19 +147,9 @@ def refine_tile(
         lanes = simd.lane_bits((simd.load(scores, (center, 0), TILE) <= limit) & (likeliest != center))
         while lanes:
             lane = simd.lowest_bit(lanes)
-            scores[center, lane] = half_norms[center] + _product(points, rows[lane], origin, scale, negated, center)
+            scores[center, lane] = half_norms[center] + product(points, rows[lane], origin, scale, negated, center)
             lanes, budget = lanes & (lanes - 1), budget - 1
         if budget < 0:
             return leaders, False
         leaders = rank(leaders, simd.load(scores, (center, 0), TILE), center, scores)
     return leaders, True
-
-
-@inline
-def _product(points: Points, row: int, origin: Points, scale: float, negated: Singles, center: int) -> float:
-    total = simd.splat(np.float32(0), SIDE)
-    for column in range(0, points.shape[1], SIDE):
-        values = shifted_values(points, row, column, origin, scale)
-        total = simd.multiply_add(values, simd.load(negated, (center, column), SIDE), total)
-    product: float = simd.add_lanes(total)
-    return product

@@ -1,10 +1,11 @@
 """Greedy k-means++: each new centre is the best of a few rows drawn by weight times squared distance."""
 
+import math
+
 import numpy as np
 
 from evermeans.kernels import simd
-from evermeans.kernels.arrays import Doubles, Indices, Points
-from evermeans.kernels.distance import PANEL, squared_distances_to_panel, to_panels
+from evermeans.kernels.arrays import Doubles, Indices, Points, Singles
 from evermeans.kernels.draws import uniform
 from evermeans.kernels.jit import kernel
 from evermeans.kernels.threads import CHUNK_MULTIPLE, run_chunks
@@ -17,9 +18,13 @@ class GreedySeeder:
     """Chooses centres among some weighted points."""
 
     def __init__(self, points: Points, weights: Doubles, threads: int) -> None:
-        self._points, self._threads = points, threads
+        # Float32 about the median is ample for a draw, and has the same bits on every CPU.
+        origin = np.median(points[:: -(-len(points) // BLOCK)].astype(np.float64), axis=0)
+        reach = float(np.maximum(points.max(axis=0) - origin, origin - points.min(axis=0)).max())
+        self._threads, scale = threads, math.ldexp(1, min(40 - math.frexp(reach)[1], 1000))
         self._weights = np.pad(weights, (0, -len(weights) % BLOCK))
-        self._panels = to_panels(points, len(self._weights))
+        self._panels = np.zeros((len(self._weights) // BLOCK, points.shape[1], BLOCK), np.float32)
+        _lay_out(points, origin, scale, self._panels)
 
     def choose(self, count: int, trials: int, key: int) -> Indices:
         """Up to `count` rows, fewer if every point lies on a centre by then."""
@@ -37,17 +42,24 @@ class GreedySeeder:
         return np.array(chosen, np.int32)
 
     def _try(self, candidates: Indices, errors: Doubles) -> tuple[Doubles, Doubles]:
-        targets = self._points[candidates].astype(np.float64)
+        targets = self._panels[candidates // BLOCK, :, candidates % BLOCK]
         outcomes, totals = np.empty((len(targets), len(errors))), np.empty((len(errors) // BLOCK, len(targets)))
         run_chunks(
             lambda part: _errors_with(
                 targets, self._panels, self._weights, errors, part.start, part.stop, outcomes, totals
             ),
             len(errors),
-            len(targets) * (self._points.shape[1] + 4) / 16,
+            len(targets) * (targets.shape[1] + 8) / 40,
             self._threads,
         )
         return outcomes, totals
+
+
+@kernel
+def _lay_out(points: Points, origin: Doubles, scale: float, panels: Singles) -> None:
+    for row in range(len(points)):
+        for column in range(points.shape[1]):
+            panels[row // BLOCK, column, row % BLOCK] = (points[row, column] - origin[column]) * scale
 
 
 @kernel
@@ -68,8 +80,8 @@ def _draw(errors: Doubles, key: int, counter: int, candidates: Indices) -> bool:
 
 @kernel
 def _errors_with(
-    targets: Doubles,
-    panels: Points,
+    targets: Singles,
+    panels: Singles,
     weights: Doubles,
     errors: Doubles,
     start: int,
@@ -80,10 +92,13 @@ def _errors_with(
     """Each point's error, and each block's, if one target were added to the centres."""
     for block in range(start, stop, BLOCK):
         for target in range(len(targets)):
-            for row in range(block, block + BLOCK, PANEL):
-                new = squared_distances_to_panel(targets, target, panels, row // PANEL) * simd.load(weights, row, PANEL)
-                old = simd.load(errors, row, PANEL)
-                simd.store(outcomes, (target, row), simd.where(new < old, new, old))
+            squares = simd.splat(np.float32(0), BLOCK)
+            for column in range(targets.shape[1]):
+                simd.prefetch(panels, (block // BLOCK + 1, column, 16 * (target % 4)))
+                difference = simd.load(panels, (block // BLOCK, column, 0), BLOCK) - targets[target, column]
+                squares += difference * difference
+            new = simd.convert(squares, np.float64) * simd.load(weights, block, BLOCK)
+            simd.store(outcomes, (target, block), simd.smaller(new, simd.load(errors, block, BLOCK)))
             partial = simd.splat(0.0, LANES)
             for row in range(block, block + BLOCK, LANES):
                 partial += simd.load(outcomes, (target, row), LANES)

@@ -119,6 +119,7 @@ for _definition in [
     (operator.truediv, "fdiv", "sdiv"),
     (operator.and_, "and_", "and_"),
     (operator.or_, "or_", "or_"),
+    (operator.xor, "xor", "xor"),
     (operator.lshift, "shl", "shl"),
     (operator.rshift, "ashr", "ashr"),
     (operator.lt, "<", "<"),

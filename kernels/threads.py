@@ -36,12 +36,12 @@ def run_chunks(
 ) -> list[Result]:
     """Call `task` on consecutive slices of `rows` rows, each row taking about `row_ns` nanoseconds.
 
-    Results come in the order of the slices. No chunk is still running when this returns or raises.
+    Results come in the order of the slices. 0 threads means all. No chunk is still running when this returns or raises.
     """
     total_ns = rows * row_ns
     if total_ns < 2 * LEAST_SHARE_NS or rows < 2 * least_rows:
         return [task(slice(0, rows))]
-    threads = min(threads, int(total_ns / LEAST_SHARE_NS), MAX_THREADS)
+    threads = min(threads or available_threads(), int(total_ns / LEAST_SHARE_NS), MAX_THREADS)
     chunks = min(threads * (1 + int(total_ns / threads / MOST_CHUNK_NS)), rows // least_rows)
     step = -(-rows // (chunks * CHUNK_MULTIPLE)) * CHUNK_MULTIPLE
     waiting = deque((task, start) for start in range(0, rows, step))  # so that an idle helper holds no array

@@ -25,6 +25,30 @@ def shifted_values(points: Points, row: int, column: int, origin: Points, scale:
 
 
 @inline
+def shift_row(points: Points, row: int, origin: Points, scale: float, shifted: Singles, later_row: int) -> float:
+    """Fill in shifted[0] and fetch a later row into the cache. Returns the squared norm."""
+    squares = simd.splat(np.float32(0), SIDE)
+    for column in range(0, points.shape[1], SIDE):
+        simd.prefetch(points, (later_row, column))
+        values = shifted_values(points, row, column, origin, scale)
+        simd.store(shifted, (0, column), values)
+        squares = simd.multiply_add(values, values, squares)
+    norm: float = simd.add_lanes(squares)
+    return norm
+
+
+@inline
+def product(points: Points, row: int, origin: Points, scale: float, negated: Singles, center: int) -> float:
+    """-x·c, for one row and one centre."""
+    products = simd.splat(np.float32(0), SIDE)
+    for column in range(0, points.shape[1], SIDE):
+        values = shifted_values(points, row, column, origin, scale)
+        products = simd.multiply_add(values, simd.load(negated, (center, column), SIDE), products)
+    total: float = simd.add_lanes(products)
+    return total
+
+
+@inline
 def load_tile(points: Points, rows: Indices, origin: Points, scale: float, tile: Singles) -> None:
     """Fill tile[column, lane] from the first TILE rows, and fetch the next TILE into the cache."""
     width = points.shape[1]

@@ -18,6 +18,7 @@ from evermeans.kernels.moments import Moments
 from evermeans.kernels.packing import pack_centers
 from evermeans.kernels.seeding import GreedySeeder
 from evermeans.kernels.splits import best_splits
+from evermeans.kernels.summaries import by_group
 from evermeans.kernels.survey import survey
 from evermeans.kernels.threads import run_chunks
 
@@ -37,6 +38,8 @@ def check_search(points, centers):
     distances = naive.squared_distances(points, centers)
 
     np.testing.assert_array_equal(nearest_centers(points, packed, 2), distances.argmin(axis=1))
+    few = [nearest_centers(points[row : row + 2], packed, 1) for row in range(0, len(points), 2)]
+    np.testing.assert_array_equal(np.concatenate(few), distances.argmin(axis=1))
     np.testing.assert_array_equal(assign(points, rows, packed, margins, 2), distances.argmin(axis=1)[rows])
     ordered = np.sqrt(np.sort(np.c_[distances, np.full(len(points), np.inf)]))[rows]
     true_margins = ordered[:, 1] - ordered[:, 0]
@@ -188,9 +191,9 @@ def test_a_split_saves_what_it_says():
     points, labels = (read_only(np.array([[0.0], [0], [0], [8], [50], [50]])), np.array([0, 0, 0, 0, 1, 1], np.int32))
     centers = np.array([[2.0], [50]])
 
-    gains, halves = best_splits(
-        points, np.ones(6), labels, own_distances(points, labels, centers, 1), centers, np.array([4.0, 2]), 0
-    )
+    members = by_group(np.arange(6, dtype=np.int32), labels, 2)
+
+    gains, halves = best_splits(points, np.ones(6), own_distances(points, labels, centers, 1), members, centers, 0, 1)
 
     assert gains.tolist() == [48, 0]
     assert halves[0, 0] in (0, 8)
