@@ -75,7 +75,7 @@ def decoded(array: pa.Array) -> pa.Array:
 
 def to_matrix(arrays: list[pa.Array]) -> NDArray[Any]:
     """Numeric arrays as the columns of a floating-point matrix, with NaN for null."""
-    batch = pa.RecordBatch.from_arrays(arrays, [""] * len(arrays))
+    batch = pa.Table.from_arrays(arrays, [""] * len(arrays))
     matrix: NDArray[Any] = batch.to_tensor(null_to_nan=True).to_numpy()
     return matrix
 

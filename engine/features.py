@@ -19,10 +19,10 @@ _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class NamedPoints(NamedTuple):
-    """Input that a reader has already made a matrix of."""
+    """Input that a reader has already made matrices of."""
 
     columns: Columns
-    points: Points
+    parts: Sequence[Points]  # one after another
     tags: Mapping[str, pa.Array] = {}  # the key and time columns
 
 
@@ -86,9 +86,13 @@ class Features:
         if self.columns and is_ready(self._data, self.columns.width) and self._data.size <= BLOCK_VALUES:
             yield self._data
             return
-        is_named = isinstance(self._data, NamedPoints)
-        array = self._data.points if is_named else _as_array(self._data)
-        if not len(array):
+        if isinstance(self._data, NamedPoints):
+            for part in filter(len, self._data.parts):
+                self._expect(self._data.columns, self.columns)
+                self._part = slice(self._part.stop, self._part.stop + len(part))
+                yield self._as_floats(part, part.dtype.type)
+            return
+        if not len(array := _as_array(self._data)):
             return
         if array.ndim != 2:
             raise InputError(
@@ -98,16 +102,12 @@ class Features:
         if not array.shape[1]:
             raise InputError(f"found 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")
         named = Columns(len(self._wanted), self._wanted, (None,) * len(self._wanted))
-        if is_named:
-            self._expect(self._data.columns, self.columns)
-        else:
-            self._expect(Columns(array.shape[1]), self.columns or (named if self._wanted else None))
+        self._expect(Columns(array.shape[1]), self.columns or (named if self._wanted else None))
         dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
         # Rows that need no conversion cost nothing to hand over, and threads gain from longer blocks.
         step = _block_rows(array.shape[1]) * (32 if array.dtype == dtype and array.flags.c_contiguous else 1)
         for start in range(0, len(array), step):
-            self._part = slice(start, start + step)
-            yield self._as_floats(array[self._part], dtype)
+            yield self._as_floats(array[start : start + step], dtype)
 
     def _as_floats(self, array: Any, dtype: type) -> Points:
         try:

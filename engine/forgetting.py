@@ -74,12 +74,13 @@ class Forgetting(NamedTuple):
             return stamped, clock
         clock = clock._replace(epoch=(clock.now(span) // span.length // LIFETIME + 1) * LIFETIME)
         recent = before.recent * self.decay(before.now(span), clock) if before.recent else 0.0
+        counted = [np.empty(0)]  # summed as one, so that it does not matter where blocks end
         for place, block in enumerate(stamped):
             decay = self.decay(block.tags[tag_of(span)], clock)
             scatters = {"scatters": block.tags["scatters"] * decay} if "scatters" in block.tags else {}
             stamped[place] = block._replace(weights=block.row_weights * decay, tags={**block.tags, **scatters})
-            recent += float((decay * block.row_counts).sum())
-        return stamped, clock._replace(recent=float(recent) / self.weight_unit(clock))
+            counted.append(decay * block.row_counts)
+        return stamped, clock._replace(recent=float(recent + np.concatenate(counted).sum()) / self.weight_unit(clock))
 
     def decay(self, stamps: Any, clock: Clock) -> Any:
         assert self.half_life

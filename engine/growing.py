@@ -1,8 +1,11 @@
 """An array that grows at its end. On Linux it does so without a copy, and spare room takes no memory."""
 
+import ctypes
 import mmap
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -95,12 +98,19 @@ class GrowingArray:
         if isinstance(self._memory, mmap.mmap):
             self._resident = min(size + READ_AHEAD, len(self._memory))
             # In one call: a fault for each page would cost more than clustering its rows does.
-            with suppress(OSError):  # before Linux 5.14
-                self._memory.madvise(MADV_POPULATE_WRITE, start, self._resident - start)
+            _madvise()(self._all_rows().ctypes.data + start, self._resident - start, MADV_POPULATE_WRITE)
 
     def _move(self, memory: Memory, resident: int) -> None:
         np.frombuffer(memory, self._row, self._length)[:] = self.view()
         vars(self).update(_memory=memory, _rows=None, _resident=resident)  # in one call, which no interrupt can split
+
+
+@cache
+def _madvise() -> Callable[[int, int, int], int]:
+    """The C library's, which lets readers run meanwhile, as mmap's own does not. Before Linux 5.14 it does nothing."""
+    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
+        ("madvise", ctypes.CDLL(None))
+    )
 
 
 def _allocate(size: int) -> Memory:

@@ -53,7 +53,7 @@ def _as_learnt(job: Job, scores: Scores | None) -> Generator[tuple[Increment, in
     with closing(Run(job, scores.note if scores else None).increments()) as increments:
         for increment in increments:
             given = None if increment.is_known else rows_given(job.model)
-            yield increment, given and given - len(increment.data.points)
+            yield increment, given and given - increment.usable_rows
 
 
 def _after_learning(job: Job, scores: Scores | None) -> Generator[tuple[Increment, int | None], None, None]:
@@ -72,7 +72,7 @@ def _after_learning(job: Job, scores: Scores | None) -> Generator[tuple[Incremen
         start, stop = np.searchsorted(unusable, [rows, rows + len(increment.usable)])
         increment.usable[unusable[start:stop] - rows] = False
         yield increment, first_row
-        rows, first_row = rows + len(increment.usable), first_row + len(increment.data.points)
+        rows, first_row = rows + len(increment.usable), first_row + increment.usable_rows
 
 
 def _unlearnt(job: Job, scores: Scores | None) -> Generator[tuple[Increment, int | None], None, None]:

@@ -95,7 +95,7 @@ class CsvReader:
             return None
         if table.num_rows != len(records):
             return None
-        numbers = [column.combine_chunks() for column in table.columns[: len(choice.numeric)]]
+        numbers = table.columns[: len(choice.numeric)]
         tags = [table[str(position)].combine_chunks() for position in choice.tags]
         return Piece(CsvRows(records, records, dialect, self._encoding), choice, numbers, tags)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from evermeans.streams.tags import Tags
 
 QUEUE_DEPTH = 3
 FIRST_ROWS, MOST_ROWS, MOST_VALUES = 2**14, 2**18, 2**23  # of an increment
+LEAST_PART_ROWS = 4096  # below which it is quicker to join the parts than to hand each over
 
 
 @dataclass
@@ -43,11 +43,18 @@ class Increment:
     @cached_property
     def data(self) -> NamedPoints:
         tags = self.tags.columns(self.tagged, self.usable) if self.tagged else {}
-        return NamedPoints(self.parts[0].columns, self._join([part.points for part in self.parts]), tags)
+        parts = [part.points if part.usable.all() else part.points[part.usable] for part in self.parts]
+        is_scattered = len(parts) > 1 + len(self.usable) // LEAST_PART_ROWS
+        return NamedPoints(self.parts[0].columns, [np.concatenate(parts)] if is_scattered else parts, tags)
+
+    @property
+    def usable_rows(self) -> int:
+        return int(np.count_nonzero(self.usable))
 
     @property
     def weights(self) -> Doubles | None:
-        return None if self.parts[0].weights is None else self._join([part.weights for part in self.parts])
+        parts = [part.weights for part in self.parts if part.weights is not None]
+        return np.concatenate(parts)[self.usable] if parts else None
 
     def place(self, usable_row: int) -> tuple[Screened, int]:
         """The part that holds that one of the usable rows, and its place there."""
@@ -57,10 +64,6 @@ class Increment:
                 break
             row -= len(part)
         return part, row
-
-    def _join(self, arrays: list[Any]) -> Any:
-        whole = arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
-        return whole if self.usable.all() else whole[self.usable]
 
 
 @dataclass

@@ -55,7 +55,7 @@ def learn(model: Estimator, increment: Increment) -> Report | None:
         raise part.rows.error(error.cause, row, error.column).within(part.source) from None
     if not model.columns_:
         return None
-    report, unusable = model.report_, len(increment.usable) - len(increment.data.points)
+    report, unusable = model.report_, len(increment.usable) - increment.usable_rows
     return replace(report, skipped=report.skipped + unusable) if unusable else report
 
 

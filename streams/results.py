@@ -87,7 +87,7 @@ def rows_given(model: Estimator) -> int | None:
 def _are_held(model: StreamingKMeans, increment: Increment, first_row: int) -> Flags:
     rows, keys = model._held()
     if keys is None:
-        return np.isin(first_row + np.arange(len(increment.data.points)), rows)
+        return np.isin(first_row + np.arange(increment.usable_rows), rows)
     return to_flags(pc.is_in(increment.tags.keys, value_set=keys))[increment.usable]
 
 

@@ -3,6 +3,7 @@
 import codecs
 import json
 from contextlib import closing, suppress
+from functools import partial
 from typing import IO, Any, Protocol
 
 import pyarrow as pa
@@ -85,7 +86,8 @@ class TableSink:
     def __init__(self, file: IO[bytes], first: Rows, results: Results, output_format: str) -> None:
         import pyarrow.parquet
 
-        schema = first.table().schema
+        table = first.table()
+        schema = table.schema
         for position, field in enumerate(schema if output_format == "parquet" else ()):
             if pa.types.is_dictionary(field.type) and pa.types.is_string_view(field.type.value_type):  # as from Polars
                 schema = schema.set(position, field.with_type(pa.dictionary(field.type.index_type, pa.large_string())))
@@ -94,7 +96,11 @@ class TableSink:
             schema = schema.append(pa.field(name, column.type))
         if notes := schema.pandas_metadata:  # which may say that all the columns' names are numbers
             schema = schema.with_metadata(schema.metadata | {b"pandas": json.dumps(notes | {"column_indexes": []})})
-        writers = {"parquet": pyarrow.parquet.ParquetWriter, "arrow": pa.ipc.new_stream, "arrow-file": pa.ipc.new_file}
+        writers = {"arrow": pa.ipc.new_stream, "arrow-file": pa.ipc.new_file}
+        if output_format == "parquet":
+            columns = zip(schema.names, [*table.columns, *results.values()], strict=True)
+            repeating = [name for name, column in columns if _suits_a_dictionary(column)]
+            writers["parquet"] = partial(pyarrow.parquet.ParquetWriter, use_dictionary=repeating)
         self._writer, self._labelled = writers[output_format](file, schema), schema
 
     def write(self, rows: Rows, results: Results) -> None:
@@ -226,3 +232,10 @@ def _open_objects(rows: JsonRows, added: list[str]) -> pa.Array:
         line = json.dumps({"rejected": rows.text(row)}) if found is None else rows.text(row).rstrip()
         lines.append(binary.as_bytes(line[:-1] + "," * (found != {})))
     return binary.from_bytes(lines)
+
+
+def _suits_a_dictionary(column: pa.Array) -> bool:
+    """Building one for measurements that never repeat takes most of the time to write Parquet, and saves nothing."""
+    if column.type in (pa.float32(), pa.float64()):
+        return bool(2 * len(column[:10_000].unique()) <= len(column[:10_000]))
+    return not pa.types.is_nested(column.type)

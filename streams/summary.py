@@ -62,7 +62,10 @@ class Summary:
             return
         self.increments += 1
         self.tally.skipped += report.skipped if report else len(increment.usable)
-        points = increment.data.points
+        for points in increment.data.parts:
+            self._add_to_sample(points)
+
+    def _add_to_sample(self, points: Points) -> None:
         picked = points[-self._sampled_rows % self._stride :: self._stride]
         if len(picked) or self._sample is None:
             self._sample = np.concatenate([picked] if self._sample is None else [self._sample, picked])

@@ -28,5 +28,5 @@ def read(*sources, **options):
     inputs = list_inputs([io.BytesIO(source) if isinstance(source, bytes) else source for source in sources])
     reader = Reader.of(StreamingKMeans(missing="skip"), Selection(guess=True), ReadOptions(**options))
     parts = [increment.data for given in inputs for increment in reader.increments(given)]
-    points = np.vstack([part.points for part in parts])
+    points = np.vstack([points for part in parts for points in part.parts])
     return parts[0].columns.feature_names, np.where(np.isnan(points), None, points).tolist()
