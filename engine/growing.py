@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from evermeans.kernels.threads import run_chunks
+
 LEAST_MAPPED = 2**20
 READ_AHEAD = 2**16  # bytes
 MADV_POPULATE_WRITE = 23
@@ -50,13 +52,28 @@ class GrowingArray:
         """The rows. Let go of it before the next `extend`, or that may have to copy them."""
         return self._all_rows()[: self._length]
 
-    def extend(self, count: int, values: Any) -> None:
-        """With None for the values, the new rows may hold anything."""
+    def extend(self, count: int, values: Any, threads: int = 1) -> None:
+        """With None for the values, the new rows may hold anything. Threads need a row of values for each."""
         start, end = self._length, self._length + count
-        if (size := end * self.row_bytes) > self._resident:
-            self._make_room(size)
-        if values is not None:
-            self._all_rows()[start:end] = values
+        if (size := end * self.row_bytes) > len(self._memory):
+            self._grow(size + size // 2)
+        rows, resident = self._all_rows()[start:end], self._resident
+        if size > resident:
+            self._resident = min(size + READ_AHEAD, len(self._memory))
+
+        def fill(part: slice) -> None:
+            if size > resident and isinstance(self._memory, mmap.mmap):
+                # In one call: a fault for each page would cost more than clustering its rows does.
+                first = max((start + part.start) * self.row_bytes, resident) // mmap.PAGESIZE * mmap.PAGESIZE
+                last = self._resident if part.stop == count else (start + part.stop) * self.row_bytes
+                _madvise()(self._all_rows().ctypes.data + first, max(last - first, 0), MADV_POPULATE_WRITE)
+            if values is not None:
+                rows[part] = values if part.stop - part.start == count else values[part]
+
+        if threads == 1:
+            fill(slice(0, count))
+        else:
+            run_chunks(fill, count, self.row_bytes * (0.12 if size > resident else 0.05), threads)
         self._length = end
 
     def truncate(self, length: int) -> None:
@@ -89,16 +106,10 @@ class GrowingArray:
             self._rows = np.frombuffer(self._memory, self._row, len(self._memory) // self.row_bytes)
         return self._rows
 
-    def _make_room(self, size: int) -> None:
-        if size > len(self._memory):
-            self._rows = None
-            if not _remap(self._memory, size + size // 2):
-                self._move(_allocate(size + size // 2), 0)
-        start, self._resident = self._resident - self._resident % mmap.PAGESIZE, len(self._memory)
-        if isinstance(self._memory, mmap.mmap):
-            self._resident = min(size + READ_AHEAD, len(self._memory))
-            # In one call: a fault for each page would cost more than clustering its rows does.
-            _madvise()(self._all_rows().ctypes.data + start, self._resident - start, MADV_POPULATE_WRITE)
+    def _grow(self, size: int) -> None:
+        self._rows = None
+        if not _remap(self._memory, size):
+            self._move(_allocate(size), 0)
 
     def _move(self, memory: Memory, resident: int) -> None:
         np.frombuffer(memory, self._row, self._length)[:] = self.view()

@@ -87,7 +87,7 @@ class LocalShard:
     def append(self, block: Block) -> None:
         """Copy points in. They have no label until the next sweep."""
         first, found = len(self.table), block.survey(self.threads)
-        self.table.extend(block, found.fits_float32)
+        self.table.extend(block, found.fits_float32, self.threads)
         self.labelling.current.extend(len(block.points), UNLABELLED)
         if "folded" in block.tags or block.keys is not None:
             self._count(np.arange(first, len(self.table), dtype=np.int32), 1)

@@ -174,6 +174,7 @@ def _draw_centroids(parameters: CommonParameters, rows: Sample) -> Doubles:
     while len(empty := np.flatnonzero(solver.measure(centers).masses == 0)):
         if not len(farthest := solver.shard.farthest(centers, len(empty))):
             break
+        centers = centers.copy()
         centers[empty[: len(farthest)]] = farthest
     return np.delete(centers, empty, axis=0)
 

@@ -70,7 +70,7 @@ class PointTable:
         """Of those whose row number is at least this."""
         return int(np.searchsorted(self.view("rows"), row)) if "rows" in self.columns else min(max(row, 0), len(self))
 
-    def extend(self, block: Block, fits_float32: bool = False) -> None:
+    def extend(self, block: Block, fits_float32: bool = False, threads: int = 1) -> None:
         count, length, columns = len(block.points), len(self), self.columns
         given = {**block.tags, "weights": block.weights} if len(block.weights) else dict(block.tags)
         if "rows" in columns or block.rows[0] != length or block.rows[-1] != length + count - 1:
@@ -85,7 +85,7 @@ class PointTable:
             self.keys.extend(block.keys)
         if not fits_float32:
             columns[self.source] = columns[self.source].as_type(np.float64)
-        columns[self.source].extend(count, block.points)
+        columns[self.source].extend(count, block.points, threads)
 
     def truncate(self, length: int) -> None:
         for column in self.columns.values():

@@ -43,9 +43,10 @@ class Increment:
     @cached_property
     def data(self) -> NamedPoints:
         tags = self.tags.columns(self.tagged, self.usable) if self.tagged else {}
-        parts = [part.points if part.usable.all() else part.points[part.usable] for part in self.parts]
-        is_scattered = len(parts) > 1 + len(self.usable) // LEAST_PART_ROWS
-        return NamedPoints(self.parts[0].columns, [np.concatenate(parts)] if is_scattered else parts, tags)
+        parts = [part.points for part in self.parts]
+        if not self.usable.all() or len(parts) > 1 + len(self.usable) // LEAST_PART_ROWS:
+            parts = [np.concatenate(parts)[self.usable]]
+        return NamedPoints(self.parts[0].columns, parts, tags)
 
     @property
     def usable_rows(self) -> int:

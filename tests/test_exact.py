@@ -6,9 +6,10 @@ import naive
 import numpy as np
 import pytest
 from hypothesis import given, settings
-from samples import SEEDS, assert_fixed_point, column, labels_of, mixture, streams
+from samples import SEEDS, assert_fixed_point, column, feed, fingerprint, labels_of, mixture, streams
 
 from evermeans import StreamingKMeans
+from evermeans.kernels import bounds
 from evermeans.kernels.moments import Moments
 from evermeans.solver import Limits, Solver
 
@@ -85,6 +86,20 @@ def test_rows_in_the_discard_set_keep_their_nearest_centre(width, clusters, spre
 
         np.testing.assert_array_equal(labels_of(model), naive.nearest(points[:seen], model.cluster_centers_))
     assert examined < 0.9 * unsieved
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"window": 1500}, {"outliers": 0.02}, {"memory": "8MiB"}, {"metric": "cosine"}]
+)
+def test_wide_rows_give_the_same_bits_with_their_bounds_and_without(options, monkeypatch):
+    points = mixture(3000, 100, 30, 0.5) * np.linspace(1, 2, 3000, dtype=np.float32)[:, None]
+    points[::97] *= 6
+    plain = feed(StreamingKMeans(40, **options), points, 8)
+    monkeypatch.setattr(bounds, "LEAST_VALUES", 0)
+    bounded = feed(StreamingKMeans(40, **options), points, 8)
+
+    assert fingerprint(bounded) == fingerprint(plain)
+    assert bounded._model.shard.spare_bytes < plain._model.shard.spare_bytes
 
 
 @pytest.mark.parametrize("limit", [{"max_iter": 2}, {"tol": 1e-2}])

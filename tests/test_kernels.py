@@ -11,16 +11,18 @@ from samples import SEEDS, mixture, point_sets, weights_for
 
 from evermeans.kernels.arrays import Cloud, read_only
 from evermeans.kernels.assign import assign, nearest_centers
+from evermeans.kernels.bounds import unproven
 from evermeans.kernels.distance import own_distances, pairwise_distances
 from evermeans.kernels.draws import sample_rows
 from evermeans.kernels.merges import cheapest_merges
 from evermeans.kernels.moments import Moments
-from evermeans.kernels.packing import pack_centers
+from evermeans.kernels.packing import pack_centers, repacked
 from evermeans.kernels.seeding import GreedySeeder
 from evermeans.kernels.splits import best_splits
 from evermeans.kernels.summaries import by_group
 from evermeans.kernels.survey import survey
 from evermeans.kernels.threads import run_chunks
+from evermeans.sweeper import BoundStore
 
 
 def some_centers(points, count, seed):
@@ -78,11 +80,48 @@ def test_int8_rounding_that_all_leans_one_way_cannot_hide_the_nearest_centre():
     check_search(points, centers)
 
 
+def wander(centers, points, rng):
+    """Most centres stay or creep towards a row, and a few jump, die or are born."""
+    targets = points[rng.integers(len(points), size=len(centers))].astype(np.float64)
+    steps = rng.choice([0, 1e-7, 1e-3, 0.03, 1], (len(centers), 1), p=[0.4, 0.2, 0.2, 0.18, 0.02])
+    centers = np.where(np.isnan(centers) & (steps > 0.01), targets, centers + steps * (targets - centers))
+    centers[1:][rng.random(len(centers) - 1) < 0.01] = np.nan
+    return centers
+
+
+@settings(max_examples=60)
+@given(point_sets(st.integers(100, 250), st.integers(96, 140)), st.integers(32, 70), SEEDS)
+def test_bounds_keep_a_label_only_where_it_holds_and_by_no_more_than_its_margin(points, count, seed):
+    rng, points, rows = np.random.default_rng(seed), read_only(points), np.arange(len(points), dtype=np.int32)
+    packed, earlier = pack_centers(some_centers(points, count, seed), points.dtype), None
+    store, labels = BoundStore(count, 32, -(-count // 32)), np.full(len(points), -1, np.int32)
+    for _ in range(8):
+        bounds, margins = store.under(packed, earlier, len(points)), np.empty(len(points), np.float32)
+        places = unproven(points, rows, labels, packed, bounds, margins, 2)
+        labels[places], margins[places] = assign(points, places, packed, margins[places], 2, bounds), 0
+
+        distances = np.sqrt(naive.squared_distances(points, packed.centers))
+        np.testing.assert_array_equal(labels, naive.nearest(points, packed.centers))
+        assert (margins.astype(np.float64) / packed.scale <= np.diff(np.sort(distances)[:, :2])[:, 0]).all()
+        packed, earlier = repacked(packed, wander(packed.centers, points, rng)), packed
+
+
+def test_bounds_spare_nearly_every_row_after_a_small_move():
+    points, rows, margins = read_only(mixture(2000, 128, 64, 1)), np.arange(2000, dtype=np.int32), np.empty(2000, "f")
+    before, store = pack_centers(points[:64] * 0.9 + np.zeros(128), points.dtype), BoundStore(64, 32, 2)
+    labels = assign(points, rows, before, margins, 1, store.under(before, None, 2000))
+    after = repacked(before, before.centers * 1.001)
+
+    assert len(unproven(points, rows, labels, after, store.under(after, before, 2000), margins, 1)) < 100
+
+
 @pytest.mark.parametrize("row_size", [1e-44, 1e-20, 1, 3e38])
 @pytest.mark.parametrize("center_size", [1e-200, 1e-40, 1, 3e38, 1e100])
 def test_float32_rows_meet_centres_of_any_size(row_size, center_size):
     rng = np.random.default_rng(0)
-    check_search((rng.uniform(-1, 1, (70, 3)) * row_size).astype(np.float32), rng.uniform(-1, 1, (5, 3)) * center_size)
+    for count, width in (5, 3), (180, 40):
+        points = (rng.uniform(-1, 1, (70, width)) * row_size).astype(np.float32)
+        check_search(points, rng.uniform(-1, 1, (count, width)) * center_size)
 
 
 @given(point_sets(st.integers(1, 90), st.integers(1, 20)), st.integers(1, 70), SEEDS)
@@ -105,6 +144,12 @@ def test_survey_finds_the_range_and_whether_float32_is_lossless(numbers):
     assert found.finest == min((Fraction(f.numerator & -f.numerator, f.denominator) for f in fractions), default=np.inf)
     with np.errstate(over="ignore"):
         assert found.fits_float32 == (np.array(numbers).astype(np.float32) == np.array(numbers)).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_moments_are_exact_over_long_runs_of_one_cluster(dtype):
+    found, expected = check_moments((mixture(700, 9, 3, 100) * np.float64(1.1)).astype(dtype), None, 0)
+    assert found == expected
 
 
 def check_moments(points, weights, seed):

@@ -39,6 +39,11 @@ def test_labels_equal_a_brute_force_search_around_rows_that_never_move(stream, i
         fixed = centers if len(centers) == clusters else None
 
 
+def test_a_draw_that_repeats_a_row_is_topped_up():
+    model = NGAC(3, init="random").fit(column(*[0] * 200, 5, 9))
+    assert sorted(model.cluster_centers_[:, 0]) == [0, 5, 9]
+
+
 def test_a_row_found_close_meets_no_more_centroids():
     model = NGAC(3, init=column(0, 10, 30)).fit(column(4.9, 5, 11, 21, 45))
 
