@@ -4,7 +4,7 @@ SOURCES := $(sort $(wildcard engine/*.py kernels/*.py streams/*.py))
 # A strict editable install links each file, so it is redone when the list of files changes.
 INSTALLED := build/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo test lint bench bench-full papers clean
+.PHONY: install demo test test-ray lint bench bench-full papers clean
 
 install: $(INSTALLED)
 
@@ -26,6 +26,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+test-ray: install .venv/extra-test-ray
+	$(BIN)/pytest tests/on_ray
 
 lint: install .venv/extra-lint
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
         MissingExtraError,
         NotFittedError,
         ParameterError,
+        ShardError,
         StateError,
     )
     from evermeans.loading import load
@@ -25,6 +26,7 @@ __all__ = [
     "NotFittedError",
     "ParameterError",
     "Report",
+    "ShardError",
     "StateError",
     "StreamingKMeans",
     "load",

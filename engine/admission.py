@@ -14,7 +14,7 @@ from evermeans.forgetting import Forgetting
 from evermeans.intake import Arrivals
 from evermeans.kernels.sphere import unit_rows
 from evermeans.local_shard import LocalShard
-from evermeans.parameters import MOST_ROWS, Parameters
+from evermeans.parameters import Parameters
 from evermeans.projection import Projection
 from evermeans.shard import Shard
 from evermeans.snapshot import Progress
@@ -38,22 +38,15 @@ class Admission:
     def admit(self, blocks: Iterable[Block]) -> dict[str, Any]:
         """Returns the counts for the report."""
         parameters, shard, progress, counts = self._parameters, self._shard, self._progress, self._counts
-        earlier_rows, blocks = shard.census.rows, map(self._embedded, blocks)
+        earlier_rows = shard.census.rows
         if parameters.forgets:  # first, since a row that its own batch replaces still moves the clock
             blocks = self._stamped(list(blocks))
         if parameters.key is not None:
             blocks = self._latest_of_each_key(list(blocks))
-        for block in blocks:
-            if shard.census.points + len(block.points) > MOST_ROWS:
-                raise InputError(f"a model holds at most {MOST_ROWS:,} rows at once.")
-            counts["rows"] += int(block.row_counts.sum()) if "folded" in block.tags else len(block.points)
-            if parameters.key is None:
-                shard.deal(LocalShard.append, block)
-            else:
-                replaced, unchanged = map(sum, zip(*shard.deal(keys.upsert, block), strict=True))
-                counts.update(
-                    rows=counts["rows"] - unchanged, replaced=counts["replaced"] + replaced, unchanged=unchanged
-                )
+        for rows, replaced, unchanged in shard.deal(_store, blocks, *self._embedding()):
+            counts["rows"] += rows - unchanged
+            if parameters.key is not None:
+                counts.update(replaced=counts["replaced"] + replaced, unchanged=counts.get("unchanged", 0) + unchanged)
         if parameters.forgets:
             self._expire()
 
@@ -68,18 +61,12 @@ class Admission:
             progress.baseline = None
         return counts
 
-    def _embedded(self, block: Block) -> Block:
-        """In feature space, unless the shard keeps the inputs."""
+    def _embedding(self) -> tuple[Projection | None, bool]:
+        """What takes new rows to feature space: a projection, or unit length. Neither, if the shard keeps inputs."""
         is_projected = self._parameters.scale or self._parameters.pca
         if self._arrivals.are_images or (is_projected and not self._progress.has_folded):
-            return block
-        if self._projection:
-            return Block.of(self._projection.apply(block.points, self._shard.threads), *block[2:])
-        return (
-            Block.of(unit_rows(block.points, self._shard.threads), *block[2:])
-            if self._parameters.is_spherical
-            else block
-        )
+            return None, False
+        return self._projection, self._parameters.is_spherical
 
     def _latest_of_each_key(self, blocks: list[Block]) -> list[Block]:
         """It also removes keys: those named, and those whose latest row is skipped."""
@@ -118,3 +105,15 @@ class Admission:
     def _expire(self) -> None:
         expired = sum(self._shard.each(forgetting.expire, self._forgetting.cutoffs(self._progress.clock)))
         self._counts["expired"] = self._counts.get("expired", 0) + expired
+
+
+def _store(shard: LocalShard, block: Block, projection: Projection | None, is_spherical: bool) -> tuple[int, int, int]:
+    """Returns how many rows it was given, how many they replaced, and how many were there already."""
+    if projection or is_spherical:
+        embed = projection.apply if projection else unit_rows
+        block = Block.of(embed(block.points, shard.threads), *block[2:])
+    rows = int(block.row_counts.sum()) if "folded" in block.tags else len(block.points)
+    if block.keys is not None:
+        return rows, *keys.upsert(shard, block)
+    shard.append(block)
+    return rows, 0, 0

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from evermeans.columns import find_columns
+from evermeans.datasets import in_order, is_dataset
 from evermeans.errors import InputError
 
 
@@ -16,8 +17,12 @@ def is_arrow(data: Any) -> bool:
 
 
 def _is_lazy(data: Any) -> bool:
-    """A Polars LazyFrame, or a pyarrow dataset or scanner."""
-    return hasattr(data, "collect_batches") or (hasattr(data, "count_rows") and hasattr(data, "to_batches"))
+    """A Polars LazyFrame, a Ray Dataset, or a pyarrow dataset or scanner."""
+    return (
+        is_dataset(data)
+        or hasattr(data, "collect_batches")
+        or (hasattr(data, "count_rows") and hasattr(data, "to_batches"))
+    )
 
 
 def read_batches(data: Any, wanted: Sequence[str] = (), tags: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
@@ -51,6 +56,9 @@ def _batches(data: Any) -> Any:
         return [data]
     if hasattr(data, "collect_batches"):
         return (batch for frame in data.collect_batches() for batch in _batches(frame))
+    if is_dataset(data):
+        tables = in_order(data).iter_batches(batch_size=None, batch_format="pyarrow")
+        return (batch for table in tables for batch in table.to_batches())
     if _is_lazy(data):
         return data.to_batches()
     if not hasattr(data, "__arrow_c_stream__"):

@@ -1,5 +1,6 @@
 """Checked points on their way into a shard, or out of one."""
 
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ class Block(NamedTuple):
     rows: Longs | range  # rising, in order of arrival
     tags: Mapping[str, NDArray[Any]] = {}
     keys: pa.Array | None = None
+    parked_at: int | None = None  # the shard that checked the rows, if this only stands in for them
 
     @classmethod
     def of(cls, points: Points, *rest: Any) -> "Block":
@@ -61,6 +63,19 @@ class Block(NamedTuple):
     def row_counts(self) -> Longs:
         """How many rows each point stands for."""
         return np.maximum(self.tags["folded"], 1) if "folded" in self.tags else np.ones(len(self.points), np.int64)
+
+    def stand_in(self, place: int) -> "Block":
+        """The same rows without their points, which stay where they are."""
+        return self._replace(points=np.empty((len(self.points), 0)), parked_at=place)
+
+    def with_points_from(self, parked: Sequence["Block"]) -> "Block":
+        """Itself, unless it stands in for rows of one of these."""
+        if self.points.shape[1]:
+            return self
+        source = parked[bisect(parked, self.rows[0], key=lambda block: block.rows[0]) - 1]
+        if len(source.points) != len(self.points):
+            source = source.take(np.searchsorted(source.row_numbers, self.row_numbers))
+        return self._replace(points=source.points, surveyed=source.surveyed)
 
     def copy(self) -> "Block":
         tags = {name: values.copy() for name, values in self.tags.items()}

@@ -13,6 +13,7 @@ from evermeans import listing
 from evermeans.encoding import as_batch, encode
 from evermeans.errors import StateError
 from evermeans.estimator import Estimator
+from evermeans.housing import SavedRows
 from evermeans.learner import Learner
 from evermeans.local_shard import LocalShard
 from evermeans.model import Model
@@ -88,9 +89,12 @@ def _write_files(
             (_, shard), progress = stack.enter_context(model.in_step()), snapshot.progress
             earlier = previous["model"]["progress"] if continues else {}
             lanes = previous["lanes"] if earlier.get("era") == progress.era else []
+            if len(lanes) != shard.places or (len(lanes) > 1 and not (model.saved and model.saved[1].lanes == lanes)):
+                lanes = []  # these shards share the rows out in another way
             purges = earlier.get("removals") != progress.removals
             manifest["lanes"] = shard.each(_write_lane, folder, state_id, lanes, progress.given, purges)
-            parts["learning"]["held"] = np.concatenate([rows for rows, _ in shard.each(listing.held)])
+            parts["learning"]["held"] = held = np.concatenate([rows for rows, _ in shard.each(listing.held)])
+            model.saved = snapshot.clustering, SavedRows(StateFolder(folder.path.resolve()), manifest["lanes"], held)
     manifest["parts"] = {kind: folder.write(state_id, kind, as_batch(arrays)) for kind, arrays in parts.items()}
     known: dict[str, Entry] = {entry["of"]: entry for entry in previous.get("batch_ids", ())}
     manifest["batch_ids"] = [
@@ -104,7 +108,9 @@ def _write_files(
 def _write_lane(
     shard: LocalShard, folder: StateFolder, state_id: str, lanes: list[Lane], next_row: int, purges: bool
 ) -> Lane:
-    return LaneWriter(folder, state_id, shard).write(lanes[0] if lanes else None, next_row, purges)
+    if (folder.manifest() or {}).get("id") != state_id:
+        raise folder.error("a shard cannot see this state. Save to a folder that every machine of the cluster shares.")
+    return LaneWriter(folder, state_id, shard).write(lanes[shard.place] if lanes else None, next_row, purges)
 
 
 def _clear_up(folder: StateFolder, previous: Manifest) -> None:

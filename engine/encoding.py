@@ -26,7 +26,7 @@ def encode(parameters: CommonParameters, snapshot: Snapshot) -> tuple[Facts, dic
         "parameters": {
             field.name: _plain(field.name, getattr(parameters, field.name))
             for field in fields(parameters)
-            if field.init
+            if field.init and field.name != "shards"  # whoever loads it says where the rows go
         },
         "columns": snapshot.columns._asdict(),
         "means": snapshot.means and snapshot.means._asdict(),

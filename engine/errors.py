@@ -30,6 +30,11 @@ class InputError(EvermeansError):
         """The same error, placed inside a file or a batch."""
         return type(self)(self.cause, self.row, self.column, ", ".join(filter(None, [source, self.source])), self.line)
 
+    def after(self, rows: int) -> "InputError":
+        """The same error, where that many rows came before."""
+        row = None if self.row is None else rows + self.row
+        return type(self)(self.cause, row, self.column, self.source, self.line)
+
     def __str__(self) -> str:
         place = [self.source] if self.source else []
         if self.line is not None:
@@ -47,6 +52,10 @@ class NotANumberError(InputError, TypeError):
 
 class StateError(EvermeansError):
     """A saved state cannot be opened or written to, and is left as it was."""
+
+
+class ShardError(EvermeansError):
+    """Ray cannot be reached, or an actor has been lost with its rows."""
 
 
 class MissingExtraError(EvermeansError, ImportError):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from evermeans.batch_ids import BatchIds
 from evermeans.columns import Columns
 from evermeans.conventions import Conventions
+from evermeans.datasets import is_dataset, labelled
 from evermeans.errors import InputError
 from evermeans.history import History
 from evermeans.inference import Inference
@@ -53,18 +54,20 @@ class Estimator(Conventions, ABC):
         model.checkpoints, self._model = self._model.checkpoints, model
         return self
 
-    def fit_predict(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Indices:
+    def fit_predict(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Any:
         """`fit`, and return the rows' labels."""
-        return self.fit(X, sample_weight=sample_weight).labels_.copy()
+        self.fit(X, sample_weight=sample_weight)
+        return self.predict(X) if is_dataset(X) else self.labels_.copy()
 
     def fit_transform(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Any:
         """`fit`, and `transform` the same rows. A stream that can be read only once is held in memory for it."""
         X = pa.table(X) if isinstance(X, pa.RecordBatchReader) else X
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
-    def predict(self, X: Any) -> Indices:
-        """The id of each row's nearest centre, the lowest on a tie."""
-        return self._inference().predict(X)
+    def predict(self, X: Any) -> Any:
+        """The id of each row's nearest centre, the lowest on a tie. A Ray Dataset gives one with a `cluster` column."""
+        inference = self._inference()
+        return labelled(X, self.without_rows()) if is_dataset(X) else inference.predict(X)
 
     def nearest(self, X: Any) -> tuple[Indices, Doubles]:
         """The id of each row's nearest centre, and its distance from it."""

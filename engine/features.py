@@ -61,9 +61,7 @@ class Features:
                 yield first_row, read_only(points)
                 first_row += len(points)
         except InputError as error:
-            if error.row is None:
-                raise
-            raise type(error)(error.cause, first_row + error.row, error.column) from None
+            raise error.after(first_row) from None
 
     def tag(self, name: str) -> pa.Array:
         """That column, for the rows of the last matrix."""
@@ -201,6 +199,8 @@ def _is_number(value: Any) -> bool:
 
 
 def _validated(array: pa.Array) -> pa.Array:
+    if isinstance(array, pa.ExtensionArray) and "tensor" in array.type.extension_name:  # Ray's vectors, and Arrow's
+        array = array.storage
     if not pa.types.is_primitive(array.type):
         try:
             array.validate(full=True)
@@ -221,9 +221,9 @@ def _cell(length: int | None) -> str:
 
 def _arrow_matrix(arrays: list[pa.Array], names: Sequence[str], lengths: Sequence[int | None]) -> Points:
     if all(length is None for length in lengths):
-        return to_matrix([_numbers(*column) for column in zip(arrays, names, strict=True)])
+        return to_matrix([as_numbers(*column) for column in zip(arrays, names, strict=True)])
     parts = [
-        to_matrix([_numbers(array, name)]) if length is None else _vectors(array, name, length)
+        to_matrix([as_numbers(array, name)]) if length is None else _vectors(array, name, length)
         for array, name, length in zip(arrays, names, lengths, strict=True)
     ]
     return parts[0] if len(parts) == 1 else np.hstack(parts)
@@ -237,7 +237,7 @@ def _vectors(array: pa.Array, name: str, length: int) -> Points:
     known = ~np.isnan(sizes)
     if len(odd := np.flatnonzero(known & (sizes != length))):
         raise InputError(f"expected {_cell(length)}, found {_cell(int(sizes[odd[0]]))}.", int(odd[0]), name)
-    values = to_matrix([_numbers(array.flatten(), name)]).reshape(int(known.sum()), length)
+    values = to_matrix([as_numbers(array.flatten(), name)]).reshape(int(known.sum()), length)
     if not array.null_count:
         return values
     vectors = np.full((len(array), length), np.nan, values.dtype)
@@ -245,7 +245,7 @@ def _vectors(array: pa.Array, name: str, length: int) -> Points:
     return vectors
 
 
-def _numbers(array: pa.Array, name: str) -> pa.Array:
+def as_numbers(array: pa.Array, name: str) -> pa.Array:
     array = decoded(array)
     kind = array.type
     if pa.types.is_decimal(kind):

@@ -25,6 +25,10 @@ LEAST_NEW, MOST_NEW = 1 / 16, 1 / 2  # of the seeds
 def fold(shard: LocalShard, centers: Doubles, slicing: Slicing | None, room: int, key: int) -> int:
     """Leave well under `room` points, and return how many rows were folded for the first time."""
     table, cloud, slots, threads = shard.table, shard.table.cloud, shard.slots(0), shard.threads
+    folded = PointTable.empty(centers.shape[1], {"points": "float64"})
+    if not len(slots):  # one of several shards; from now on it takes images, as they do
+        shard.adopt(folded, slots)
+        return 0
     groups, count, held = shard.labels, len(centers), shard.held[max(len(shard.held) - int(room * HELD_SHARE), 0) :]
     if slicing:
         slices = table.view(slicing.tag) // slicing.length % slicing.slices
@@ -52,10 +56,8 @@ def fold(shard: LocalShard, centers: Doubles, slicing: Slicing | None, room: int
 
     used = np.flatnonzero(tags["folded"])  # of two equal seeds, the second gets nothing
     summaries = Block.of(means, weights, range(len(means)), tags).take(used)
-    folded = PointTable.empty(centers.shape[1], {"points": "float64"})
-    folded.extend(
-        summaries._replace(rows=range(-len(used), 0))
-    )  # they have no row numbers; these keep the column rising
+    # They have no row numbers; these keep the column rising.
+    folded.extend(summaries._replace(rows=range(-len(used), 0)))
     if len(held):
         folded.extend(Block.of(cloud.points[held], *table.block(held)[2:]))
     shard.adopt(folded, shard.labels[np.append(seeds.rows[used], held)])

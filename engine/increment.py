@@ -79,7 +79,7 @@ class Increment:
         if not self._before and parameters.is_auto and not clustering.masses.all():  # no id has a meaning yet
             clustering = self._settle(clustering.centers[clustering.masses > 0])
 
-        (changes,), labels = shard.each(listing.changes, self._lists_new), self._labels()
+        changes, labels = self._listed()
         if is_bounded:
             clustering = self._fold(clustering, costs, progress.budget)
         return self._snapshot(clustering, changes, labels, batch_ids, costs.history_entries)
@@ -105,7 +105,6 @@ class Increment:
             skipped=len(self._arrivals.skipped),
             iterations=self._solver.iterations,
             examined=self._solver.examined,
-            moved=changes.moved,
             relocated=relocated,
             inertia=clustering.inertia / unit,
             exact=clustering.exact and not census.summaries,
@@ -236,12 +235,19 @@ class Increment:
             progress.review = Review(progress.turnover, self._shard.census.held)
         return clustering
 
+    def _listed(self) -> tuple[listing.Changes, Indices]:
+        if not self._arrivals.is_listed:
+            self._counts["moved"] = sum(self._shard.each(listing.moved, self._lists_new))
+            return listing.Changes(), np.empty(0, np.int32)
+        changes = listing.gathered(self._shard.each(listing.changes, self._lists_new))
+        self._counts["moved"] = changes.moved
+        return changes, self._labels()
+
     def _labels(self) -> Indices:
         if self._parameters.key is not None:
             found = [np.max(self._shard.each(keys.labels_of, some), axis=0) for some in self._arrivals.keys]
             return np.concatenate([np.empty(0, np.int32), *found])
-        (labels,) = self._shard.each(listing.latest_labels)
-        return spread(labels, self._arrivals.skipped, -1)
+        return spread(listing.latest_labels(self._shard), self._arrivals.skipped, -1)
 
     def _fold(self, clustering: Clustering, costs: Costs, budget: Budget) -> Clustering:
         progress, room = self._progress, costs.room

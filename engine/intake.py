@@ -1,6 +1,6 @@
 """One increment's input as blocks that a shard can take: checked, weighted, and with no missing values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,16 +8,20 @@ import numpy as np
 import pyarrow as pa
 
 from evermeans import keys
-from evermeans.arrow import from_numpy
+from evermeans.arrow import from_numpy, to_matrix
 from evermeans.block import Block
 from evermeans.columns import Columns
 from evermeans.errors import InputError
-from evermeans.features import Features
+from evermeans.features import Features, as_numbers
 from evermeans.kernels.arrays import Doubles, Flags, Longs, Points
 from evermeans.kernels.survey import Survey, survey
 from evermeans.missing import ColumnMeans, blank_zero_rows, mend
 from evermeans.parameters import LARGEST_WEIGHT, SMALLEST_WEIGHT, CommonParameters, Parameters
+from evermeans.table import ABSENT
 from evermeans.times import NO_TIME, describe_time, read_times
+
+# A block's first row, points, weights, survey (None if it has gaps), tags and keys.
+Checked = tuple[int, Points, Doubles, Survey | None, dict[str, Longs], pa.Array | None]
 
 
 @dataclass
@@ -34,6 +38,7 @@ class Arrivals:
     removals: pa.Array | None = None  # keys
     are_images: bool = False  # whether the points are in feature space already
     is_merge: bool = False
+    is_listed: bool = True  # whether the driver has room for a label for each row
     latest_time: int | None = None  # that another model has seen, perhaps on a row that it no longer has
 
     def blocks(self, first_row: int) -> Iterator[Block]:
@@ -53,29 +58,25 @@ class Intake(Arrivals):
         key_type: str | None = None,
     ) -> None:
         super().__init__(columns, means, sample_weight is not None, key_type=key_type)
-        self._parameters, self._weights = (
-            parameters,
-            checked_weights(sample_weight) if self.is_weighted else np.empty(0),
-        )
-        self._threads = threads
+        self._parameters, self._threads = parameters, threads
+        self._weight_names = [sample_weight] if isinstance(sample_weight, str) else []
+        self._weights = None if sample_weight is None or self._weight_names else checked_weights(sample_weight)
         self._tagged = parameters if isinstance(parameters, Parameters) and parameters.tag_columns else None
         self._features = Features(
             data,
             columns,
             parameters.columns,
-            self._tagged.tag_columns if self._tagged else (),
+            [*(self._tagged.tag_columns if self._tagged else ()), *self._weight_names],
             type(parameters).__name__,
         )
 
-    def blocks(self, first_row: int) -> Iterator[Block]:
-        checked, fill = self._checked_blocks(), None
-        if self._parameters.missing == "mean" and (
-            whole := list(checked)
-        ):  # the means take in the whole increment first
-            for _, points, weights, *_ in whole:
+    def blocks(self, first_row: int, has_all_means: bool = False) -> Iterator[Block]:
+        """The means take in the whole increment before they fill any gap, unless they have already."""
+        checked: Iterable[Checked] = self.checked_blocks()
+        if self._parameters.missing == "mean" and not has_all_means:
+            for _, points, weights, *_ in (checked := list(checked)):
                 self.means = ColumnMeans.of(points, weights).joined(self.means)
-            assert self.means
-            checked, fill = iter(whole), self.means.values()
+        fill = self.means.values() if self.means else None
         skipped = [self.skipped]
         for start, points, weights, found, tags, row_keys in checked:
             rows: Longs | range = range(first_row + start, first_row + start + len(points))
@@ -94,23 +95,28 @@ class Intake(Arrivals):
                 yield Block(points, found, weights, rows, tags, row_keys)
         self.skipped = np.concatenate(skipped) if len(skipped) > 1 else self.skipped
 
-    def _checked_blocks(
-        self,
-    ) -> Iterator[tuple[int, Points, Doubles, Survey | None, dict[str, Longs], pa.Array | None]]:
-        parameters, features = self._parameters, self._features
+    def checked_blocks(self) -> Iterator[Checked]:
+        parameters, features, given = self._parameters, self._features, self._weights
         for start, points in features.matrices():
             self.columns, self.rows = features.columns, start + len(points)
-            if not self.is_weighted or self.rows <= len(self._weights):
+            if given is None or self.rows <= len(given):
                 points = blank_zero_rows(points, start, parameters.missing) if parameters.is_spherical else points
                 found = features.check(points, start, parameters.missing != "error", self._threads)
                 try:
-                    yield start, points, self._weights[start : self.rows], found, self._times(), self._keys()
+                    weights = self._named_weights() if given is None else given[start : self.rows]
+                    yield start, points, weights, found, self._times(), self._keys()
                 except InputError as error:
-                    raise InputError(
-                        error.cause, None if error.row is None else start + error.row, error.column
-                    ) from None
-        if self.is_weighted and self.rows != len(self._weights):
-            checked_weights(self._weights, self.rows)
+                    raise error.after(start) from None
+        if given is not None and self.rows != len(given):
+            checked_weights(given, self.rows)
+
+    def _named_weights(self) -> Doubles:
+        for name in self._weight_names:
+            try:
+                return checked_weights(to_matrix([as_numbers(self._features.tag(name), name)])[:, 0])
+            except InputError as error:
+                raise InputError(error.cause, error.row, name) from None
+        return ABSENT
 
     def _times(self) -> dict[str, Longs]:
         if not ((parameters := self._tagged) and parameters.time_column is not None and parameters.is_timed):

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from evermeans.batch_ids import BatchIds
+from evermeans.datasets import is_dataset
 from evermeans.errors import ParameterError, not_fitted
 from evermeans.inference import Inference
 from evermeans.kernels.arrays import Doubles, Indices
@@ -49,7 +50,9 @@ class Learner(ABC, Generic[Kind]):
             if batch_id is not None and batch_ids.has(batch_id):
                 assert before
                 labels = (
-                    np.empty(0, np.int32) if before.is_empty else Inference(before, parameters, threads).predict(data)
+                    np.empty(0, np.int32)
+                    if before.is_empty or is_dataset(data)
+                    else Inference(before, parameters, threads).predict(data)
                 )
                 self.snapshot = before.passed_by(labels, duplicate=True)
             else:

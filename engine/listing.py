@@ -1,14 +1,16 @@
 """Lists of rows by number or key: where each one is, and which of them an increment has changed."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from evermeans import keys
+from evermeans.arrow import from_numpy
 from evermeans.kernels.arrays import Doubles, Indices, Longs
 from evermeans.kernels.relabel import GONE
 from evermeans.local_shard import LocalShard
+from evermeans.shard import Shard
 
 
 class Changes(NamedTuple):
@@ -33,6 +35,14 @@ class Assignments(NamedTuple):
     keys: pa.Array | None
     labels: Indices
     distances: Doubles  # squared
+
+
+class Labels(NamedTuple):
+    rows: Longs
+    labels: Indices
+
+
+Listing = TypeVar("Listing", Changes, Assignments, Labels)
 
 
 def changes(shard: LocalShard, with_new: bool) -> Changes:
@@ -66,9 +76,34 @@ def held(shard: LocalShard) -> tuple[Longs, pa.Array | None]:
     return _names(shard, shard.held)
 
 
-def latest_labels(shard: LocalShard) -> Indices:
+def moved(shard: LocalShard, with_new: bool) -> int:
+    return changes(shard, with_new).moved
+
+
+def latest_labels(shard: Shard) -> Indices:
     """Of the points appended since the last commit."""
-    return np.maximum(shard.labels[len(shard.labelling.committed) :], -1)
+    parts = shard.each(_latest, with_rows=shard.places > 1)
+    return parts[0].labels if len(parts) == 1 else gathered(parts).labels
+
+
+def gathered(parts: list[Listing]) -> Listing:
+    """Several shards' lists as one, in order of arrival."""
+    if len(filled := [part for part in parts if len(part[0])]) <= 1:
+        return (filled or parts)[0]
+    rows = np.concatenate([part[0] for part in filled])
+    order, columns = np.argsort(rows, kind="stable"), list[Any]()
+    for values in zip(*filled, strict=True):
+        if isinstance(values[0], np.ndarray):
+            columns.append(np.concatenate(values)[order])
+        else:
+            columns.append(values[0] and pa.concat_arrays(values).take(from_numpy(order)))
+    return type(filled[0])(*columns)
+
+
+def _latest(shard: LocalShard, with_rows: bool) -> Labels:
+    first, stop = len(shard.labelling.committed), len(shard.table)
+    rows = shard.table.row_numbers(np.arange(first, stop)) if with_rows else Changes().rows
+    return Labels(rows, np.maximum(shard.labels[first:], -1))
 
 
 def _names(shard: LocalShard, slots: Indices) -> tuple[Longs, pa.Array | None]:

@@ -1,5 +1,7 @@
 """Opens a saved state. It takes no lock, and sees one whole checkpoint even while a writer makes the next."""
 
+import logging
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,18 +12,22 @@ import pyarrow as pa
 
 from evermeans.batch_ids import BatchIds
 from evermeans.block import COLUMN_TYPES
+from evermeans.budget import point_bytes
 from evermeans.decoding import Part, decode_learning, decode_model
-from evermeans.errors import StateError
+from evermeans.errors import MissingExtraError, ShardError, StateError
 from evermeans.estimator import Estimator
+from evermeans.housing import Housing, SavedRows
 from evermeans.model import Model
-from evermeans.segments import read_lane
 from evermeans.snapshot import StreamSnapshot
 from evermeans.state_folder import MANIFEST, Manifest, StateFolder, entries_of
-from evermeans.stock import Stock
+from evermeans.units import size_text
 
 
-def load(folder: str | os.PathLike[str], *, rows: bool = True) -> Any:
-    """The model that was saved there. With `rows=False` it only predicts, and its rows are not read."""
+def load(folder: str | os.PathLike[str], *, rows: bool = True, shards: int | None = None) -> Any:
+    """The model that was saved there, with its rows in this process or on that many Ray actors.
+
+    With `rows=False` it only predicts, and its rows are not read.
+    """
     state = StateFolder(folder)
     manifest = state.manifest()
     while True:
@@ -36,17 +42,30 @@ def load(folder: str | os.PathLike[str], *, rows: bool = True) -> Any:
                 if manifest == (manifest := state.manifest()):  # else a writer has moved on meanwhile
                     raise
     with _blaming(state, MANIFEST):
-        return _restored(state, manifest, files, rows)
+        part = Part(state.read(entry := manifest["parts"]["model"], files.pop(entry["name"])))
+        estimator, snapshot = decode_model(manifest["kind"], manifest["model"], part)
+    estimator._model.snapshot = snapshot
+    if shards is not None:
+        estimator.set_params(shards=shards).check_parameters()
+    with _blaming(state, MANIFEST):
+        _restore(estimator, state, manifest, files, rows, shards)
+    return estimator
 
 
-def _restored(folder: StateFolder, manifest: Manifest, files: dict[str, pa.Buffer], rows: bool) -> Estimator:
+def _restore(
+    estimator: Estimator,
+    folder: StateFolder,
+    manifest: Manifest,
+    files: dict[str, pa.Buffer],
+    rows: bool,
+    shards: int | None,
+) -> None:
     def read(entry: dict[str, Any]) -> Part:
         return Part(folder.read(entry, files.pop(entry["name"])))
 
-    parts = manifest["parts"]
-    estimator, snapshot = decode_model(manifest["kind"], manifest["model"], read(parts["model"]))
+    parts, snapshot = manifest["parts"], estimator._snapshot
     model = estimator._model
-    model.snapshot, model.batches, model.notes = snapshot, int(manifest["batches"]), dict(manifest["notes"])
+    model.batches, model.notes = int(manifest["batches"]), dict(manifest["notes"])
     if rows or "learning" not in parts:
         model.lineage, model.checkpoints = (
             str(manifest["lineage"]),
@@ -59,37 +78,37 @@ def _restored(folder: StateFolder, manifest: Manifest, files: dict[str, pa.Buffe
             estimator, snapshot, manifest["model"], learning, read(parts["last"])
         )
         if isinstance(model, Model) and isinstance(snapshot, StreamSnapshot):
-            (lane,) = manifest["lanes"]
-            layout, centers = _checked_layout(lane["layout"], snapshot), snapshot.clustering.centers
-            blocks = read_lane(
-                folder,
-                lane,
-                files,
-                snapshot.columns.width if "inputs" in layout else len(centers[0]),
-                estimator._threads(),
-            )
-            model.restock(Stock(layout, blocks, learning.array("held", dtype=np.int64)), estimator._threads())
-            with model.in_step() as (_, shard):
-                if not (snapshot.is_empty or np.array_equal(shard.moments.means()[0], snapshot.clustering.masses)):
-                    raise folder.damage("", "its rows do not add up to its clusters")
-    return estimator
+            for lane in manifest["lanes"]:
+                _check_layout(lane["layout"], snapshot)
+            held = learning.array("held", dtype=np.int64)
+            saved = SavedRows(StateFolder(folder.path.resolve()), manifest["lanes"], held)
+            model.load_rows(Housing(shards, estimator.n_threads), saved, files)
+            _make_room(estimator, len(saved.lanes))
 
 
-def _checked_layout(layout: dict[str, str], snapshot: StreamSnapshot) -> dict[str, str]:
+def _make_room(estimator: Any, lanes: int) -> None:
+    """`memory` is for each shard, and rows that have come to fewer must not fold for that."""
+    with estimator._model.in_step() as (snapshot, shard):
+        if shard.places < lanes and max(shard.each(point_bytes)) > (total := snapshot.progress.budget.total) / 2:
+            estimator.memory = math.ceil(total * lanes / shard.places)
+            size = size_text(estimator.memory)
+            logging.getLogger("evermeans").warning(f"memory is now {size}, to hold the rows of {lanes} shards.")
+
+
+def _check_layout(layout: dict[str, str], snapshot: StreamSnapshot) -> None:
     source = "inputs" if snapshot.projection and not snapshot.progress.has_folded else "points"
     dtypes = {name: np.dtype(kind).name for name, kind in COLUMN_TYPES.items()}
     if layout[source] not in ("float32", "float64") or any(
         dtypes[name] != layout[name] for name in layout.keys() - {source}
     ):
         raise ValueError("its rows have the wrong columns")
-    return layout
 
 
 @contextmanager
 def _blaming(folder: StateFolder, name: str) -> Iterator[None]:
     try:
         yield
-    except StateError:
+    except (StateError, ShardError, MissingExtraError):
         raise
     except (ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError, pa.ArrowException) as error:
         raise folder.damage(name, f"{error} is missing" if isinstance(error, KeyError) else error) from error

@@ -1,31 +1,33 @@
 """The shard that keeps its points in this process and works on them with threads."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Concatenate
 
 import numpy as np
 
 from evermeans.block import Block
+from evermeans.errors import InputError
 from evermeans.growing import GrowingArray
-from evermeans.kernels.arrays import Doubles, Indices, Longs, Points
+from evermeans.kernels.arrays import Cloud, Doubles, Indices, Longs, Points
 from evermeans.kernels.distance import own_distances
-from evermeans.kernels.draws import sample_rows
 from evermeans.kernels.moments import Moments
 from evermeans.kernels.packing import pack_centers
 from evermeans.kernels.relabel import GONE, HELD, UNLABELLED
 from evermeans.kernels.survey import Survey, survey, survey_weights
 from evermeans.labelling import Labelling
+from evermeans.parameters import MOST_ROWS
 from evermeans.shard import Arguments, Census, Result
 from evermeans.sweeper import STEP, Sweeper, relabel_rows
 from evermeans.table import PointTable
 
-_NO_CACHES = {"oldest": None, "_moments": None, "_sweeper": None}
+_NO_CACHES = {"oldest": None, "_moments": None, "sweeper": None}
 
 
 class LocalShard:
     """See `Shard` for what its methods promise. A point that is gone keeps its slot until a commit closes the gaps."""
 
+    places, place = 1, 0  # the second is its own, where it is one of several
     table: PointTable
     labelling: Labelling
     held: Indices
@@ -33,7 +35,7 @@ class LocalShard:
     oldest: dict[str, Longs] | None  # a cache that `forgetting` keeps
     _moments: Moments | None
     _surveys: tuple[Survey, Survey]  # of the values and weights that the moments have room for
-    _sweeper: Sweeper | None
+    sweeper: Sweeper | None
 
     def __init__(self, table: PointTable, threads: int) -> None:
         self.threads, self._clusters, self._most_bytes = threads, 0, math.inf
@@ -46,6 +48,15 @@ class LocalShard:
         table = PointTable("points", GrowingArray.around(points))
         table.columns["weights"] = GrowingArray.around(weights)
         return cls(table, threads)
+
+    @classmethod
+    def within(cls, cloud: Cloud, labels: Indices, moments: Moments, threads: int) -> "LocalShard":
+        """A shard of some of the points that these moments sum. Its sweeps move them there."""
+        shard = cls.around(cloud.points, cloud.weights, threads)
+        if cloud.scatters.any():
+            shard.table.columns["scatters"] = GrowingArray.around(cloud.scatters)
+        shard.labels[:], shard._moments, shard._clusters = labels, moments, len(moments.means()[0])
+        return shard
 
     def adopt(self, table: PointTable, labels: Indices) -> None:
         """Take another table in place of this one. Until a commit, `roll_back` can still undo it."""
@@ -87,6 +98,8 @@ class LocalShard:
     def append(self, block: Block) -> None:
         """Copy points in. They have no label until the next sweep."""
         first, found = len(self.table), block.survey(self.threads)
+        if self.census.points + len(block.points) > MOST_ROWS:
+            raise InputError(f"a model holds at most {MOST_ROWS:,} rows at once, or that many on each shard.")
         self.table.extend(block, found.fits_float32, self.threads)
         self.labelling.current.extend(len(block.points), UNLABELLED)
         if "folded" in block.tags or block.keys is not None:
@@ -111,8 +124,8 @@ class LocalShard:
         if len(centers) != self._clusters:
             self.unlabel()
             self._clusters = len(centers)
-        self._sweeper = self._sweeper or Sweeper(*centers.shape)
-        return self._sweeper.sweep(self, centers)
+        self.sweeper = self.sweeper or Sweeper(*centers.shape)
+        return self.sweeper.sweep(self, centers)
 
     def unlabel(self) -> None:
         """Take every point out of its cluster."""
@@ -137,32 +150,8 @@ class LocalShard:
         self.labels[slots], cloud = UNLABELLED, self.table.cloud
         self._hold(np.setdiff1d(self.held, slots))
         relabel_rows(self, cloud, slots, pack_centers(centers, cloud.points.dtype), None)
-        if self._sweeper:
-            self._sweeper.forget(slots)
-
-    def farthest(self, centers: Doubles, count: int) -> Doubles:
-        (points, weights, _), rows, distances = (
-            self.table.cloud,
-            np.zeros(len(centers), np.intp),
-            np.zeros(len(centers)),
-        )
-        for part in _parts(len(points)):
-            found = np.nan_to_num(own_distances(points[part], self.labels[part], centers, self.threads), copy=False)
-            if len(weights):
-                found[weights[part] == 0] = 0
-            labels = np.maximum(self.labels[part], 0)
-            earlier = distances[labels]
-            np.maximum.at(distances, labels, found)
-            records = np.flatnonzero((found == distances[labels]) & (found > earlier))
-            clusters, first = np.unique(labels[records], return_index=True)
-            rows[clusters] = part.start + records[first]
-        order = np.lexsort((rows, -distances))[: min(count, np.count_nonzero(distances))]
-        return points[rows[order]].astype(np.float64)
-
-    def sample(self, centers: Doubles, per_weight: Doubles, per_error: float, key: int) -> tuple[Points, Doubles]:
-        cloud = self.table.cloud
-        rows, scaled = sample_rows(cloud, self.labels, centers, per_weight, per_error, key, self.threads)
-        return cloud.points[rows], scaled
+        if self.sweeper:
+            self.sweeper.forget(slots)
 
     def distances(self, centers: Doubles) -> Doubles:
         """Each slot's squared distance to its own centre; NaN where it has none."""
@@ -176,11 +165,14 @@ class LocalShard:
     ) -> list[Result]:
         return [step(self, *arguments, **keywords)]
 
-    def chain(self, step: Callable[["LocalShard", Result, int], Result], value: Result, first_row: int) -> Result:
-        return step(self, value, first_row)
-
-    def deal(self, step: Callable[["LocalShard", Block], Result], block: Block) -> list[Result]:
-        return [step(self, block)]
+    def deal(
+        self,
+        step: Callable[Concatenate["LocalShard", Block, Arguments], Result],
+        blocks: Iterable[Block],
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> list[Result]:
+        return [step(self, block, *arguments, **keywords) for block in blocks]
 
     def commit(self, most_bytes: float) -> None:
         gaps, self._most_bytes = len(self.table) - self.census.points, most_bytes
@@ -192,7 +184,7 @@ class LocalShard:
         if old_labelling is not self.labelling and old.layout == self.table.layout and self.census.summaries:
             for name in old.columns.keys() & self.table.columns.keys():
                 self.table.columns[name].take_over(old.columns[name], len(old_labelling.committed))
-        if self._nbytes > most_bytes and not (self._sweeper and self._sweeper.drop_bounds() and self.spare_bytes >= 0):
+        if self._nbytes > most_bytes and not (self.sweeper and self.sweeper.drop_bounds() and self.spare_bytes >= 0):
             self.drop_caches()
             for array in *self.table.columns.values(), self.labelling.current, self.labelling.committed:
                 array.trim()
@@ -216,7 +208,7 @@ class LocalShard:
 
     @property
     def _nbytes(self) -> int:
-        caches = sum([cache.nbytes for cache in (self._sweeper, self._moments) if cache])
+        caches = sum([cache.nbytes for cache in (self.sweeper, self._moments) if cache])
         return self.table.nbytes + self.labelling.nbytes + caches
 
     def _count(self, slots: Indices, sign: int) -> None:
@@ -239,7 +231,3 @@ def _counted(census: Census, table: PointTable, slots: Indices, sign: int) -> Ce
         census.held,
         census.key_bytes + (sign * table.keys.length(slots) if table.keys is not None else 0),
     )
-
-
-def _parts(rows: int) -> Iterator[slice]:
-    return (slice(start, start + STEP) for start in range(0, rows, STEP))

@@ -1,5 +1,6 @@
 """A shard and the snapshot that describes it, kept in step whatever interrupts an increment."""
 
+import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,28 +9,32 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from evermeans.batch_ids import BatchIds
-from evermeans.errors import NotFittedError
+from evermeans.datasets import is_dataset
+from evermeans.errors import NotFittedError, ShardError
+from evermeans.housing import Housing, SavedRows
 from evermeans.increment import Increment
 from evermeans.intake import Arrivals, Intake
 from evermeans.kernels.arrays import Doubles, Indices, read_only
 from evermeans.kernels.assign import nearest_centers
-from evermeans.kernels.threads import available_threads
 from evermeans.learner import Learner
-from evermeans.local_shard import LocalShard
 from evermeans.parameters import Parameters
+from evermeans.sample import weighted_points
 from evermeans.shard import Shard
 from evermeans.snapshot import Progress, Snapshot, StreamSnapshot
+from evermeans.solver import Clustering
 from evermeans.start import seed_of
-from evermeans.stock import Stock, restored, stock_of
-from evermeans.table import PointTable
+from evermeans.stock import stock_of
 
 
 class Model(Learner[StreamSnapshot]):
     def __init__(self) -> None:
         super().__init__()
         self.shard: Shard | None = None
+        self.housing = Housing()
+        self.saved: tuple[Clustering, SavedRows] | None = None  # what these shards last wrote or read, and when
         self._pending: tuple[Snapshot | None] | None = None  # what the shard matched when it was last in step
         self._most_bytes = math.inf
         self._given = 0  # rows skipped before there was a snapshot
@@ -37,22 +42,27 @@ class Model(Learner[StreamSnapshot]):
     def __getstate__(self) -> dict[str, Any]:
         with self.lock:
             self._catch_up()
-            return super().__getstate__() | {"shard": self.shard and stock_of(self.shard)}
+            self._revive()
+            stock = self.shard and stock_of(self.shard)
+            return super().__getstate__() | {"shard": stock, "housing": Housing(), "saved": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"shard": None})
         if state["shard"]:
-            self.restock(state["shard"], available_threads())
+            self.shard = self.housing.restocked(state["shard"], state["snapshot"])
 
-    def restock(self, stock: Stock, threads: int) -> None:
-        assert isinstance(self.snapshot, StreamSnapshot)
-        self.shard = restored(stock, self.snapshot, threads)
+    def load_rows(self, housing: Housing, saved: SavedRows, files: dict[str, pa.Buffer]) -> None:
+        snapshot = self.snapshot
+        assert isinstance(snapshot, StreamSnapshot)
+        shard = housing.loaded(saved, snapshot, files)
+        vars(self).update(shard=shard, housing=housing, saved=(snapshot.clustering, saved))
 
     @contextmanager
     def in_step(self) -> Iterator[tuple[StreamSnapshot, Shard]]:
         """No increment runs meanwhile."""
         with self.lock:
             self._catch_up()
+            self._revive()
             if not isinstance(snapshot := self.published, StreamSnapshot) or not self.shard:
                 raise NotFittedError("this model has no rows, so it only predicts. Load the whole state to list them.")
             yield snapshot, self.shard
@@ -67,7 +77,7 @@ class Model(Learner[StreamSnapshot]):
                 np.divide(1 / np.count_nonzero(masses), masses, np.zeros(len(masses)), where=masses > 0)
                 + 1 / masses.sum()
             )
-            points, weights = shard.sample(centers, shares * size / 2, 0.0, 0)
+            points, weights = weighted_points(shard, centers, shares * size / 2, 0.0, 0)
             labels = nearest_centers(read_only(points), snapshot.packed_for(points.dtype), shard.threads)
         return points.astype(np.float64), weights, labels
 
@@ -90,7 +100,7 @@ class Model(Learner[StreamSnapshot]):
             if not (before and self.shard):
                 assert arrivals.columns
                 parameters.check_size(arrivals.columns.width)
-                self.shard = LocalShard(_empty_table(parameters, arrivals.columns.width), threads)
+                self.shard = self.housing.empty(parameters, arrivals.columns.width)
             self.shard.threads, self._pending = threads, (before,)
             increment = Increment(parameters, before, progress, self.shard, arrivals)
             snapshot = increment.take(chain([first] if first else [], blocks), batch_ids, is_bounded)
@@ -109,9 +119,24 @@ class Model(Learner[StreamSnapshot]):
         is_bounded: bool,
     ) -> None:
         known = (before.columns, before.means_for(parameters.missing), before.progress.key_type) if before else ()
-        self.take(
-            parameters, before, Intake(parameters, data, sample_weight, threads, *known), batch_ids, threads, is_bounded
-        )
+
+        def take_once() -> None:
+            if is_dataset(data) and (crew := self.housing.crew):
+                from evermeans.dataset_intake import DatasetIntake
+
+                arrivals: Arrivals = DatasetIntake(crew, parameters, data, sample_weight, *known)
+            else:
+                arrivals = Intake(parameters, data, sample_weight, threads, *known)
+            self.take(parameters, before, arrivals, batch_ids, threads, is_bounded)
+
+        try:
+            take_once()
+        except ShardError as error:
+            self._revive()
+            if not (is_dataset(data) or hasattr(data, "__len__")):  # a stream can be read only once
+                raise ShardError(f"{error}. The model is as it was before this increment: send it again.") from error
+            logging.getLogger("evermeans").warning(f"{error}. The shards are rebuilt, and the increment taken again.")
+            take_once()
 
     def _pass_by(self, before: StreamSnapshot | None, rows: int, batch_ids: BatchIds) -> None:
         """Note a call that brought no row to learn."""
@@ -135,12 +160,27 @@ class Model(Learner[StreamSnapshot]):
             self.shard.commit(self._most_bytes)
         self._pending = None
 
+    def _revive(self) -> None:
+        """Replace shards that have lost an actor, if a checkpoint has just their rows."""
+        if not ((crew := self.housing.crew) and crew.loss):
+            return
+        if not self.snapshot:
+            self.housing = replace(self.housing)
+        elif self.saved and self.saved[0] is self.snapshot.clustering:
+            self.load_rows(replace(self.housing), self.saved[1], {})
+        else:
+            way = f"Load {self.saved[1].folder.path}, and send what came after it" if self.saved else "Start afresh"
+            raise ShardError(f"{crew.loss}, with rows that no checkpoint has. This model still predicts. {way}.")
+
     def resumed(self, parameters: Any) -> StreamSnapshot | None:
+        """With the points where the parameters want them."""
         self._catch_up()  # in case an interrupt cut the last increment short
-        return super().resumed(parameters)
-
-
-def _empty_table(parameters: Parameters, width: int) -> PointTable:
-    layout = {"inputs" if parameters.scale or parameters.pca else "points": "float32"}
-    can_leave = parameters.forgets or parameters.key is not None
-    return PointTable.empty(width, layout | ({"rows": "int64"} if can_leave else {}))
+        before = super().resumed(parameters)
+        self._revive()
+        if parameters.shards != self.housing.shards:
+            housing = Housing(parameters.shards, parameters.n_threads)
+            shard = housing.restocked(stock_of(self.shard), before) if self.shard and before else None
+            vars(self).update(shard=shard, housing=housing, saved=None)
+        elif self.housing.crew:
+            self.housing.n_threads = self.housing.crew.threads = parameters.n_threads
+        return before

@@ -10,6 +10,7 @@ from evermeans.batch_ids import BatchIds
 from evermeans.block import Block
 from evermeans.errors import InputError
 from evermeans.estimator import Estimator
+from evermeans.farthest import farthest
 from evermeans.history import History
 from evermeans.intake import Intake
 from evermeans.kernels.arrays import Cloud, Doubles, Longs, Points, read_only
@@ -172,10 +173,10 @@ def _draw_centroids(parameters: CommonParameters, rows: Sample) -> Doubles:
     solver, key = rows.solver(), derive_key(seed_of(parameters.random_state), "ngac")
     centers = drawn_centers(parameters.init, parameters.most_clusters, rows.points.shape[1], solver, key)
     while len(empty := np.flatnonzero(solver.measure(centers).masses == 0)):
-        if not len(farthest := solver.shard.farthest(centers, len(empty))):
+        if not len(points := farthest(solver.shard, centers, len(empty))):
             break
         centers = centers.copy()
-        centers[empty[: len(farthest)]] = farthest
+        centers[empty[: len(points)]] = points
     return np.delete(centers, empty, axis=0)
 
 

@@ -24,6 +24,7 @@ SMALLEST_WEIGHT = 1e-200  # but for 0; below it, products would lose bits to und
 MOST_ROWS = 2**31 - 1  # held at once
 MOST_COLUMNS = 100_000
 MOST_PCA_COLUMNS = 5_000
+MOST_SHARDS = 1024
 MOST_CLUSTERS = 100_000
 MOST_CENTER_VALUES = 50_000_000  # n_clusters times the number of columns
 
@@ -110,6 +111,7 @@ class Parameters(CommonParameters):
     outliers: float | None = None
     max_iter: int | None = None
     tol: float = 0.0
+    shards: int | None = None
 
     @property
     def is_auto(self) -> bool:
@@ -169,6 +171,10 @@ class Parameters(CommonParameters):
             raise ParameterError(f"tol must be a number from 0 up, not {self.tol!r}.")
         if self.outliers is not None and not (isinstance(self.outliers, Real) and 0 <= self.outliers <= 0.5):
             raise ParameterError(f"outliers must be a share of the rows, from 0 to 0.5, not {self.outliers!r}.")
+        if self.shards is not None:
+            _check_whole("shards", self.shards, 1, MOST_SHARDS)
+            if self.outliers:
+                raise ParameterError("outliers does not go with shards: the held rows are ranked in one place.")
         if self.memory is not None:
             parse_size("memory", self.memory)
         if self.forgets or (self.key, self.time_column, self.time_unit, self.time_format) != (None,) * 4:

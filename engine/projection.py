@@ -79,6 +79,17 @@ class Spread(NamedTuple):
             weight += float(weights.sum()) if len(weights) else len(points)
         return Spread(weight, origin, sums, squares, products)
 
+    def joined(self, other: "Spread") -> "Spread":
+        if not (self.weight and other.weight):
+            return self if self.weight else other
+        shift = other.origin - self.origin
+        moved = other.sums + other.weight * shift  # its sums about our origin
+        products = self.products + other.products
+        if len(products):
+            products += np.outer(shift, moved) + np.outer(other.sums, shift)
+        squares = self.squares + other.squares + shift * (moved + other.sums)
+        return Spread(self.weight + other.weight, self.origin, self.sums + moved, squares, products)
+
     def projection(self, scale: bool, pca: float | None, is_spherical: bool) -> Projection:
         if not self.weight:
             return self._replace(weight=1.0).projection(scale, pca, is_spherical)

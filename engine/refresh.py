@@ -1,5 +1,6 @@
 """Keeps the feature space up with the rows: it is refreshed when they have moved it, but not too often."""
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -42,7 +43,8 @@ def refresh(
     """Give all the shard's rows new images if the space has changed."""
     if not (space and projection) or _is_due(space, shard.census.rows, width, turnover):
         spread, first_row = (space.spread, space.next_row) if space and space.spread else (None, 0)
-        spread = shard.chain(_spread, spread or Spread.of_nothing(width, parameters.pca is not None), first_row)
+        nothing = Spread.of_nothing(width, parameters.pca is not None)
+        spread = reduce(Spread.joined, shard.each(_spread, nothing, first_row), spread or nothing)
         found = spread.projection(parameters.scale, parameters.pca, parameters.is_spherical)
         if not (space and projection) or (spread.weight and not spread.distortion(projection, found) <= DISTORTION):
             shard.each(project, found, is_new=True)

@@ -20,6 +20,7 @@ from evermeans.trials import TOLERANCE, Trials, trial_limits
 
 SURPRISE = 0.01  # of the squared error
 THOROUGH_TURNOVER = 0.2  # of the rows, between thorough searches
+LARGE_SAMPLE = 2**17  # points; the more a try on all of them costs, the surer the sample should be, up to here
 SECOND_SAMPLE = 4  # times as large as the first
 HOME_TURNOVER = 6  # times the rows, after which an id's old place is forgotten
 LATEST_ROWS = 64  # for each cluster, that show where the stream is going
@@ -168,7 +169,9 @@ def _search(sample: Sample, centers: Doubles, patience: int, key: int) -> tuple[
 
 def _sample_size(solver: Solver, clustering: Clustering) -> int:
     points = solver.shard.census.points
-    return max(sample_size(64, len(clustering.centers), len(clustering.centers[0]), points), points // 64)
+    return max(
+        sample_size(64, len(clustering.centers), len(clustering.centers[0]), points), min(points // 64, LARGE_SAMPLE)
+    )
 
 
 def _latest(shard: LocalShard, count: int) -> tuple[Longs, Points, Doubles]:

@@ -4,8 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evermeans.kernels.arrays import Doubles, Points, read_only
+from evermeans.kernels.arrays import Doubles, Longs, Points, read_only
+from evermeans.kernels.draws import NO_NUMBERS, sample_rows
 from evermeans.local_shard import LocalShard
+from evermeans.shard import Shard
 from evermeans.solver import Clustering, Solver
 
 LEAST_ROWS = 4096
@@ -30,7 +32,7 @@ class Sample(NamedTuple):
         with np.errstate(over="ignore"):
             per_weight = np.divide(share / live.sum(), clustering.masses, np.zeros(len(live)), where=live)
         per_error = size / 2 / max(inertia, np.finfo(float).tiny * size)
-        points, weights = shard.sample(clustering.centers, per_weight, float(per_error), key)
+        points, weights = weighted_points(shard, clustering.centers, per_weight, float(per_error), key)
         return cls(read_only(points), weights, solver.is_spherical, shard.threads)
 
     def shard(self) -> LocalShard:
@@ -38,6 +40,27 @@ class Sample(NamedTuple):
 
     def solver(self) -> Solver:
         return Solver(self.shard(), self.is_spherical, refills=False)
+
+
+def weighted_points(
+    shard: Shard, centers: Doubles, per_weight: Doubles, per_error: float, key: int
+) -> tuple[Points, Doubles]:
+    """Points that stand for them all, in order of arrival, drawn as `sample_rows` does."""
+    parts = shard.each(_drawn, centers, per_weight, per_error, key, by_number=shard.places > 1)
+    if len(parts) == 1:
+        return parts[0][1:]
+    rows, points, weights = map(np.concatenate, zip(*parts, strict=True))
+    order = np.argsort(rows, kind="stable")
+    return points[order], weights[order]
+
+
+def _drawn(
+    shard: LocalShard, centers: Doubles, per_weight: Doubles, per_error: float, key: int, by_number: bool
+) -> tuple[Longs, Points, Doubles]:
+    table = shard.table
+    numbers = table.view("rows") if by_number and "rows" in table.columns else NO_NUMBERS
+    slots, weights = sample_rows(table.cloud, shard.labels, centers, per_weight, per_error, key, shard.threads, numbers)
+    return table.row_numbers(slots), table.cloud.points[slots], weights
 
 
 def sample_size(per_cluster: int, clusters: int, width: int, points: int) -> int:

@@ -92,10 +92,10 @@ def read_lane(
     folder: StateFolder, lane: Lane, files: dict[str, pa.Buffer], width: int, threads: int
 ) -> Iterator[Block]:
     """Checked blocks of the points that are not gone. It lets go of each of `files` as it goes."""
-    gone = np.sort(_row_numbers([folder.read(entry, files.pop(entry["name"])) for entry in lane["gone"]]))
+    gone = np.sort(_row_numbers([folder.read(entry, files.pop(entry["name"], None)) for entry in lane["gone"]]))
     last_row, points = FIRST_ROW, 0
     for entry in lane["segments"]:
-        batch = folder.read(entry, files.pop(entry["name"]))
+        batch = folder.read(entry, files.pop(entry["name"], None))
         try:
             block = _as_block(batch, entry["first_row"], width, lane["layout"], threads)
             if not (block.rows[0] > last_row and (isinstance(block.rows, range) or (np.diff(block.rows) > 0).all())):

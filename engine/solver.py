@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evermeans.farthest import farthest
 from evermeans.kernels.arrays import Doubles, Flags
 from evermeans.kernels.distance import are_same, errors_about, total_shift
 from evermeans.kernels.sphere import unit_centers
@@ -115,7 +116,7 @@ class Solver:
         if not can_give.any():  # fewer distinct points than ids: spare the pass
             return means
         empty = np.flatnonzero(masses == 0)
-        points = self.shard.farthest(np.where(can_give[:, None], means, np.nan), len(empty))
+        points = farthest(self.shard, np.where(can_give[:, None], means, np.nan), len(empty))
         if not len(points):
             return means
         refilled = means.copy()

@@ -14,7 +14,7 @@ import xxhash
 
 from evermeans.errors import StateError, printable
 
-FORMAT = 1
+FORMAT = 2  # which differs from 1 only in having several lanes
 MANIFEST, NEXT_MANIFEST, LOCK = "manifest.json", "evermeans-manifest.part", "evermeans.lock"
 DATA_FILE = re.compile(r"([0-9a-f]{12})-[a-z]+-[0-9a-f]{12}\.arrow")  # the state's id, a kind, and a token
 
@@ -101,7 +101,8 @@ class StateFolder:
                 os.fsync(file.fileno())
                 if frees_cache and hasattr(os, "posix_fadvise"):
                     os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        outer = {"product": "evermeans", "format": FORMAT, "checksum": _checksum(manifest), "state": manifest}
+        version = FORMAT if len(manifest.get("lanes", ())) > 1 else 1  # so that earlier releases open what they can
+        outer = {"product": "evermeans", "format": version, "checksum": _checksum(manifest), "state": manifest}
         (self.path / NEXT_MANIFEST).unlink(missing_ok=True)
         with (self.path / NEXT_MANIFEST).open("xb") as file:
             file.write(json.dumps(outer, indent=1).encode() + b"\n")

@@ -52,7 +52,8 @@ class StreamingKMeans(Estimator, Parameters):
         max_iter: The most updates of the centres in one run. None runs until nothing changes.
         tol: Stop once the centres' squared moves sum to this share of the columns' mean variance.
         random_state: The seed, None, or a NumPy generator. The same increments and seed give the same bits.
-        n_threads: None uses every core that the process may run on.
+        n_threads: None uses every core that the process may run on. With shards, it is for each.
+        shards: Keep the rows on this many Ray actors, each with `memory` of its own.
     """
 
     _model: Model = field(init=False, repr=False)
@@ -92,7 +93,7 @@ class StreamingKMeans(Estimator, Parameters):
         """
         with self._model.in_step() as (snapshot, shard):
             _check_whole(snapshot, partial)
-            ((rows, keys, labels, squared),) = shard.each(listing.assignments, snapshot.clustering.centers)
+            rows, keys, labels, squared = listing.gathered(shard.each(listing.assignments, snapshot.clustering.centers))
         progress = snapshot.progress
         if len(rows) < progress.given and not (self.key is not None or self.forgets or progress.summaries):
             all_labels, all_squared = np.full(progress.given, -1, np.int32), np.empty(progress.given)
@@ -108,6 +109,10 @@ class StreamingKMeans(Estimator, Parameters):
         """
         with self._model.in_step() as (snapshot, _):
             _check_whole(snapshot, partial)
+        if not len(snapshot.labels) and snapshot.report.rows + snapshot.report.skipped + snapshot.report.unchanged:
+            raise ParameterError(
+                "the changes that a Dataset made on shards are not listed. Use predict, or assignments."
+            )
         rows, keys, previous, current = snapshot.changes
         if not snapshot.lists_new:
             added, given = snapshot.labels, snapshot.progress.given

@@ -66,6 +66,11 @@ class Sweeper:
         self._swept, self._packed = slots, packed
         return examined + slots - swept
 
+    def border(self, most: int) -> tuple[Indices, float]:
+        """At most that many slots, and how far two centres must together move before any other's label can change."""
+        assert self._packed
+        return self._sieve.innermost(self._packed.centers, most)
+
     def forget(self, slots: Indices) -> None:
         """These points get their labels some other way."""
         if self._store:

@@ -5,10 +5,12 @@ import math
 
 import numpy as np
 
-from evermeans.kernels.arrays import Cloud, Doubles, Indices, Points
+from evermeans.kernels.arrays import Cloud, Doubles, Indices, Longs, Points
 from evermeans.kernels.distance import quick_distance
 from evermeans.kernels.jit import inline, kernel
 from evermeans.kernels.threads import run_chunks
+
+NO_NUMBERS = np.empty(0, np.int64)
 
 
 def derive_key(*parts: int | str) -> int:
@@ -40,12 +42,19 @@ def uniforms(key: int, count: int) -> Doubles:
 
 
 def sample_rows(
-    cloud: Cloud, labels: Indices, centers: Doubles, per_weight: Doubles, per_error: float, key: int, threads: int
+    cloud: Cloud,
+    labels: Indices,
+    centers: Doubles,
+    per_weight: Doubles,
+    per_error: float,
+    key: int,
+    threads: int,
+    numbers: Longs = NO_NUMBERS,
 ) -> tuple[Indices, Doubles]:
     """Rows, and weights under which they stand for all the points that are in a cluster.
 
     A row's chance is at least its weight times per_weight[label] + per_error · (its squared distance). Its draw is
-    keyed by its place among those points, so that the gaps left by others decide nothing.
+    keyed by its number, if those are given, and else by its place among those points, so that gaps decide nothing.
     """
     points, weights, _ = cloud
     outside = np.flatnonzero(labels < 0) if labels.min(initial=0) < 0 else np.empty(0, np.int64)
@@ -53,7 +62,9 @@ def sample_rows(
     def sample_part(part: slice) -> tuple[Indices, Doubles]:
         rows, scaled = np.empty(part.stop - part.start, np.int32), np.empty(part.stop - part.start)
         place = part.start - int(np.searchsorted(outside, part.start))
-        count = _sample(points, weights, labels, centers, per_weight, per_error, key, place, part.start, rows, scaled)
+        count = _sample(
+            points, weights, labels, numbers, centers, per_weight, per_error, key, place, part.start, rows, scaled
+        )
         return rows[:count].copy(), scaled[:count].copy()
 
     parts = run_chunks(sample_part, len(labels), 3 + points.shape[1] / 6, threads)
@@ -65,6 +76,7 @@ def _sample(
     points: Points,
     weights: Doubles,
     labels: Indices,
+    numbers: Longs,
     centers: Doubles,
     per_weight: Doubles,
     per_error: float,
@@ -80,7 +92,7 @@ def _sample(
             continue
         weight = weights[row] if len(weights) else 1.0
         chance = weight * (per_weight[labels[row]] + per_error * quick_distance(points, row, centers, labels[row]))
-        draw, place = uniform(key, place), place + 1
+        draw, place = uniform(key, numbers[row] if len(numbers) else place), place + 1
         if draw > 2 * chance:
             continue
         # A whole-number stride keeps weighted float32 products exact in one float64, and so quick to sum.

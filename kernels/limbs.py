@@ -42,6 +42,10 @@ class LimbTable:
             self.digits[:, above : above + count] = old
             self.top += above * BITS
 
+    def add(self, other: "LimbTable") -> None:
+        self.cover(other.top - BITS - 1, other.bottom)
+        self.digits[:, (self.top - other.top) // BITS :][:, : other.digits.shape[1]] += other.digits
+
     def exact(self, cluster: int) -> tuple[list[int], Fraction]:
         """A cluster's sums, as whole numbers of the unit that comes with them."""
         total = np.zeros(self.digits.shape[2], object)

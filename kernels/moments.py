@@ -69,6 +69,14 @@ class Moments:
                 if change is not table.digits:
                     table.digits += change
 
+    def joined(self, other: "Moments") -> "Moments":
+        """Itself, with the other's points added."""
+        for table, theirs in zip(self._tables, other._tables, strict=True):
+            table.add(theirs)
+        self._value_high, self._found = max(self._value_high, other._value_high), None
+        self._stale[:] = STALE_MEAN | STALE_SCATTER
+        return self
+
     def means(self) -> tuple[Doubles, Doubles, int]:
         """Each cluster's mass and mean (NaN without mass), and how many have no mass. The arrays are shared."""
         if self._found is None:

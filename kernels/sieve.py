@@ -63,6 +63,16 @@ class Sieve:
         """Put new rows into the levels that cannot rule them out. Overwrites the margins."""
         self._depth = _admit(rows, margins, scale, centers, *self._state())
 
+    def innermost(self, centers: Doubles, most: int) -> tuple[Indices, float]:
+        """The largest level of at most that many rows, and the slack from these centres for which it holds."""
+        room, used = math.inf, 0.0
+        for level in range(self._depth):
+            used = used if self._is_shared[level] else slack(centers, self._references[level])
+            room = min(room, (self._cuts[level] - used) * (1 - 2.0**-20))
+            if self._sizes[level] <= most:
+                return self._level(level), float(room)
+        return self._members[:0], 0.0
+
     def _level(self, level: int) -> Indices:
         start = self._starts[level]
         return self._members[start : start + self._sizes[level]]
@@ -85,11 +95,16 @@ def _slack(centers: Doubles, reference: Doubles) -> float:
 
 
 @kernel
+def slack(centers: Doubles, reference: Doubles) -> float:
+    return _slack(centers, reference)
+
+
+@kernel
 def _valid_depth(centers: Doubles, references: Doubles, is_shared: Flags, cuts: Doubles, depth: int) -> int:
-    slack = 0.0
+    used = 0.0
     for level in range(depth):
-        slack = slack if is_shared[level] else _slack(centers, references[level])
-        if not slack < cuts[level]:
+        used = used if is_shared[level] else _slack(centers, references[level])
+        if not used < cuts[level]:
             return level
     return depth
 
@@ -164,10 +179,10 @@ def _admit(
     sizes: Longs,
     depth: int,
 ) -> int:
-    slack = 0.0
+    used = 0.0
     for level in range(depth):
-        slack = slack if is_shared[level] else _slack(centers, references[level])
-        cut = (cuts[level] + slack) * scale
+        used = used if is_shared[level] else _slack(centers, references[level])
+        cut = (cuts[level] + used) * scale
         end = starts[level] + sizes[level]
         kept = _pass_on(rows, margins, cut, members, end, starts[level + 1])
         if kept < 0:

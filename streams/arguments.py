@@ -13,6 +13,7 @@ from evermeans.parameters import (
     METRICS,
     MISSING_RULES,
     MOST_CLUSTERS,
+    MOST_SHARDS,
     NAMED_INITS,
     TIME_UNITS,
 )
@@ -59,6 +60,8 @@ SECTIONS = {
         Option(["--tol"], type=click.FloatRange(min=0), metavar="SHARE", help="Stop when moves are this small."),
         Option(["--seed", "random_state"], type=click.IntRange(min=0), metavar="N", help="[default: 0]"),
         Option(["--threads", "n_threads"], type=_POSITIVE, metavar="N", help="[default: one for each core]"),
+        Option(["--shards"], type=click.IntRange(1, MOST_SHARDS), metavar="N", help="Keep the rows on N Ray actors."),
+        Option(["--ray", "ray_address"], metavar="ADDRESS", help="A running cluster. [default: a private one]"),
     ],
     "Columns": [
         Option(["--columns"], multiple=True, callback=_names, metavar="A,B",

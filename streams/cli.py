@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from evermeans.streams.job import Job
 
 INPUTS = click.argument("sources", nargs=-1, metavar="[INPUT]...")
-LEARNING_ONLY = ("log", "truth", "source_id", "again", "remove", "is_snapshot", "changes", "batch_rows")
+LEARNING_ONLY = ("log", "truth", "source_id", "again", "remove", "is_snapshot", "changes", "batch_rows", "shards")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

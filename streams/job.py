@@ -38,6 +38,7 @@ class Job:
     remove: Sequence[str]
     is_snapshot: bool
     changes: Path | None
+    ray_address: str | None
     is_quiet: bool
 
     inputs: list[Input] = field(init=False)
@@ -51,6 +52,12 @@ class Job:
         self.inputs, outputs = list_inputs(list(self.sources)), [self.output, self.log, self.rejects, self.changes]
         self.state = StateFolder(self.folder) if self.folder else None
         refuse_overlap(self.inputs + list_inputs(list(self.remove)), outputs, self.folder)
+        if self.ray_address:
+            if "shards" not in self.parameters:
+                raise ParameterError("--ray means nothing without --shards.")
+            from evermeans.ray_session import connect
+
+            connect(self.ray_address)
         with ExitStack() as stack:
             if self.state and learns:
                 if not self.state.has_model():
@@ -90,7 +97,7 @@ class Job:
     def _load(self, state: StateFolder, learns: bool) -> Estimator:
         if not state.has_model():
             raise state.error("there is no saved state here. Make one with fit, or with label --learn.")
-        model: Estimator = load(state.path, rows=learns)
+        model: Estimator = load(state.path, rows=learns, shards=self.parameters.get("shards"))
         if learns:
             model._model.resumed(model)
         saved = model._model.notes.get("options", {})

@@ -10,7 +10,7 @@ from evermeans.estimator import Estimator
 from evermeans.ngac import NGAC
 from evermeans.streaming import StreamingKMeans
 
-MAY_CHANGE = ("relocate", "memory", "missing", "n_threads")
+MAY_CHANGE = ("relocate", "memory", "missing", "n_threads", "shards")
 FLAGS = {"n_clusters": "-k", "random_state": "--seed", "n_threads": "--threads", "relocate": "--no-relocate"}
 
 

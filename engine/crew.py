@@ -1,0 +1,116 @@
+"""The Ray actors that hold a model's points, and the messages between them and the driver."""
+
+import pickle
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from evermeans.block import Block
+from evermeans.errors import ShardError
+from evermeans.kernels.threads import available_threads
+from evermeans.local_shard import LocalShard
+from evermeans.ray_session import connect
+
+
+class Request(NamedTuple):
+    """`step(keeper, *arguments)`. References to Ray's objects travel beside it, as the keeper's `objects`."""
+
+    step: Callable[..., Any]
+    arguments: tuple[Any, ...] = ()
+    objects: Sequence[Any] = ()
+
+
+class Keeper:
+    """What one actor holds."""
+
+    shard: LocalShard
+
+    def __init__(self, place: int, places: int) -> None:
+        self.place, self.places, self.threads = place, places, 1
+        self.objects: Sequence[Any] = ()  # that came with this request
+        self.shared: Sequence[Any] = ()  # that go back with its reply
+        self.parked: list[Block] = []  # checked, and not yet stored
+
+    def run(self, message: bytes, objects: Sequence[Any], threads: int) -> tuple[bytes, Sequence[Any]]:
+        """Errors go back as values, since Ray would wrap them in its own."""
+        self.objects, self.shared, self.threads = objects, (), min(threads, available_threads())
+        try:
+            step, arguments = pickle.loads(message)
+            return _packed((step(self, *arguments), None)), self.shared
+        except Exception as error:
+            return _packed((None, error)), ()
+        finally:
+            self.objects = self.shared = ()
+
+
+@dataclass
+class Traffic:
+    """Between the driver and all the actors. A Dataset's own blocks are not counted."""
+
+    round_trips: int = 0
+    bytes: int = 0
+
+
+@dataclass
+class Crew:
+    """Its actors end when it is let go. One that dies is never restarted, so no row can go missing unnoticed."""
+
+    size: int
+    threads: int | None  # for each actor; None shares out the cluster's cores
+    traffic: Traffic = field(default_factory=Traffic)
+    loss: str = ""  # what happened, once an actor's points can no longer be relied on
+    shared: list[Sequence[Any]] = field(default_factory=list)  # by each actor in its last reply
+
+    def __post_init__(self) -> None:
+        self.ray = connect()
+        # They reserve no core: Ray Data needs those to read while the actors wait.
+        keeper = self.ray.remote(num_cpus=0, scheduling_strategy="SPREAD", enable_task_events=False)(Keeper)
+        self.actors = [keeper.remote(place, self.size) for place in range(self.size)]
+        self._fair_threads = max(int(self.ray.cluster_resources().get("CPU", 1)) // self.size, 1)
+        self._unheard: list[Any] = []
+
+    def ask(self, requests: Sequence[Request]) -> list[Any]:
+        """One request for each actor, and their results."""
+        calls, self.traffic.round_trips = self._send(requests), self.traffic.round_trips + 1
+        self._hear_back()
+        replies = self._replies(calls)
+        for _, error in replies:
+            if error:
+                raise error
+        return [result for result, _ in replies]
+
+    def tell(self, request: Request) -> None:
+        """For all of them, with no wait. If it fails, the next `ask` does."""
+        if not self.loss:
+            self._unheard += self._send([request] * self.size)
+
+    def _send(self, requests: Sequence[Request]) -> list[Any]:
+        if self.loss:
+            raise ShardError(self.loss)
+        calls, threads = [], self.threads or self._fair_threads
+        for actor, (step, arguments, objects) in zip(self.actors, requests, strict=True):
+            calls.append(actor.run.remote(message := _packed((step, arguments)), list(objects), threads))
+            self.traffic.bytes += len(message)
+        return calls
+
+    def _hear_back(self) -> None:
+        for _, error in self._replies(self._unheard):
+            self.loss = self.loss or (f"a shard failed between increments ({error!r})" if error else "")
+        self._unheard = []
+        if self.loss:
+            raise ShardError(self.loss)
+
+    def _replies(self, calls: list[Any]) -> list[tuple[Any, Exception | None]]:
+        try:
+            replies = self.ray.get(calls)
+        except self.ray.exceptions.RayError as error:
+            self.loss = f"a shard's actor was lost ({' '.join(str(error).strip().splitlines()[-1].split())[:300]})"
+            raise ShardError(self.loss) from error
+        self.shared = [objects for _, objects in replies]
+        self.traffic.bytes += sum(len(message) for message, _ in replies)
+        return [pickle.loads(message) for message, _ in replies]
+
+
+def _packed(value: object) -> bytes:
+    """Ray's own format would make every array read-only, and Numba would compile again for those."""
+    return pickle.dumps(value, protocol=5)

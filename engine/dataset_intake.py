@@ -1,0 +1,138 @@
+"""A Ray Dataset as one increment. The actors check its blocks and keep the points; the driver gets stand-ins."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from evermeans.block import Block
+from evermeans.columns import Columns
+from evermeans.crew import Crew, Keeper, Request
+from evermeans.datasets import in_order
+from evermeans.errors import InputError
+from evermeans.intake import Arrivals, Intake, checked_weights
+from evermeans.missing import ColumnMeans
+from evermeans.parameters import Parameters
+from evermeans.placement import own_part
+
+
+class Portion(NamedTuple):
+    """A run of the Dataset's rows, for one actor."""
+
+    parameters: Parameters
+    known: tuple[Columns | None, ColumnMeans | None, str | None]  # as `Intake` takes them
+    sample_weight: Any
+    first: int  # counted in the Dataset
+    cuts: list[tuple[int, int]]  # of the blocks that come with the request
+
+
+class Parked(NamedTuple):
+    stand_ins: list[Block]
+    arrivals: list[tuple[int, Arrivals]]  # each with its first row
+
+
+class DatasetIntake(Arrivals):
+    def __init__(self, crew: Crew, parameters: Parameters, dataset: Any, sample_weight: Any, *known: Any) -> None:
+        columns, means, key_type = known or (None, None, None)
+        super().__init__(columns, means, sample_weight is not None, key_type=key_type, is_listed=False)
+        self._crew, self._parameters = crew, replace(parameters, init="random", random_state=0)  # without the model
+        bundles = in_order(dataset).iter_internal_ref_bundles()
+        sized = [pair for bundle in bundles for pair in zip(bundle.block_refs, bundle.metadata, strict=True)]
+        self._blocks, self._bounds = (
+            [block for block, _ in sized],
+            np.cumsum([0, *(about.num_rows for _, about in sized)]),
+        )
+        is_array = self.is_weighted and not isinstance(sample_weight, str)
+        self._weights = checked_weights(sample_weight, int(self._bounds[-1])) if is_array else sample_weight
+
+    def blocks(self, first_row: int) -> Iterator[Block]:
+        crew, self.rows = self._crew, int(self._bounds[-1])
+        if not self.rows:
+            return
+        portions = list(pairwise(self.rows * place // crew.size for place in range(crew.size + 1)))
+        if not self.columns:
+            self.columns = next(filter(None, crew.ask([self._request(_columns, *portion) for portion in portions])))
+        if self._parameters.missing == "mean":
+            for means in filter(None, crew.ask([self._request(_means, *portion) for portion in portions])):
+                self.means = means.joined(self.means)
+        parked = crew.ask([self._request(_park, *portion, first_row) for portion in portions])
+        if self._parameters.key is not None:
+            crew.ask(
+                [Request(_collect, (), [parts[place] for parts in crew.shared if parts]) for place in range(crew.size)]
+            )
+        parts = [part for portion in parked for part in portion.arrivals]
+        self.skipped = np.concatenate([first + part.skipped for first, part in parts])
+        self.keys = [keys for _, part in parts for keys in part.keys]
+        key_types = {part.key_type for _, part in parts}
+        self.key_type = key_types.pop() if len(key_types) == 1 else "string"
+        yield from (block for portion in parked for block in portion.stand_ins)
+
+    def _request(self, step: Any, start: int, stop: int, *arguments: Any) -> Request:
+        starts, stops = np.maximum(self._bounds[:-1], start), np.minimum(self._bounds[1:], stop)
+        used = np.flatnonzero(starts < stops).tolist()
+        cuts = [(int(starts[block] - self._bounds[block]), int(stops[block] - self._bounds[block])) for block in used]
+        weights = self._weights[start:stop] if isinstance(self._weights, np.ndarray) else self._weights
+        portion = Portion(self._parameters, (self.columns, self.means, self.key_type), weights, start, cuts)
+        return Request(step, (portion, *arguments), [self._blocks[block] for block in used])
+
+
+def _intakes(keeper: Keeper, portion: Portion) -> Iterator[tuple[int, Intake]]:
+    """One for each block, with its first row."""
+    import ray
+
+    done, weights = 0, portion.sample_weight
+    for block, (start, stop) in zip(ray.get(list(keeper.objects)), portion.cuts, strict=True):
+        rows = block[start:stop] if isinstance(block, pa.Table) else block.iloc[start:stop]
+        own_weights = weights[done : done + stop - start] if isinstance(weights, np.ndarray) else weights
+        yield portion.first + done, Intake(portion.parameters, rows, own_weights, keeper.threads, *portion.known)
+        done += stop - start
+
+
+def _placed(first: int, found: Iterator[Any]) -> Iterator[Any]:
+    """With the rows in any error counted from the start of the Dataset."""
+    try:
+        yield from found
+    except InputError as error:
+        raise error.after(first) from None
+
+
+def _columns(keeper: Keeper, portion: Portion) -> Columns | None:
+    for first, intake in _intakes(keeper, portion):
+        next(_placed(first, intake.checked_blocks()), None)
+        return intake.columns
+    return None
+
+
+def _means(keeper: Keeper, portion: Portion) -> ColumnMeans | None:
+    checked = (
+        block for first, intake in _intakes(keeper, portion) for block in _placed(first, intake.checked_blocks())
+    )
+    means = [ColumnMeans.of(points, weights) for _, points, weights, *_ in checked]
+    return reduce(ColumnMeans.joined, means) if means else None
+
+
+def _park(keeper: Keeper, portion: Portion, first_row: int) -> Parked:
+    """Rows with keys are shared out for the actors that own those."""
+    import ray
+
+    keeper.parked, arrivals = [], []
+    for first, intake in _intakes(keeper, portion):
+        keeper.parked += _placed(first, intake.blocks(first_row + first, has_all_means=True))
+        arrivals.append(
+            (first, Arrivals(None, None, skipped=intake.skipped, keys=intake.keys, key_type=intake.key_type))
+        )
+    stand_ins = [block.stand_in(keeper.place) for block in keeper.parked]
+    if portion.parameters.key is not None and keeper.parked:
+        whole, keeper.parked = Block.joined(keeper.parked), []
+        keeper.shared = [ray.put(own_part(whole, place, keeper.places)) for place in range(keeper.places)]
+    return Parked(stand_ins, arrivals)
+
+
+def _collect(keeper: Keeper) -> None:
+    import ray
+
+    keeper.parked = [Block.joined(ray.get(list(keeper.objects)))] if keeper.objects else []

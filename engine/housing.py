@@ -1,0 +1,102 @@
+"""Makes a model's shard, in this process or on Ray: empty, from a stock, or from a checkpoint."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from evermeans.kernels.arrays import Longs
+from evermeans.kernels.threads import available_threads
+from evermeans.local_shard import LocalShard
+from evermeans.parameters import Parameters
+from evermeans.placement import own_part
+from evermeans.segments import Lane, read_lane
+from evermeans.shard import Shard
+from evermeans.snapshot import StreamSnapshot
+from evermeans.state_folder import StateFolder
+from evermeans.stock import Stock, joint_layout, restore, stored_width, unpacked
+
+if TYPE_CHECKING:
+    from evermeans.crew import Crew
+
+
+class SavedRows(NamedTuple):
+    """Where a checkpoint has a model's points."""
+
+    folder: StateFolder
+    lanes: list[Lane]
+    held: Longs
+
+
+@dataclass
+class Housing:
+    shards: int | None = None  # Ray actors
+    n_threads: int | None = None
+    crew: "Crew | None" = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if self.shards:
+            from evermeans.crew import Crew
+
+            self.crew = Crew(int(self.shards), self.n_threads)
+
+    def empty(self, parameters: Parameters, width: int) -> Shard:
+        layout = {"inputs" if parameters.scale or parameters.pca else "points": "float32"}
+        can_leave = parameters.forgets or parameters.key is not None
+        return self._shard(_empty, layout | ({"rows": "int64"} if can_leave else {}), width)
+
+    def restocked(self, stock: Stock, snapshot: StreamSnapshot) -> Shard:
+        shard = self._shard(_empty, stock.layout, stored_width(stock.layout, snapshot))
+        shard.deal(LocalShard.append, stock.blocks)
+        return _restored(shard, snapshot, stock.held)
+
+    def loaded(self, saved: SavedRows, snapshot: StreamSnapshot, files: dict[str, pa.Buffer]) -> Shard:
+        """`files` are those that this process has open already. Actors open their own."""
+        layout = joint_layout([lane["layout"] for lane in saved.lanes])
+        shard = self._shard(_read, saved, layout, stored_width(layout, snapshot), {} if self.crew else files)
+        _restored(shard, snapshot, saved.held)
+        if not (snapshot.is_empty or np.array_equal(shard.moments.means()[0], snapshot.clustering.masses)):
+            raise saved.folder.damage("", "its rows do not add up to its clusters")
+        return shard
+
+    def _shard(self, make: Callable[..., LocalShard], *arguments: Any) -> Shard:
+        threads = int(self.n_threads or available_threads())
+        if not self.crew:
+            return make(*arguments, threads, 0, 1)
+        from evermeans.ray_shard import RayShard
+
+        return RayShard(self.crew, threads, make, *arguments)
+
+
+def _restored(shard: Shard, snapshot: StreamSnapshot, held: Longs) -> Shard:
+    shard.each(restore, snapshot.projection, None if snapshot.is_empty else snapshot.clustering.centers, held)
+    shard.commit(np.inf)
+    return shard
+
+
+def _empty(layout: dict[str, str], width: int, threads: int, place: int, _places: int) -> LocalShard:
+    shard = unpacked(Stock(layout, (), np.empty(0, np.int64)), width, threads)
+    shard.place = place
+    return shard
+
+
+def _read(
+    saved: SavedRows,
+    layout: dict[str, str],
+    width: int,
+    files: dict[str, pa.Buffer],
+    threads: int,
+    place: int,
+    places: int,
+) -> LocalShard:
+    """With as many shards as lanes, each reads its own. Otherwise each reads all, and keeps its share."""
+    if len(saved.lanes) == places:
+        blocks = read_lane(saved.folder, saved.lanes[place], files, width, threads)
+    else:
+        every = (block for lane in saved.lanes for block in read_lane(saved.folder, lane, files, width, threads))
+        blocks = (own for block in every if len((own := own_part(block, place, places)).points))
+    shard = unpacked(Stock(layout, blocks, saved.held), width, threads)
+    shard.place = place
+    return shard

@@ -1,0 +1,146 @@
+"""The shard whose points lie on Ray actors. The driver sees only their sums, and the few points nearest a border."""
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any, Concatenate
+
+import numpy as np
+
+from evermeans.block import Block
+from evermeans.border import Border, border_of
+from evermeans.crew import Crew, Keeper, Request
+from evermeans.kernels.arrays import Doubles
+from evermeans.kernels.distance import are_same
+from evermeans.kernels.moments import Moments
+from evermeans.kernels.sieve import slack
+from evermeans.local_shard import LocalShard
+from evermeans.placement import owners
+from evermeans.shard import Arguments, Census, Result
+
+MESSAGE_BYTES = 2**26  # of points that the driver deals out at a time
+
+
+class RayShard:
+    """See `Shard` for what its methods promise. `make` gives each actor its own shard."""
+
+    def __init__(self, crew: Crew, threads: int, make: Callable[..., LocalShard], *arguments: Any) -> None:
+        self.crew, self.places, self.threads = crew, crew.size, threads
+        self._moments: Moments | None = None
+        self._centers: Doubles | None = None  # of the last sweep, while nothing else has happened
+        self._border: Border | None = None
+        self._behind: Doubles | None = None  # centres that only the border has been swept with
+        self.census = self._kept = Census.total(crew.ask([Request(_install, (make, arguments))] * crew.size))
+
+    @property
+    def moments(self) -> Moments:
+        if self._moments is None:
+            self._moments = reduce(Moments.joined, self.each(_moments_of))
+        return self._moments
+
+    def sweep(self, centers: Doubles) -> int:
+        last = self._centers if self._centers is not None and self._centers.shape == centers.shape else None
+        if last is not None and are_same(centers, last):
+            return 0
+        if self._border and last is not None and self._border.holds_for(centers):
+            self._centers = self._behind = centers
+            return self._border.sweep(centers)
+        self._behind = None
+        examined, moments, parts = zip(
+            *self.each(_sweep, centers, 0.0 if last is None else slack(centers, last)), strict=True
+        )
+        self._moments, self._centers = reduce(Moments.joined, moments), centers
+        self._border = Border(parts, centers, self.moments, self.threads) if all(parts) else None
+        return int(sum(examined))
+
+    def each(
+        self,
+        step: Callable[Concatenate[LocalShard, Arguments], Result],
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> list[Result]:
+        return self._ask([(_run, step, arguments, keywords)] * self.places)
+
+    def deal(
+        self,
+        step: Callable[Concatenate[LocalShard, Block, Arguments], Result],
+        blocks: Iterable[Block],
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> list[Result]:
+        results: list[Result] = []
+        for hands in self._hands(blocks):
+            for some in self._ask([(_deal, step, (hand, *arguments), keywords) for hand in hands]):
+                results += some
+        return results
+
+    def commit(self, most_bytes: float) -> None:
+        self.crew.tell(Request(_in_turn, (self._behind, _run, LocalShard.commit, (most_bytes,), {})))
+        self._kept, self._behind = self.census, None
+        self._forget()
+
+    def roll_back(self) -> None:
+        self.crew.tell(Request(_in_turn, (None, _roll_back, None, (), {})))
+        self.census, self._behind = self._kept, None
+        self._forget()
+
+    def _hands(self, blocks: Iterable[Block]) -> Iterable[list[list[Block]]]:
+        """Some blocks for each actor, a round at a time."""
+        hands, size = [list[Block]() for _ in range(self.places)], 0
+        for block in blocks:
+            if block.parked_at is not None and block.keys is None:
+                hands[block.parked_at].append(block)
+            else:
+                places = owners(block, self.places)
+                for place in np.flatnonzero(np.bincount(places)).tolist():
+                    hands[place].append(block.take(np.flatnonzero(places == place)))
+            if (size := size + block.points.nbytes) >= MESSAGE_BYTES:
+                yield hands
+                hands, size = [[] for _ in hands], 0
+        if any(hands):
+            yield hands
+
+    def _ask(self, calls: list[tuple[Any, ...]]) -> list[Any]:
+        self._forget()
+        results, counts = zip(*self.crew.ask([Request(_in_turn, (self._behind, *call)) for call in calls]), strict=True)
+        self.census, self._behind = Census.total(counts), None
+        return list(results)
+
+    def _forget(self) -> None:
+        self._moments = self._centers = self._border = None
+
+
+def _install(keeper: Keeper, make: Callable[..., LocalShard], arguments: tuple[Any, ...]) -> Census:
+    keeper.shard = make(*arguments, keeper.threads, keeper.place, keeper.places)
+    return keeper.shard.census
+
+
+def _in_turn(keeper: Keeper, behind: Doubles | None, action: Callable[..., Any], *call: Any) -> tuple[Any, Census]:
+    keeper.shard.threads = keeper.threads
+    if behind is not None:
+        keeper.shard.sweep(behind)
+    return action(keeper, *call), keeper.shard.census
+
+
+def _run(keeper: Keeper, step: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return step(keeper.shard, *arguments, **keywords)
+
+
+def _deal(keeper: Keeper, step: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    (blocks, *others), parked = arguments, keeper.parked
+    keeper.parked = []
+    return keeper.shard.deal(step, (block.with_points_from(parked) for block in blocks), *others, **keywords)
+
+
+def _roll_back(keeper: Keeper, *_call: object) -> None:
+    keeper.parked = []
+    keeper.shard.roll_back()
+
+
+def _moments_of(shard: LocalShard) -> Moments:
+    shard.moments.means()  # which carries, so that the digits can be added
+    return shard.moments
+
+
+def _sweep(shard: LocalShard, centers: Doubles, last_move: float) -> tuple[Any, ...]:
+    """A border that would not outlast one more move like the last is not worth sending."""
+    return shard.sweep(centers), _moments_of(shard), border_of(shard, last_move)
