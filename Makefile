@@ -4,7 +4,7 @@ SOURCES := $(sort $(wildcard engine/*.py kernels/*.py streams/*.py))
 # A strict editable install links each file, so it is redone when the list of files changes.
 INSTALLED := build/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo test test-ray lint bench bench-full papers clean
+.PHONY: install demo test test-ray lint bench bench-full chart papers clean
 
 install: $(INSTALLED)
 
@@ -36,8 +36,13 @@ lint: install .venv/extra-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+bench-full: .venv/extra-bench-cluster
 bench bench-full: install .venv/extra-bench
-	$(BIN)/python -m bench $(if $(findstring full,$@),--full) $(if $(DATA),--data $(DATA)) $(ONLY)
+	$(BIN)/python -m bench $(if $(findstring full,$@),--full) $(if $(DATA),--data $(DATA)) \
+		$(if $(EMBEDDINGS),--embeddings $(EMBEDDINGS)) $(ONLY)
+
+chart: install .venv/extra-bench
+	$(BIN)/python -m bench.chart docs/benchmarks.md docs/speed.svg
 
 papers: install .venv/extra-bench
 	$(if $(DATA),,$(error Give DATA=folder, as docs/papers.md describes))

@@ -5,12 +5,13 @@ import os
 import platform
 from pathlib import Path
 
-QUICK = ["increments", "predict", "cold", "one_pass", "quality", "endless", "startup"]
-SECTIONS = [*QUICK, "throughput", "formats", "footprint", "pca", "state"]
+QUICK = ["increments", "predict", "cold", "one_pass", "threads", "quality", "startup"]
+SECTIONS = [*QUICK, "endless", "throughput", "formats", "footprint", "pca", "state", "cluster"]
 
 parser = argparse.ArgumentParser(prog="python -m bench")
 parser.add_argument("--data", type=Path, help="a folder of the public sets, as NAME.csv.gz")
-parser.add_argument("--full", action="store_true", help="every section, and not just the quick ones")
+parser.add_argument("--embeddings", type=Path, help="text embeddings, as a .npy file")
+parser.add_argument("--full", action="store_true", help="every section, at its full size")
 parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}")
 arguments = parser.parse_args()
 if unknown := set(arguments.sections) - set(SECTIONS):
@@ -32,4 +33,4 @@ for pool in importlib.import_module("threadpoolctl").threadpool_info():
 logging.disable(logging.WARNING)
 for section in sections:
     print(f"\n## {section.__doc__}\n")
-    section.run(arguments.data)
+    section.run(arguments)

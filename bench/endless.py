@@ -93,7 +93,8 @@ def forgetting():
             print_row("d={}, k={}, spread={}".format(*shape), title, f"{max(ratios):.3f}", sum(kept))
 
 
-def run(data):
+def run(setup):
+    data = setup.data
     sets = {name: public_set(data, name) for name in BEST_KNOWN} if data else {}
     steps = [partial(folding, sets), partial(automatic, sets), forgetting]
     for step in steps + ([partial(outliers, sets["s1"]), partial(merging, sets)] if sets else []):

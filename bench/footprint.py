@@ -65,7 +65,7 @@ def live_delay():
             return max(time.time() - float(line.split(b",")[0]) for line in label.stdout if line[:1].isdigit())
 
 
-def run(_data):
+def run(_setup):
     if sys.platform == "linux":
         print_header("model", "rows as stored", "peak above that of 20,000 rows", "1.5 times the rows + 32 bytes each")
         for rows, width in (10_000_000, 3), (4_000_000, 16), (1_000_000, 128):

@@ -63,7 +63,7 @@ def write_files(folder, points):
     return paths
 
 
-def run(_data):
+def run(_setup):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         paths = write_files(folder, np.round(mixture(1_000_000, 16, 32, 3).astype(np.float64) * 1000, 2))

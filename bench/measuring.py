@@ -38,6 +38,13 @@ def by_first_column(points):
     return points[np.argsort(points[:, 0], kind="stable")]
 
 
+def drifting(points):
+    """Moved by 6 along the first column, from first row to last."""
+    moved = points.copy()
+    moved[:, 0] += np.linspace(0, 6, len(points), dtype=np.float32)
+    return moved
+
+
 def as_table(points):
     return pa.table({f"x{position}": column for position, column in enumerate(np.ascontiguousarray(points.T))})
 

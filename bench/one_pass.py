@@ -7,7 +7,7 @@ import river.cluster
 from betula_cluster import Betula
 from sklearn.cluster import MiniBatchKMeans
 
-from bench.measuring import by_first_column, fed, mixture, print_header, print_row, race, sse
+from bench.measuring import by_first_column, drifting, fed, mixture, print_header, print_row, race, sse
 from evermeans import StreamingKMeans
 
 CLUSTERS, RIVER_ROWS, SCORED_ROWS = 64, 10_000, 500_000
@@ -26,15 +26,15 @@ def by_river(points):
     return [[center[column] for column in range(points.shape[1])] for center in model.centers.values()]
 
 
-def run(_data):
-    far, near = mixture(4_000_000, 16, CLUSTERS, 3), mixture(2_000_000, 16, CLUSTERS, 1)
-    moving = far[:2_000_000] + np.linspace(0, 6, 2_000_000, dtype=np.float32)[:, None] * np.eye(1, 16, dtype=np.float32)
-    cases = [("spread=3", far[: size * 4000], size) for size in (100, 1000, 10_000, 100_000)]
-    cases += [("spread=1", near, 10_000), ("spread=3, sorted", by_first_column(far[:2_000_000]), 10_000)]
-    cases.append(("spread=3, drifting", moving, 10_000))
+def run(setup):
+    rows = 20_000_000 if setup.full else 4_000_000
+    far, near = mixture(rows, 16, CLUSTERS, 3), mixture(rows, 16, CLUSTERS, 1)
+    cases = [("spread=3", far if setup.full else far[: size * 2000], size) for size in (100, 1000, 10_000, 100_000)]
+    cases += [("spread=1", near, 10_000), ("spread=3, drifting", drifting(far[:2_000_000]), 10_000)]
+    cases += [("spread=3, sorted", by_first_column(far[:2_000_000]), 10_000)] if setup.full else []
     passes = {
         "memory=16MiB": lambda batches: fed(StreamingKMeans(CLUSTERS, memory="16MiB"), batches).cluster_centers_,
-        "exact": lambda batches: fed(StreamingKMeans(CLUSTERS), batches).cluster_centers_,
+        "exact": lambda batches: fed(StreamingKMeans(CLUSTERS, memory=None), batches).cluster_centers_,
         "MiniBatchKMeans": lambda batches: fed(MiniBatchKMeans(CLUSTERS, random_state=0), batches).cluster_centers_,
         "betula-cluster": by_betula,
     }

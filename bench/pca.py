@@ -29,7 +29,8 @@ def sse_ratio(points, model, peer):
     return sse(images, centers) / sse(images, peer[2].cluster_centers_)
 
 
-def run(data):
+def run(setup):
+    data = setup.data
     print_header("order", "evermeans", "pipeline, one start", "our SSE / its")
     shuffled = mixture(1_000_000, 16, 32, 1)
     streamed(shuffled[:100_000], 32, 8)

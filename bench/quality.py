@@ -20,7 +20,8 @@ BEST_KNOWN = {
 }
 
 
-def run(data):
+def run(setup):
+    data = setup.data
     if not data:
         print("Not run: give DATA=folder.")
         return

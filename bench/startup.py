@@ -18,7 +18,7 @@ double(1)
 """
 
 
-def run(_data):
+def run(_setup):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "trivial.py").write_text(TRIVIAL_SCRIPT)
         pyarrow.csv.write_csv(as_table(mixture(1000, 4, 3, 3)), f"{folder}/small.csv")

@@ -14,6 +14,7 @@ import pyarrow.parquet
 from sklearn.cluster import KMeans
 
 from bench.measuring import EVERMEANS, as_table, fed, mixture, print_header, print_row, race, shell
+from bench.throughput import PEER_SCRIPT
 from evermeans import StreamingKMeans, load
 
 PARSE_SCRIPT = """
@@ -27,17 +28,19 @@ while text := file.read(2**22) + file.readline():
 pool.shutdown()
 """
 LABEL_SCRIPT = """
-import sys, numpy as np, pyarrow as pa
+import sys, numpy as np, pyarrow as pa, pyarrow.parquet as pq
 from sklearn.cluster import KMeans
 centers = np.load(sys.argv[2]).astype(np.float32)
-model, reader, writer = KMeans(len(centers), init=centers, n_init=1).fit(centers), pa.ipc.open_stream(sys.argv[1]), None
-for batch in reader:
+model, writer = KMeans(len(centers), init=centers, n_init=1).fit(centers), None
+is_parquet = sys.argv[1].endswith("Parquet")
+for batch in pq.ParquetFile(sys.argv[1]).iter_batches() if is_parquet else pa.ipc.open_stream(sys.argv[1]):
     points = batch.to_tensor().to_numpy()
     labels = model.predict(points)
     distances = np.linalg.norm(points - centers[labels], axis=1)
     batch = batch.append_column("cluster", labels).append_column("distance", distances)
-    writer = writer or pa.ipc.new_stream(sys.stdout.buffer, batch.schema)
+    writer = writer or (pq.ParquetWriter if is_parquet else pa.ipc.new_stream)(sys.stdout.buffer, batch.schema)
     writer.write_batch(batch)
+writer.close()
 """
 
 
@@ -57,6 +60,8 @@ def checkpoints(folder):
     pyarrow.csv.write_csv(as_table(points[:6_000_000]), folder / "CSV")
     write_arrow(folder / "Arrow", as_table(points))
     (folder / "parse.py").write_text(PARSE_SCRIPT), (folder / "label.py").write_text(LABEL_SCRIPT)
+    pyarrow.parquet.write_table(as_table(points[:12_000_000]), folder / "Parquet")
+    (folder / "peer.py").write_text(PEER_SCRIPT)
     os.sync()
     print_header("fit -k 32 on mixture(d=16, k=32, spread=3)", "without a state", "with one", "added")
     for path in folder / "CSV", folder / "Arrow":
@@ -77,15 +82,20 @@ def checkpoints(folder):
             f"{EVERMEANS} fit -k 32 {folder}/CSV",
             f"parse.py {folder}/CSV",
         ),
-        "label --state on the Arrow, and pyarrow with scikit-learn": (
-            f"{EVERMEANS} label --state {state} {folder}/Arrow",
-            f"label.py {folder}/Arrow {folder}/centers.npy",
+        "fit on the CSV, and pandas with MiniBatchKMeans": (
+            f"{EVERMEANS} fit -k 32 {folder}/CSV",
+            f"peer.py csv < {folder}/CSV",
         ),
     }
+    for kind in "Arrow", "Parquet":
+        pairs[f"label --state on the {kind}, and pyarrow with scikit-learn"] = (
+            f"{EVERMEANS} label --state {state} {folder}/{kind}",
+            f"label.py {folder}/{kind} {folder}/centers.npy",
+        )
     print_header("whole processes", "evermeans", "the other")
     for title, (ours, theirs) in pairs.items():
         commands = ours, f"{sys.executable} {folder}/{theirs}"
-        (own, other), _ = race(*(partial(shell, f"{command} > /dev/null") for command in commands), rounds=2)
+        (own, other), _ = race(*(partial(shell, f"{command} > /dev/null") for command in commands), rounds=3)
         print_row(title, f"{own:.2f} s", f"{other:.2f} s ({other / own:.1f}x)")
 
 
@@ -104,7 +114,7 @@ def loading(folder):
     print_row("files in the page cache", f"{own:.2f} s", f"{other:.2f} s ({other / own:.1f}x)")
 
 
-def run(_data):
+def run(_setup):
     for step in checkpoints, loading:
         with tempfile.TemporaryDirectory() as folder:
             step(Path(folder))

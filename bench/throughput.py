@@ -30,7 +30,7 @@ def piped(path, command, width):
     return lambda: pd.read_csv(io.BytesIO(shell(f"cat {path} | {command}"))).to_numpy()[:, -width:]
 
 
-def run(_data):
+def run(_setup):
     points = mixture(4_000_000, 16, CLUSTERS, 3)
     table, width = as_table(points), points.shape[1]
 

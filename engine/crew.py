@@ -13,7 +13,7 @@ from evermeans.ray_session import connect
 
 
 class Request(NamedTuple):
-    """`step(keeper, *arguments)`. References to Ray's objects travel beside it, as the keeper's `objects`."""
+    """`step(keeper, *arguments)`. References travel beside it, and what they name becomes the keeper's `objects`."""
 
     step: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
@@ -31,10 +31,13 @@ class Keeper:
         self.shared: Sequence[Any] = ()  # that go back with its reply
         self.parked: list[Block] = []  # checked, and not yet stored
 
-    def run(self, message: bytes, objects: Sequence[Any], threads: int) -> tuple[bytes, Sequence[Any]]:
+    def run(self, message: bytes, objects: list[Any], threads: int) -> tuple[bytes, Sequence[Any]]:
         """Errors go back as values, since Ray would wrap them in its own."""
-        self.objects, self.shared, self.threads = objects, (), min(threads, available_threads())
+        import ray
+
+        self.threads = min(threads, available_threads())
         try:
+            self.objects = ray.get(objects)
             step, arguments = pickle.loads(message)
             return _packed((step(self, *arguments), None)), self.shared
         except Exception as error:

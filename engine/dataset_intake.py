@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
 from evermeans.block import Block
 from evermeans.columns import Columns
@@ -40,12 +39,12 @@ class DatasetIntake(Arrivals):
         columns, means, key_type = known or (None, None, None)
         super().__init__(columns, means, sample_weight is not None, key_type=key_type, is_listed=False)
         self._crew, self._parameters = crew, replace(parameters, init="random", random_state=0)  # without the model
-        bundles = in_order(dataset).iter_internal_ref_bundles()
-        sized = [pair for bundle in bundles for pair in zip(bundle.block_refs, bundle.metadata, strict=True)]
-        self._blocks, self._bounds = (
-            [block for block, _ in sized],
-            np.cumsum([0, *(about.num_rows for _, about in sized)]),
+        self._blocks = in_order(dataset).to_arrow_refs()
+        # The blocks that each actor counts are mostly those that it goes on to read.
+        sizes = crew.ask(
+            [Request(_sizes, (), self._blocks[slice(*run)]) for run in _runs(len(self._blocks), crew.size)]
         )
+        self._bounds = np.cumsum([0, *chain(*sizes)])
         is_array = self.is_weighted and not isinstance(sample_weight, str)
         self._weights = checked_weights(sample_weight, int(self._bounds[-1])) if is_array else sample_weight
 
@@ -53,7 +52,7 @@ class DatasetIntake(Arrivals):
         crew, self.rows = self._crew, int(self._bounds[-1])
         if not self.rows:
             return
-        portions = list(pairwise(self.rows * place // crew.size for place in range(crew.size + 1)))
+        portions = _runs(self.rows, crew.size)
         if not self.columns:
             self.columns = next(filter(None, crew.ask([self._request(_columns, *portion) for portion in portions])))
         if self._parameters.missing == "mean":
@@ -80,15 +79,23 @@ class DatasetIntake(Arrivals):
         return Request(step, (portion, *arguments), [self._blocks[block] for block in used])
 
 
+def _runs(count: int, parts: int) -> list[tuple[int, int]]:
+    return list(pairwise(count * part // parts for part in range(parts + 1)))
+
+
+def _sizes(keeper: Keeper) -> list[int]:
+    return [len(block) for block in keeper.objects]
+
+
 def _intakes(keeper: Keeper, portion: Portion) -> Iterator[tuple[int, Intake]]:
     """One for each block, with its first row."""
-    import ray
-
     done, weights = 0, portion.sample_weight
-    for block, (start, stop) in zip(ray.get(list(keeper.objects)), portion.cuts, strict=True):
-        rows = block[start:stop] if isinstance(block, pa.Table) else block.iloc[start:stop]
+    for block, (start, stop) in zip(keeper.objects, portion.cuts, strict=True):
         own_weights = weights[done : done + stop - start] if isinstance(weights, np.ndarray) else weights
-        yield portion.first + done, Intake(portion.parameters, rows, own_weights, keeper.threads, *portion.known)
+        yield (
+            portion.first + done,
+            Intake(portion.parameters, block[start:stop], own_weights, keeper.threads, *portion.known),
+        )
         done += stop - start
 
 
@@ -133,6 +140,4 @@ def _park(keeper: Keeper, portion: Portion, first_row: int) -> Parked:
 
 
 def _collect(keeper: Keeper) -> None:
-    import ray
-
-    keeper.parked = [Block.joined(ray.get(list(keeper.objects)))] if keeper.objects else []
+    keeper.parked = [Block.joined(keeper.objects)] if keeper.objects else []

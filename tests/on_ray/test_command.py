@@ -34,7 +34,9 @@ def files(tmp_path):
     return tmp_path / "a.csv", tmp_path / "b.csv"
 
 
-def test_shards_on_a_running_cluster_or_a_private_one_print_what_one_process_does(cluster, files, tmp_path, monkeypatch):
+def test_shards_on_a_running_cluster_or_a_private_one_print_what_one_process_does(
+    cluster, files, tmp_path, monkeypatch
+):
     state = tmp_path / "state"
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # or joining looks for a route out of this machine
     first = evermeans("fit", "-k", 5, files[0], "--state", state, "--shards", 2, "--ray", cluster.address, "-q")
