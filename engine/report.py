@@ -8,7 +8,7 @@ class Report:
     rows: int = 0  # taken in this increment
     skipped: int = 0  # given, but not taken for a missing value
     iterations: int = 0  # assignment passes, the last unchanged one included
-    examined: int = 0  # rows that met the centres, over all those passes
+    examined: int = 0  # rows that the discard set could not rule out, over all those passes
     moved: int = 0  # earlier rows that ended in another cluster
     relocated: tuple[int, ...] = ()  # ids that now mean a new cluster
     inertia: float = 0.0  # over all rows in scope

@@ -6,6 +6,7 @@ float64, so any number fits once the table has the limbs for it.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -46,12 +47,12 @@ class LimbTable:
         self.cover(other.top - BITS - 1, other.bottom)
         self.digits[:, (self.top - other.top) // BITS :][:, : other.digits.shape[1]] += other.digits
 
-    def exact(self, cluster: int) -> tuple[list[int], Fraction]:
+    def exact(self, cluster: int, columns: Sequence[int]) -> tuple[list[int], Fraction]:
         """A cluster's sums, as whole numbers of the unit that comes with them."""
-        total = np.zeros(self.digits.shape[2], object)
-        for limb in self.digits[cluster]:
-            total = (total << BITS) + limb.astype(object)
-        return total.tolist(), Fraction(2) ** self.bottom
+        totals = [0] * len(columns)
+        for limb in self.digits[cluster][:, columns].tolist():
+            totals = [(total << BITS) + digit for total, digit in zip(totals, limb, strict=True)]
+        return totals, Fraction(2) ** self.bottom
 
     @property
     def bottom(self) -> int:

@@ -102,17 +102,22 @@ class Moments:
 
     def exact_sums(self, cluster: int) -> tuple[list[int], int]:
         """Each column's weighted sum, as a whole number times the power of two whose exponent comes with them."""
-        return self._tables[1].exact(cluster)[0][: len(self._means[0])], self._tables[1].bottom
+        return self._tables[1].exact(cluster, range(len(self._means[0])))[0], self._tables[1].bottom
 
     def _tops(self) -> tuple[int, int, int]:
         masses, sums, squares = self._tables
         return masses.top, sums.top, squares.top
 
     def _mean_from_integers(self, cluster: int) -> None:
-        (masses, mass_unit), (sums, unit) = self._tables[0].exact(cluster), self._tables[1].exact(cluster)
-        self._masses[cluster] = masses[0] * mass_unit
-        over, under = (unit / (masses[0] * mass_unit)).as_integer_ratio()
-        self._means[cluster] = [total * over / under for total in sums[: self._means.shape[1]]]
+        """For the columns that the kernel left as NaN."""
+        columns = np.isnan(self._means[cluster]).nonzero()[0].tolist()
+        ((mass,), mass_unit), (sums, unit) = (
+            self._tables[0].exact(cluster, [0]),
+            self._tables[1].exact(cluster, columns),
+        )
+        self._masses[cluster] = mass * mass_unit
+        over, under = (unit / (mass * mass_unit)).as_integer_ratio()
+        self._means[cluster, columns] = [total * over / under for total in sums]
         self._stale[cluster] = STALE_SCATTER
 
 
@@ -121,10 +126,10 @@ def _exponents(numbers: Survey) -> tuple[int, int]:
 
 
 @inline
-def _round_once(high: Vector, low: Vector, doubt: Vector) -> tuple[Vector, bool]:
-    """high + low, and whether an error of up to `doubt` could change any lane of it."""
+def _round_once(high: Vector, low: Vector, doubt: Vector) -> Vector:
+    """high + low, or NaN where an error of up to `doubt` could change that."""
     upper = high + (low + doubt)
-    return upper, simd.lane_bits(upper == high + (low - doubt)) != 2**LANES - 1
+    return simd.where(upper == high + (low - doubt), upper, np.nan)
 
 
 @kernel
@@ -139,17 +144,18 @@ def _update_means(
             limbs.carry(mass_digits, cluster)
             limbs.carry(sums, cluster)
             mass, mass_low = limbs.approximate(mass_digits, cluster, 0, mass_unit)
-            rounded_mass, unsure = _round_once(mass, mass_low, mass * 2.0**-90)
-            masses[cluster] = simd.lane(rounded_mass, 0)
+            masses[cluster] = simd.lane(_round_once(mass, mass_low, mass * 2.0**-90), 0)
+            unsure = math.isnan(masses[cluster])
             for column in range(0, width, LANES):
                 high, low = limbs.approximate(sums, cluster, column, sum_unit)
                 quotient = high / mass
                 remainder = simd.fused_multiply_add(0.0 - quotient, mass, high) + (low - quotient * mass_low)
-                mean, doubtful = _round_once(quotient, remainder / mass, simd.absolute(quotient) * 2.0**-90)
+                mean = _round_once(quotient, remainder / mass, simd.absolute(quotient) * 2.0**-90)
                 tiny = (simd.absolute(high) < NEAR_UNDERFLOW) | (simd.absolute(quotient) < NEAR_UNDERFLOW)
-                unsure |= doubtful or simd.lane_bits(tiny & (high != 0)) != 0
+                mean = simd.where(tiny & (high != 0), np.nan, mean)
+                unsure |= simd.lane_bits(mean == mean) != 2**LANES - 1
                 simd.store_first(means, (cluster, column), width - column, simd.where(mass > 0, mean, np.nan))
-            if unsure and masses[cluster] > 0:
+            if unsure and masses[cluster] != 0:
                 any_unsure = True
             else:
                 stale[cluster] = STALE_SCATTER
@@ -192,11 +198,11 @@ def _update_scatters(
             part = simd.splat(simd.lane(centered[0], lane), LANES), simd.splat(simd.lane(centered[1], lane), LANES)
             total, size = limbs.add_pairs(total, part), size + simd.lane(raw[0], lane)
         doubt = simd.splat(size * (width + 256) * 2.0**-102 + NEAR_UNDERFLOW, LANES)
-        scatter, unsure = _round_once(total[0], total[1], doubt)
-        if unsure:
+        scatter = simd.lane(_round_once(total[0], total[1], doubt), 0)
+        if math.isnan(scatter):
             any_unsure = True
         else:
-            scatters[cluster], stale[cluster] = simd.lane(scatter, 0), 0
+            scatters[cluster], stale[cluster] = scatter, 0
     return any_unsure
 
 

@@ -33,6 +33,7 @@ def blocks(language, *pages):
 
 
 NIGHTLY, TOPICS, ALERTS = blocks("python", ROOT / "docs" / "recipes.md")
+(ON_RAY,) = blocks("python", ROOT / "docs" / "ray.md")  # on_ray/ runs it
 (WATCH,) = [code for code in blocks("sh") if "alerts.py" in code]
 COMMANDS = [[line for line in code.splitlines() if "evermeans " in line] for code in blocks("sh") if code != WATCH]
 
@@ -57,7 +58,7 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "code", [code for code in blocks("python") if code not in (NIGHTLY, TOPICS, ALERTS)], ids=lambda _: ""
+    "code", [code for code in blocks("python") if code not in (NIGHTLY, TOPICS, ALERTS, ON_RAY)], ids=lambda _: ""
 )
 def test_an_example_runs_and_prints(code, capsys):
     exec(code, {})

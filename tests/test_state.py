@@ -165,7 +165,7 @@ def rewrite(folder, change):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda outer: outer.update(format=2), "format 2.*Upgrade"),
+        (lambda outer: outer.update(format=3), "format 3.*Upgrade"),
         (lambda outer: outer["state"]["parts"]["model"].update(name="../x"), "not a state's"),
         (lambda outer: outer["state"]["model"]["columns"].update(width=4), "damaged"),
         (lambda outer: outer["state"]["model"]["parameters"].update(n_clusters=1), "number of centres"),
@@ -212,7 +212,7 @@ def test_each_write_fsync_and_rename_may_fail_and_a_whole_checkpoint_is_left(tmp
     assert step > calls > 30
 
 
-def test_a_state_of_format_1_opens_whole_and_goes_on(tmp_path):
+def test_a_state_of_every_format_opens_whole_and_goes_on(tmp_path):
     """These folders are never made again: every later version must open them."""
     for source in sorted((Path(__file__).parent / "states").iterdir()):
         folder, expected = (
@@ -227,7 +227,7 @@ def test_a_state_of_format_1_opens_whole_and_goes_on(tmp_path):
         assert model.partial_fit(pa.table(expected["next"]), batch_id="first").report_.duplicate
         model.partial_fit(pa.table(expected["next"])).save(folder)
         assert load(folder).n_samples_seen_ == expected["seen"] + 2
-    assert len(list(tmp_path.iterdir())) >= 4
+    assert len(list(tmp_path.iterdir())) >= 6
 
 
 def test_a_long_history_is_thinned_and_still_adds_up():

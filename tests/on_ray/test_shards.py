@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from evermeans import InputError, ParameterError, ShardError, StreamingKMeans, l
 from evermeans.ray_shard import RayShard
 
 pytestmark = [pytest.mark.usefixtures("cluster"), pytest.mark.filterwarnings("ignore:::ray")]
+TESTS = Path(__file__).parent.parent
 POINTS = mixture(60_000, 4, 12, 2)
 
 
@@ -239,3 +241,14 @@ def test_an_empty_id_takes_the_farthest_row_of_any_shard():
     points, start = column(*[0] * 256, *[1] * 255, 50, *[2] * 255, -48), column(1, 1, 1)
     model, twin = (StreamingKMeans(3, shards=shards, init=start, relocate=False).fit(points) for shards in (3, None))
     assert fingerprint(model) == fingerprint(twin)
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec((TESTS.parent / "docs" / "ray.md").read_text().split("```python")[1].split("```")[0], {})
+    assert "'cluster'" in capsys.readouterr().out
+
+
+def test_keys_still_go_to_the_lanes_that_format_2_put_them_in():
+    model = load(TESTS / "states" / "2-keyed" / "state", shards=2)
+    assert model.remove(model.assignments()["id"]).n_rows_ == 0
