@@ -13,7 +13,7 @@ from evermeans import listing
 from evermeans.encoding import as_batch, encode
 from evermeans.errors import StateError
 from evermeans.estimator import Estimator
-from evermeans.housing import SavedRows
+from evermeans.housing import Housing, SavedRows
 from evermeans.learner import Learner
 from evermeans.local_shard import LocalShard
 from evermeans.model import Model
@@ -29,6 +29,7 @@ class Checkpoint(NamedTuple):
     folder: StateFolder
     manifest: Manifest
     previous: Manifest
+    written: tuple[Housing, SavedRows] | None  # whose rows it has, and where
 
     def publish(self, frees_cache: bool = False) -> None:
         """Mid-run, freeing the files' cached pages lets the next checkpoint reuse them."""
@@ -39,6 +40,9 @@ class Checkpoint(NamedTuple):
         except BaseException:
             _clear_up(self.folder, self.previous)
             raise
+        if self.written:
+            housing, rows = self.written
+            housing.saved = rows
         self.folder.sweep(self.manifest)
 
 
@@ -66,35 +70,40 @@ def stage(estimator: Estimator, folder: StateFolder, replace: bool = False) -> C
         for entry in entries_of(previous):
             folder.open(entry)
         try:
-            manifest = _write_files(
+            checkpoint = _write_files(
                 estimator, snapshot, folder, previous, is_ours and previous["lineage"] == model.lineage
             )
         except BaseException:
             _clear_up(folder, previous)
             raise
         # Both, since the switch may yet fail.
-        model.checkpoints = model.checkpoints | {place: [previous.get("checkpoint", ""), manifest["checkpoint"]]}
-    return Checkpoint(folder, manifest, previous)
+        model.checkpoints = model.checkpoints | {
+            place: [previous.get("checkpoint", ""), checkpoint.manifest["checkpoint"]]
+        }
+    return checkpoint
 
 
 def _write_files(
     estimator: Estimator, snapshot: Snapshot, folder: StateFolder, previous: Manifest, continues: bool
-) -> Manifest:
+) -> Checkpoint:
     model: Learner[Any] = estimator._model
     (facts, parts), state_id = encode(estimator, snapshot), previous["id"]
     manifest = {"id": state_id, "checkpoint": secrets.token_hex(8), "lineage": model.lineage, "batches": model.batches}
     manifest |= {"kind": "NGAC" if isinstance(estimator, NGAC) else "StreamingKMeans", "model": facts}
+    written = None
     with ExitStack() as stack:
         if isinstance(model, Model) and isinstance(snapshot, StreamSnapshot):
             (_, shard), progress = stack.enter_context(model.in_step()), snapshot.progress
+            saved = model.housing.saved
             earlier = previous["model"]["progress"] if continues else {}
             lanes = previous["lanes"] if earlier.get("era") == progress.era else []
-            if len(lanes) != shard.places or (len(lanes) > 1 and not (model.saved and model.saved[1].lanes == lanes)):
+            if len(lanes) != shard.places or (len(lanes) > 1 and not (saved and saved.lanes == lanes)):
                 lanes = []  # these shards share the rows out in another way
             purges = earlier.get("removals") != progress.removals
             manifest["lanes"] = shard.each(_write_lane, folder, state_id, lanes, progress.given, purges)
             parts["learning"]["held"] = held = np.concatenate([rows for rows, _ in shard.each(listing.held)])
-            model.saved = snapshot.clustering, SavedRows(StateFolder(folder.path.resolve()), manifest["lanes"], held)
+            rows = SavedRows(StateFolder(folder.path.resolve()), manifest["lanes"], held, snapshot.clustering)
+            written = model.housing, rows
     manifest["parts"] = {kind: folder.write(state_id, kind, as_batch(arrays)) for kind, arrays in parts.items()}
     known: dict[str, Entry] = {entry["of"]: entry for entry in previous.get("batch_ids", ())}
     manifest["batch_ids"] = [
@@ -102,7 +111,7 @@ def _write_files(
         or folder.write(state_id, "ids", as_batch({"digests": np.frombuffer(chunk, np.uint8)})) | {"of": digest}
         for chunk in snapshot.batch_ids.chunks
     ]
-    return manifest | {"notes": copy.deepcopy(model.notes)}
+    return Checkpoint(folder, manifest | {"notes": copy.deepcopy(model.notes)}, previous, written)
 
 
 def _write_lane(

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -59,18 +60,27 @@ class Crew:
     """Its actors end when it is let go. One that dies is never restarted, so no row can go missing unnoticed."""
 
     size: int
-    threads: int | None  # for each actor; None shares out the cluster's cores
+    threads: int | None  # for each actor; None shares out each node's cores
     traffic: Traffic = field(default_factory=Traffic)
     loss: str = ""  # what happened, once an actor's points can no longer be relied on
     shared: list[Sequence[Any]] = field(default_factory=list)  # by each actor in its last reply
 
     def __post_init__(self) -> None:
         self.ray = connect()
-        # They reserve no core: Ray Data needs those to read while the actors wait.
-        keeper = self.ray.remote(num_cpus=0, scheduling_strategy="SPREAD", enable_task_events=False)(Keeper)
-        self.actors = [keeper.remote(place, self.size) for place in range(self.size)]
-        self._fair_threads = max(int(self.ray.cluster_resources().get("CPU", 1)) // self.size, 1)
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        # They reserve no core, since Ray Data needs those while they wait. Ray would place such actors at random.
+        keeper = self.ray.remote(num_cpus=0, enable_task_events=False)(Keeper)
+        cores = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in self.ray.nodes() if node["Alive"]}
+        nodes = sorted(filter(cores.get, cores) if any(cores.values()) else cores, key=lambda node: -cores[node])
+        homes = [nodes[place % len(nodes)] for place in range(self.size)]
+        self.actors = [
+            keeper.options(scheduling_strategy=NodeAffinitySchedulingStrategy(home, soft=True)).remote(place, self.size)
+            for place, home in enumerate(homes)
+        ]
+        self._fair_threads = [max(cores[home] // homes.count(home), 1) for home in homes]
         self._unheard: list[Any] = []
+        self._session = self._current_session()
 
     def ask(self, requests: Sequence[Request]) -> list[Any]:
         """One request for each actor, and their results."""
@@ -84,17 +94,23 @@ class Crew:
 
     def tell(self, request: Request) -> None:
         """For all of them, with no wait. If it fails, the next `ask` does."""
-        if not self.loss:
+        with suppress(ShardError):
             self._unheard += self._send([request] * self.size)
 
     def _send(self, requests: Sequence[Request]) -> list[Any]:
+        if self._current_session() != self._session:  # where a call would start Ray again, with its own defaults
+            self.loss = "Ray was shut down, and the shards' actors with it"
         if self.loss:
             raise ShardError(self.loss)
-        calls, threads = [], self.threads or self._fair_threads
-        for actor, (step, arguments, objects) in zip(self.actors, requests, strict=True):
-            calls.append(actor.run.remote(message := _packed((step, arguments)), list(objects), threads))
+        calls = []
+        for actor, fair, (step, arguments, objects) in zip(self.actors, self._fair_threads, requests, strict=True):
+            calls.append(actor.run.remote(message := _packed((step, arguments)), list(objects), self.threads or fair))
             self.traffic.bytes += len(message)
         return calls
+
+    def _current_session(self) -> tuple[str, str] | None:
+        context = self.ray.is_initialized() and self.ray.get_runtime_context()
+        return (context.get_node_id(), context.get_job_id()) if context else None
 
     def _hear_back(self) -> None:
         for _, error in self._replies(self._unheard):

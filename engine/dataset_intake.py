@@ -1,12 +1,13 @@
 """A Ray Dataset as one increment. The actors check its blocks and keep the points; the driver gets stand-ins."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import reduce
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from evermeans.block import Block
 from evermeans.columns import Columns
@@ -14,6 +15,7 @@ from evermeans.crew import Crew, Keeper, Request
 from evermeans.datasets import in_order
 from evermeans.errors import InputError
 from evermeans.intake import Arrivals, Intake, checked_weights
+from evermeans.keys import joint_type
 from evermeans.missing import ColumnMeans
 from evermeans.parameters import Parameters
 from evermeans.placement import own_part
@@ -65,9 +67,11 @@ class DatasetIntake(Arrivals):
             )
         parts = [part for portion in parked for part in portion.arrivals]
         self.skipped = np.concatenate([first + part.skipped for first, part in parts])
-        self.keys = [keys for _, part in parts for keys in part.keys]
-        key_types = {part.key_type for _, part in parts}
-        self.key_type = key_types.pop() if len(key_types) == 1 else "string"
+        for first, part in parts:
+            if (name := self._parameters.key) is not None and part.key_type:
+                self.keys.append(pa.concat_arrays(part.keys))
+                with _after(first):
+                    self.key_type = joint_type(self.key_type, self.keys[-1], part.key_type, name)
         yield from (block for portion in parked for block in portion.stand_ins)
 
     def _request(self, step: Any, start: int, stop: int, *arguments: Any) -> Request:
@@ -99,27 +103,30 @@ def _intakes(keeper: Keeper, portion: Portion) -> Iterator[tuple[int, Intake]]:
         done += stop - start
 
 
-def _placed(first: int, found: Iterator[Any]) -> Iterator[Any]:
-    """With the rows in any error counted from the start of the Dataset."""
+@contextmanager
+def _after(first: int) -> Iterator[None]:
+    """So that an error's row is counted from the start of the Dataset."""
     try:
-        yield from found
+        yield
     except InputError as error:
         raise error.after(first) from None
 
 
 def _columns(keeper: Keeper, portion: Portion) -> Columns | None:
     for first, intake in _intakes(keeper, portion):
-        next(_placed(first, intake.checked_blocks()), None)
+        with _after(first):
+            next(intake.checked_blocks(), None)
         return intake.columns
     return None
 
 
 def _means(keeper: Keeper, portion: Portion) -> ColumnMeans | None:
-    checked = (
-        block for first, intake in _intakes(keeper, portion) for block in _placed(first, intake.checked_blocks())
-    )
-    means = [ColumnMeans.of(points, weights) for _, points, weights, *_ in checked]
-    return reduce(ColumnMeans.joined, means) if means else None
+    means = None
+    for first, intake in _intakes(keeper, portion):
+        with _after(first):
+            for _, points, weights, *_ in intake.checked_blocks():
+                means = ColumnMeans.of(points, weights).joined(means)
+    return means
 
 
 def _park(keeper: Keeper, portion: Portion, first_row: int) -> Parked:
@@ -128,7 +135,8 @@ def _park(keeper: Keeper, portion: Portion, first_row: int) -> Parked:
 
     keeper.parked, arrivals = [], []
     for first, intake in _intakes(keeper, portion):
-        keeper.parked += _placed(first, intake.blocks(first_row + first, has_all_means=True))
+        with _after(first):
+            keeper.parked += intake.blocks(first_row + first, has_all_means=True)
         arrivals.append(
             (first, Arrivals(None, None, skipped=intake.skipped, keys=intake.keys, key_type=intake.key_type))
         )

@@ -1,12 +1,17 @@
 """Makes a model's shard, in this process or on Ray: empty, from a stock, or from a checkpoint."""
 
+import logging
+import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from evermeans.budget import Budget, point_bytes
+from evermeans.errors import ShardError, StateError
 from evermeans.kernels.arrays import Longs
 from evermeans.kernels.threads import available_threads
 from evermeans.local_shard import LocalShard
@@ -14,9 +19,11 @@ from evermeans.parameters import Parameters
 from evermeans.placement import own_part
 from evermeans.segments import Lane, read_lane
 from evermeans.shard import Shard
-from evermeans.snapshot import StreamSnapshot
+from evermeans.snapshot import Snapshot, StreamSnapshot
+from evermeans.solver import Clustering
 from evermeans.state_folder import StateFolder
 from evermeans.stock import Stock, joint_layout, restore, stored_width, unpacked
+from evermeans.units import size_text
 
 if TYPE_CHECKING:
     from evermeans.crew import Crew
@@ -28,6 +35,7 @@ class SavedRows(NamedTuple):
     folder: StateFolder
     lanes: list[Lane]
     held: Longs
+    clustering: Clustering  # which tells whether the model has learnt since
 
 
 @dataclass
@@ -35,12 +43,28 @@ class Housing:
     shards: int | None = None  # Ray actors
     n_threads: int | None = None
     crew: "Crew | None" = field(default=None, init=False)
+    saved: SavedRows | None = field(default=None, init=False)  # what these shards last wrote or read
 
     def __post_init__(self) -> None:
         if self.shards:
             from evermeans.crew import Crew
 
             self.crew = Crew(int(self.shards), self.n_threads)
+
+    @property
+    def loss(self) -> str:
+        """What happened, if an actor is gone."""
+        return self.crew.loss if self.crew else ""
+
+    def rebuilt(self, snapshot: Snapshot | None) -> tuple["Housing", Shard | None]:
+        """New actors in place of those that have had a loss, if a checkpoint has just their rows."""
+        if not isinstance(snapshot, StreamSnapshot):
+            return replace(self), None
+        if self.saved and self.saved.clustering is snapshot.clustering:
+            with suppress(StateError):  # another writer has moved on
+                return (housing := replace(self)), housing.loaded(self.saved, snapshot, {})
+        way = f"Load {self.saved.folder.path}, and send what came after it" if self.saved else "Start afresh"
+        raise ShardError(f"{self.loss}, with rows that no checkpoint has. This model still predicts. {way}.")
 
     def empty(self, parameters: Parameters, width: int) -> Shard:
         layout = {"inputs" if parameters.scale or parameters.pca else "points": "float32"}
@@ -59,6 +83,7 @@ class Housing:
         _restored(shard, snapshot, saved.held)
         if not (snapshot.is_empty or np.array_equal(shard.moments.means()[0], snapshot.clustering.masses)):
             raise saved.folder.damage("", "its rows do not add up to its clusters")
+        self.saved = saved
         return shard
 
     def _shard(self, make: Callable[..., LocalShard], *arguments: Any) -> Shard:
@@ -100,3 +125,12 @@ def _read(
     shard = unpacked(Stock(layout, blocks, saved.held), width, threads)
     shard.place = place
     return shard
+
+
+def make_room(parameters: Parameters, shard: Shard, snapshot: StreamSnapshot, earlier_places: int) -> None:
+    """`memory` is for each shard, and rows that have come to fewer must not fold for that."""
+    total = Budget.resolve(parameters, snapshot.progress.budget).total
+    if shard.places < earlier_places and max(shard.each(point_bytes)) > total / 2:
+        parameters.memory = size = math.ceil(total * earlier_places / shard.places)
+        message = f"memory is now {size_text(size)}, to hold the rows of {earlier_places} shards."
+        logging.getLogger("evermeans").warning(message)

@@ -1,7 +1,5 @@
 """Opens a saved state. It takes no lock, and sees one whole checkpoint even while a writer makes the next."""
 
-import logging
-import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,15 +10,13 @@ import pyarrow as pa
 
 from evermeans.batch_ids import BatchIds
 from evermeans.block import COLUMN_TYPES
-from evermeans.budget import point_bytes
 from evermeans.decoding import Part, decode_learning, decode_model
 from evermeans.errors import MissingExtraError, ShardError, StateError
 from evermeans.estimator import Estimator
-from evermeans.housing import Housing, SavedRows
-from evermeans.model import Model
+from evermeans.housing import Housing, SavedRows, make_room
 from evermeans.snapshot import StreamSnapshot
 from evermeans.state_folder import MANIFEST, Manifest, StateFolder, entries_of
-from evermeans.units import size_text
+from evermeans.streaming import StreamingKMeans
 
 
 def load(folder: str | os.PathLike[str], *, rows: bool = True, shards: int | None = None) -> Any:
@@ -48,17 +44,12 @@ def load(folder: str | os.PathLike[str], *, rows: bool = True, shards: int | Non
     if shards is not None:
         estimator.set_params(shards=shards).check_parameters()
     with _blaming(state, MANIFEST):
-        _restore(estimator, state, manifest, files, rows, shards)
+        _restore(estimator, state, manifest, files, rows)
     return estimator
 
 
 def _restore(
-    estimator: Estimator,
-    folder: StateFolder,
-    manifest: Manifest,
-    files: dict[str, pa.Buffer],
-    rows: bool,
-    shards: int | None,
+    estimator: Estimator, folder: StateFolder, manifest: Manifest, files: dict[str, pa.Buffer], rows: bool
 ) -> None:
     def read(entry: dict[str, Any]) -> Part:
         return Part(folder.read(entry, files.pop(entry["name"])))
@@ -77,22 +68,15 @@ def _restore(
         model.snapshot = snapshot = decode_learning(
             estimator, snapshot, manifest["model"], learning, read(parts["last"])
         )
-        if isinstance(model, Model) and isinstance(snapshot, StreamSnapshot):
+        if isinstance(estimator, StreamingKMeans) and isinstance(snapshot, StreamSnapshot):
+            model = estimator._model
             for lane in manifest["lanes"]:
                 _check_layout(lane["layout"], snapshot)
             held = learning.array("held", dtype=np.int64)
-            saved = SavedRows(StateFolder(folder.path.resolve()), manifest["lanes"], held)
-            model.load_rows(Housing(shards, estimator.n_threads), saved, files)
-            _make_room(estimator, len(saved.lanes))
-
-
-def _make_room(estimator: Any, lanes: int) -> None:
-    """`memory` is for each shard, and rows that have come to fewer must not fold for that."""
-    with estimator._model.in_step() as (snapshot, shard):
-        if shard.places < lanes and max(shard.each(point_bytes)) > (total := snapshot.progress.budget.total) / 2:
-            estimator.memory = math.ceil(total * lanes / shard.places)
-            size = size_text(estimator.memory)
-            logging.getLogger("evermeans").warning(f"memory is now {size}, to hold the rows of {lanes} shards.")
+            saved = SavedRows(StateFolder(folder.path.resolve()), manifest["lanes"], held, snapshot.clustering)
+            model.housing = Housing(estimator.shards, estimator.n_threads)
+            model.shard = model.housing.loaded(saved, snapshot, files)
+            make_room(estimator, model.shard, snapshot, len(saved.lanes))
 
 
 def _check_layout(layout: dict[str, str], snapshot: StreamSnapshot) -> None:

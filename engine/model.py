@@ -9,12 +9,11 @@ from itertools import chain
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from evermeans.batch_ids import BatchIds
 from evermeans.datasets import is_dataset
 from evermeans.errors import NotFittedError, ShardError
-from evermeans.housing import Housing, SavedRows
+from evermeans.housing import Housing, make_room
 from evermeans.increment import Increment
 from evermeans.intake import Arrivals, Intake
 from evermeans.kernels.arrays import Doubles, Indices, read_only
@@ -24,7 +23,6 @@ from evermeans.parameters import Parameters
 from evermeans.sample import weighted_points
 from evermeans.shard import Shard
 from evermeans.snapshot import Progress, Snapshot, StreamSnapshot
-from evermeans.solver import Clustering
 from evermeans.start import seed_of
 from evermeans.stock import stock_of
 
@@ -34,7 +32,6 @@ class Model(Learner[StreamSnapshot]):
         super().__init__()
         self.shard: Shard | None = None
         self.housing = Housing()
-        self.saved: tuple[Clustering, SavedRows] | None = None  # what these shards last wrote or read, and when
         self._pending: tuple[Snapshot | None] | None = None  # what the shard matched when it was last in step
         self._most_bytes = math.inf
         self._given = 0  # rows skipped before there was a snapshot
@@ -44,18 +41,12 @@ class Model(Learner[StreamSnapshot]):
             self._catch_up()
             self._revive()
             stock = self.shard and stock_of(self.shard)
-            return super().__getstate__() | {"shard": stock, "housing": Housing(), "saved": None}
+            return super().__getstate__() | {"shard": stock, "housing": Housing()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state | {"shard": None})
         if state["shard"]:
             self.shard = self.housing.restocked(state["shard"], state["snapshot"])
-
-    def load_rows(self, housing: Housing, saved: SavedRows, files: dict[str, pa.Buffer]) -> None:
-        snapshot = self.snapshot
-        assert isinstance(snapshot, StreamSnapshot)
-        shard = housing.loaded(saved, snapshot, files)
-        vars(self).update(shard=shard, housing=housing, saved=(snapshot.clustering, saved))
 
     @contextmanager
     def in_step(self) -> Iterator[tuple[StreamSnapshot, Shard]]:
@@ -65,7 +56,17 @@ class Model(Learner[StreamSnapshot]):
             self._revive()
             if not isinstance(snapshot := self.published, StreamSnapshot) or not self.shard:
                 raise NotFittedError("this model has no rows, so it only predicts. Load the whole state to list them.")
-            yield snapshot, self.shard
+            with self.recovering():
+                yield snapshot, self.shard
+
+    @contextmanager
+    def recovering(self) -> Iterator[None]:
+        """If an actor is lost meanwhile, the error says what can be done."""
+        try:
+            yield
+        except ShardError as error:
+            self._revive()
+            raise _call_again(error) from error
 
     def sample(self, size: int) -> tuple[Doubles, Doubles, Indices]:
         if not self.shard:
@@ -133,8 +134,8 @@ class Model(Learner[StreamSnapshot]):
             take_once()
         except ShardError as error:
             self._revive()
-            if not (is_dataset(data) or hasattr(data, "__len__")):  # a stream can be read only once
-                raise ShardError(f"{error}. The model is as it was before this increment: send it again.") from error
+            if not (is_dataset(data) or hasattr(data, "__len__")):  # a stream is read only once
+                raise _call_again(error) from error
             logging.getLogger("evermeans").warning(f"{error}. The shards are rebuilt, and the increment taken again.")
             take_once()
 
@@ -161,16 +162,9 @@ class Model(Learner[StreamSnapshot]):
         self._pending = None
 
     def _revive(self) -> None:
-        """Replace shards that have lost an actor, if a checkpoint has just their rows."""
-        if not ((crew := self.housing.crew) and crew.loss):
-            return
-        if not self.snapshot:
-            self.housing = replace(self.housing)
-        elif self.saved and self.saved[0] is self.snapshot.clustering:
-            self.load_rows(replace(self.housing), self.saved[1], {})
-        else:
-            way = f"Load {self.saved[1].folder.path}, and send what came after it" if self.saved else "Start afresh"
-            raise ShardError(f"{crew.loss}, with rows that no checkpoint has. This model still predicts. {way}.")
+        if self.housing.loss:
+            housing, shard = self.housing.rebuilt(self.snapshot)
+            vars(self).update(housing=housing, shard=shard)
 
     def resumed(self, parameters: Any) -> StreamSnapshot | None:
         """With the points where the parameters want them."""
@@ -180,7 +174,13 @@ class Model(Learner[StreamSnapshot]):
         if parameters.shards != self.housing.shards:
             housing = Housing(parameters.shards, parameters.n_threads)
             shard = housing.restocked(stock_of(self.shard), before) if self.shard and before else None
-            vars(self).update(shard=shard, housing=housing, saved=None)
+            if shard and self.shard and before:
+                make_room(parameters, shard, before, self.shard.places)
+            vars(self).update(shard=shard, housing=housing)
         elif self.housing.crew:
             self.housing.n_threads = self.housing.crew.threads = parameters.n_threads
         return before
+
+
+def _call_again(error: ShardError) -> ShardError:
+    return ShardError(f"{error}. The shards are rebuilt, and the model is as it was before this call: make it again.")

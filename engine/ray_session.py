@@ -2,12 +2,16 @@
 
 import logging
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest.mock import patch
+from urllib.parse import urlsplit
 
 from evermeans.errors import MissingExtraError, ShardError, printable
+
+CONNECT_SECONDS = 10
 
 
 def connect(address: str | None = None) -> Any:
@@ -23,6 +27,8 @@ def connect(address: str | None = None) -> Any:
             ray.init(address, include_dashboard=False, logging_level=logging.ERROR, log_to_driver=False)
         return ray
     try:
+        if (place := urlsplit("//" + address.split("://")[-1])).port:  # Ray would go on trying for many minutes
+            socket.create_connection((place.hostname, place.port), CONNECT_SECONDS).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except Exception as error:  # Ray raises many kinds for a wrong address, version or token
         raise ShardError(f"cannot join the Ray cluster at {printable(address)}: {error}") from error

@@ -83,7 +83,8 @@ class StreamingKMeans(Estimator, Parameters):
         with self._model.lock:
             before = self._model.resumed(self)
             arrivals = Merger(self, before, other, theirs, stock)
-            self._model.take(self, before, arrivals, before.batch_ids if before else BatchIds(), threads)
+            with self._model.recovering():
+                self._model.take(self, before, arrivals, before.batch_ids if before else BatchIds(), threads)
         return self
 
     def assignments(self, *, partial: bool = False) -> pa.Table:

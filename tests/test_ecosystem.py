@@ -153,3 +153,18 @@ def test_polars_categories_serve_as_keys_and_pass_through_and_unused_columns_may
 def test_a_model_without_rows_keeps_its_output_setting():
     model = StreamingKMeans(2).set_output(transform="pandas").fit(FRAME)
     assert model.without_rows().transform(FRAME).index.equals(FRAME.index)
+
+
+def test_shards_without_the_extra_say_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(ImportError, match=r"\.\[ray\]"):
+        StreamingKMeans(2, shards=2).fit(POINTS)
+    with pytest.raises(ValueError, match="outliers does not go with shards"):
+        StreamingKMeans(2, shards=2, outliers=0.1).fit(POINTS)
+
+
+def test_the_weights_may_be_a_column_of_the_table():
+    frame = pd.DataFrame({"x": [0.0, 4.0, 9.0], "w": [3, 1, 0]})
+    assert StreamingKMeans(1).fit(frame, sample_weight="w").cluster_centers_.tolist() == [[1.0]]
+    with pytest.raises(ValueError, match=r'row 1 .*column "w": expected a weight'):
+        StreamingKMeans(1).fit(frame.assign(w=[1, -1, 1]), sample_weight="w")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -12,11 +13,13 @@ import pytest
 from samples import mixture
 
 PRIVATE_RUN = """
-import psutil, ray, time, numpy as np
+import psutil, ray, sys, numpy as np
 from evermeans import StreamingKMeans
 model = StreamingKMeans(2, shards=2).fit(np.arange(2000.0).reshape(-1, 2))
 model.predict(ray.data.from_numpy(np.zeros((5, 2)))).materialize()
-time.sleep(3)
+model.save(sys.argv[1])
+ray.shutdown()
+assert model.partial_fit([[0, 1]]).n_rows_ == 1001
 family = [psutil.Process(), *psutil.Process().children(recursive=True)]
 print(*(process.pid for process in family))
 """
@@ -48,9 +51,18 @@ def test_shards_on_a_running_cluster_or_a_private_one_print_what_one_process_doe
     assert second.stdout == evermeans("fit", "-k", 5, *files).stdout != ""
 
 
+def test_an_address_where_no_cluster_listens_is_refused_at_once(files):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        done = evermeans("fit", "-k", 2, files[0], "--shards", 2, "--ray", f"127.0.0.1:{closed.getsockname()[1]}")
+    assert (done.returncode, "cannot join the Ray cluster" in done.stderr) == (2, True)
+
+
 def test_a_private_ray_stays_on_loopback_and_ends_with_its_process(tmp_path):
     trace = ["strace", "--seccomp-bpf", "-fqq", "-e", "trace=bind,connect,sendto", "-o", tmp_path / "calls"]
-    done = subprocess.run([*trace, sys.executable, "-c", PRIVATE_RUN], capture_output=True, text=True, timeout=200)
+    done = subprocess.run(
+        [*trace, sys.executable, "-c", PRIVATE_RUN, tmp_path / "state"], capture_output=True, text=True, timeout=200
+    )
 
     assert done.returncode == 0, done.stderr
     addresses = set(re.findall(r'inet_(?:addr\(|pton\(AF_INET6, )"([^"]*)"', Path(tmp_path / "calls").read_text()))

@@ -5,6 +5,7 @@ import pickle
 import signal
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from samples import assert_fixed_point, column, feed, fingerprint, labels_of, mi
 
 from evermeans import InputError, ParameterError, ShardError, StreamingKMeans, load
 from evermeans.ray_shard import RayShard
+from evermeans.state_folder import StateFolder
 
 pytestmark = [pytest.mark.usefixtures("cluster"), pytest.mark.filterwarnings("ignore:::ray")]
 TESTS = Path(__file__).parent.parent
@@ -179,9 +181,9 @@ def test_a_state_opens_on_one_machine_and_on_any_number_of_shards(options, tmp_p
 
 
 def test_rows_that_come_to_fewer_shards_do_not_fold_for_that(tmp_path):
-    feed(StreamingKMeans(4, shards=3, memory="1MB"), POINTS, 2).save(tmp_path)
-    model = load(tmp_path).partial_fit(POINTS[:10])
-    assert (model.exact_, model.memory) == (True, 3_000_000)
+    (saved := feed(StreamingKMeans(4, shards=3, memory="1MB"), POINTS, 2)).save(tmp_path)
+    for model in load(tmp_path), saved.set_params(shards=None):
+        assert (model.partial_fit(POINTS[:10]).exact_, model.memory) == (True, 3_000_000)
 
 
 def test_a_model_moves_between_shards_by_pickling_merging_or_a_new_count():
@@ -252,3 +254,26 @@ def test_the_manuals_example_runs(tmp_path, monkeypatch, capsys):
 def test_keys_still_go_to_the_lanes_that_format_2_put_them_in():
     model = load(TESTS / "states" / "2-keyed" / "state", shards=2)
     assert model.remove(model.assignments()["id"]).n_rows_ == 0
+
+
+def test_keys_that_a_float_has_mangled_are_refused_across_a_datasets_blocks():
+    blocks = [pa.table({"id": keys, "x": [1.0, 2.0]}) for keys in ([1, 2], ["1.0", "2.0"])]
+    with pytest.raises(InputError, match=r"row 2 .* whole numbers"):
+        StreamingKMeans(1, key="id", shards=2).partial_fit(ray.data.from_arrow(blocks))
+
+
+def test_after_a_loss_other_calls_can_be_made_again_unless_the_last_save_failed(tmp_path, monkeypatch):
+    model = StreamingKMeans(2, key="id", shards=2).fit(table_of(POINTS[:100], id=np.arange(100)))
+    model.save(tmp_path)
+    os.kill(on_actors(model, os.getpid)[0], signal.SIGKILL)
+    with pytest.raises(ShardError, match="make it again"):
+        model.remove([1])
+    assert model.remove([1]).n_rows_ == 99
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="full"):  # noqa: PT012
+        patch.setattr(StateFolder, "publish", Mock(side_effect=OSError("full")))
+        model.save(tmp_path)
+    os.kill(on_actors(model, os.getpid)[0], signal.SIGKILL)
+    with pytest.raises(ShardError, match="rows that no checkpoint has"):
+        model.remove([2])
+    assert load(tmp_path).n_rows_ == 100
