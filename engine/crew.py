@@ -75,7 +75,9 @@ class Crew:
         nodes = sorted(filter(cores.get, cores) if any(cores.values()) else cores, key=lambda node: -cores[node])
         homes = [nodes[place % len(nodes)] for place in range(self.size)]
         self.actors = [
-            keeper.options(scheduling_strategy=NodeAffinitySchedulingStrategy(home, soft=True)).remote(place, self.size)
+            keeper.options(scheduling_strategy=NodeAffinitySchedulingStrategy(home, soft=False)).remote(
+                place, self.size
+            )
             for place, home in enumerate(homes)
         ]
         self._fair_threads = [max(cores[home] // homes.count(home), 1) for home in homes]

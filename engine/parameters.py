@@ -20,7 +20,7 @@ DEFAULT_MAX_CLUSTERS = 128
 # Within these, no weighted sum of squares can overflow float64.
 LARGEST_VALUE = 1e120
 LARGEST_WEIGHT = 1e40
-SMALLEST_WEIGHT = 1e-200  # but for 0; below it, products would lose bits to underflow
+SMALLEST_WEIGHT = 1e-200  # but for 0; below it, products with ordinary values would underflow
 MOST_ROWS = 2**31 - 1  # held at once
 MOST_COLUMNS = 100_000
 MOST_PCA_COLUMNS = 5_000

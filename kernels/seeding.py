@@ -27,7 +27,7 @@ class GreedySeeder:
         _lay_out(points, origin, scale, self._panels)
 
     def choose(self, count: int, trials: int, key: int) -> Indices:
-        """Up to `count` rows, fewer if every point lies on a centre by then."""
+        """Up to `count` rows, fewer if every point lies on a centre by then, as far as float32 can tell."""
         errors = self._weights
         chosen: list[int] = []
         for step in range(count):

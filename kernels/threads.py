@@ -1,10 +1,13 @@
 """Runs ranges of rows on a thread pool that survives fork."""
 
 import os
+from _thread import RLock
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
+from queue import SimpleQueue
+from threading import Thread
 from typing import TypeVar
 
 Result = TypeVar("Result")
@@ -16,12 +19,33 @@ MOST_CHUNK_NS = 2_000_000
 CHUNK_MULTIPLE = 64  # whole tiles
 
 
+class _Pool:
+    """A Ctrl-C inside ThreadPoolExecutor can leave one of its locks held for good. This has none written in Python."""
+
+    def __init__(self) -> None:
+        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._workers = 0
+
+    def run(self, jobs: list[Callable[[], None]]) -> None:
+        """Start as many of them as there are threads for."""
+        with suppress(RuntimeError):  # no thread to be had, as at interpreter exit
+            while self._workers < len(jobs):
+                Thread(target=self._serve, name="evermeans", daemon=True).start()
+                self._workers += 1
+        for job in jobs[: self._workers]:
+            self._jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            self._jobs.get()()
+
+
 def _start_pool() -> None:
     global _pool
-    _pool = ThreadPoolExecutor(MAX_THREADS, "evermeans")  # threads start only when needed
+    _pool = _Pool()
 
 
-_pool: ThreadPoolExecutor
+_pool: _Pool
 _start_pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_pool)
@@ -55,16 +79,28 @@ def run_chunks(
                 return
             results[start] = call(slice(start, min(start + step, rows)))
 
-    helpers: list[Future[None]] = []
+    def help_behind(gate: RLock) -> None:
+        with gate:
+            try:
+                work()
+            except BaseException as error:
+                errors.append(error)
+
+    gates, errors = [RLock() for _ in range(min(threads, len(waiting)) - 1)], list[BaseException]()
     try:
-        with suppress(RuntimeError):  # no thread to be had, as at interpreter exit: this one does it all
-            helpers.extend(_pool.submit(work) for _ in range(min(threads, len(waiting)) - 1))
+        _pool.run([partial(help_behind, gate) for gate in gates])
         work()
-    finally:
-        waiting.clear()
-        started = [helper for helper in helpers if not helper.cancel()]
-        for helper in started:
-            helper.exception()  # waits
-    for helper in started:
-        helper.result()
+        _pass_through(gates)
+    except BaseException:
+        waiting.clear()  # so a helper that comes late finds nothing to do
+        _pass_through(gates)
+        raise
+    if errors:
+        raise errors[0]
     return [results[start] for start in range(0, rows, step)]
+
+
+def _pass_through(gates: list[RLock]) -> None:
+    for gate in gates:
+        with gate:
+            pass

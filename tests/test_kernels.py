@@ -1,6 +1,11 @@
 """Each kernel beside its twin. test_environments.py runs this file again for other CPUs."""
 
+import os
+import signal
+import time
+from contextlib import suppress
 from fractions import Fraction
+from threading import current_thread, main_thread
 
 import naive
 import numpy as np
@@ -248,3 +253,23 @@ def test_a_split_saves_what_it_says():
 def test_chunks_cover_the_rows_in_order(rows, row_ns, threads):
     parts = run_chunks(lambda part: np.arange(part.start, part.stop), rows, row_ns, threads)
     np.testing.assert_array_equal(np.concatenate(parts), np.arange(rows))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a timer's signal")
+def test_no_chunk_outlives_an_interrupt_wherever_it_lands():
+    def task(_part):
+        if current_thread() is not main_thread():
+            running.append(1)
+            time.sleep(2e-3)
+            running.pop()
+        else:
+            time.sleep(2e-4)
+
+    running, previous = [], signal.signal(signal.SIGALRM, signal.default_int_handler)
+    for delay in np.linspace(1e-6, 2e-3, 200):
+        with suppress(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, delay)
+            while True:
+                run_chunks(task, 192, 1e4, 3)
+        assert not running
+    signal.signal(signal.SIGALRM, previous)
