@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 MAX_THREADS = 1024
 # Waking a thread costs tens of microseconds, and Ctrl-C waits for the chunks that are under way.
-LEAST_SHARE_NS = 75_000
+LEAST_SHARE_NS = 60_000
 MOST_CHUNK_NS = 2_000_000
 CHUNK_MULTIPLE = 64  # whole tiles
 
