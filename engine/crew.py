@@ -74,12 +74,10 @@ class Crew:
         cores = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in self.ray.nodes() if node["Alive"]}
         nodes = sorted(filter(cores.get, cores) if any(cores.values()) else cores, key=lambda node: -cores[node])
         homes = [nodes[place % len(nodes)] for place in range(self.size)]
-        self.actors = [
-            keeper.options(scheduling_strategy=NodeAffinitySchedulingStrategy(home, soft=False)).remote(
-                place, self.size
-            )
-            for place, home in enumerate(homes)
+        pinned = [
+            keeper.options(scheduling_strategy=NodeAffinitySchedulingStrategy(home, soft=False)) for home in homes
         ]
+        self.actors = [actor.remote(place, self.size) for place, actor in enumerate(pinned)]
         self._fair_threads = [max(cores[home] // homes.count(home), 1) for home in homes]
         self._unheard: list[Any] = []
         self._session = self._current_session()

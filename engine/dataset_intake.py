@@ -43,9 +43,8 @@ class DatasetIntake(Arrivals):
         self._crew, self._parameters = crew, replace(parameters, init="random", random_state=0)  # without the model
         self._blocks = in_order(dataset).to_arrow_refs()
         # The blocks that each actor counts are mostly those that it goes on to read.
-        sizes = crew.ask(
-            [Request(_sizes, (), self._blocks[slice(*run)]) for run in _runs(len(self._blocks), crew.size)]
-        )
+        runs = _runs(len(self._blocks), crew.size)
+        sizes = crew.ask([Request(_sizes, (), self._blocks[start:stop]) for start, stop in runs])
         self._bounds = np.cumsum([0, *chain(*sizes)])
         is_array = self.is_weighted and not isinstance(sample_weight, str)
         self._weights = checked_weights(sample_weight, int(self._bounds[-1])) if is_array else sample_weight
@@ -62,9 +61,8 @@ class DatasetIntake(Arrivals):
                 self.means = means.joined(self.means)
         parked = crew.ask([self._request(_park, *portion, first_row) for portion in portions])
         if self._parameters.key is not None:
-            crew.ask(
-                [Request(_collect, (), [parts[place] for parts in crew.shared if parts]) for place in range(crew.size)]
-            )
+            shares = [[parts[place] for parts in crew.shared if parts] for place in range(crew.size)]
+            crew.ask([Request(_collect, (), share) for share in shares])
         parts = [part for portion in parked for part in portion.arrivals]
         self.skipped = np.concatenate([first + part.skipped for first, part in parts])
         for first, part in parts:
@@ -96,10 +94,8 @@ def _intakes(keeper: Keeper, portion: Portion) -> Iterator[tuple[int, Intake]]:
     done, weights = 0, portion.sample_weight
     for block, (start, stop) in zip(keeper.objects, portion.cuts, strict=True):
         own_weights = weights[done : done + stop - start] if isinstance(weights, np.ndarray) else weights
-        yield (
-            portion.first + done,
-            Intake(portion.parameters, block[start:stop], own_weights, keeper.threads, *portion.known),
-        )
+        intake = Intake(portion.parameters, block[start:stop], own_weights, keeper.threads, *portion.known)
+        yield portion.first + done, intake
         done += stop - start
 
 
@@ -137,9 +133,8 @@ def _park(keeper: Keeper, portion: Portion, first_row: int) -> Parked:
     for first, intake in _intakes(keeper, portion):
         with _after(first):
             keeper.parked += intake.blocks(first_row + first, has_all_means=True)
-        arrivals.append(
-            (first, Arrivals(None, None, skipped=intake.skipped, keys=intake.keys, key_type=intake.key_type))
-        )
+        found = Arrivals(None, None, skipped=intake.skipped, keys=intake.keys, key_type=intake.key_type)
+        arrivals.append((first, found))
     stand_ins = [block.stand_in(keeper.place) for block in keeper.parked]
     if portion.parameters.key is not None and keeper.parked:
         whole, keeper.parked = Block.joined(keeper.parked), []

@@ -45,9 +45,8 @@ class RayShard:
             self._centers = self._behind = centers
             return self._border.sweep(centers)
         self._behind = None
-        examined, moments, parts = zip(
-            *self.each(_sweep, centers, 0.0 if last is None else slack(centers, last)), strict=True
-        )
+        last_move = 0.0 if last is None else slack(centers, last)
+        examined, moments, parts = zip(*self.each(_sweep, centers, last_move), strict=True)
         self._moments, self._centers = reduce(Moments.joined, moments), centers
         self._border = Border(parts, centers, self.moments, self.threads) if all(parts) else None
         return int(sum(examined))
@@ -58,7 +57,7 @@ class RayShard:
         *arguments: Arguments.args,
         **keywords: Arguments.kwargs,
     ) -> list[Result]:
-        return self._ask([(_run, step, arguments, keywords)] * self.places)
+        return self._ask([Request(_on_shard, (step, arguments, keywords))] * self.places)
 
     def deal(
         self,
@@ -69,17 +68,17 @@ class RayShard:
     ) -> list[Result]:
         results: list[Result] = []
         for hands in self._hands(blocks):
-            for some in self._ask([(_deal, step, (hand, *arguments), keywords) for hand in hands]):
+            for some in self._ask([Request(_deal, (step, hand, arguments, keywords)) for hand in hands]):
                 results += some
         return results
 
     def commit(self, most_bytes: float) -> None:
-        self.crew.tell(Request(_in_turn, (self._behind, _run, LocalShard.commit, (most_bytes,), {})))
+        self.crew.tell(self._after_catching_up(Request(_on_shard, (LocalShard.commit, (most_bytes,), {}))))
         self._kept, self._behind = self.census, None
         self._forget()
 
     def roll_back(self) -> None:
-        self.crew.tell(Request(_in_turn, (None, _roll_back, None, (), {})))
+        self.crew.tell(Request(_roll_back))
         self.census, self._behind = self._kept, None
         self._forget()
 
@@ -99,11 +98,14 @@ class RayShard:
         if any(hands):
             yield hands
 
-    def _ask(self, calls: list[tuple[Any, ...]]) -> list[Any]:
+    def _ask(self, requests: list[Request]) -> list[Any]:
         self._forget()
-        results, counts = zip(*self.crew.ask([Request(_in_turn, (self._behind, *call)) for call in calls]), strict=True)
+        results, counts = zip(*self.crew.ask(list(map(self._after_catching_up, requests))), strict=True)
         self.census, self._behind = Census.total(counts), None
         return list(results)
+
+    def _after_catching_up(self, request: Request) -> Request:
+        return Request(_in_turn, (self._behind, request))
 
     def _forget(self) -> None:
         self._moments = self._centers = self._border = None
@@ -114,24 +116,25 @@ def _install(keeper: Keeper, make: Callable[..., LocalShard], arguments: tuple[A
     return keeper.shard.census
 
 
-def _in_turn(keeper: Keeper, behind: Doubles | None, action: Callable[..., Any], *call: Any) -> tuple[Any, Census]:
+def _in_turn(keeper: Keeper, behind: Doubles | None, request: Request) -> tuple[Any, Census]:
     keeper.shard.threads = keeper.threads
     if behind is not None:
         keeper.shard.sweep(behind)
-    return action(keeper, *call), keeper.shard.census
+    return request.step(keeper, *request.arguments), keeper.shard.census
 
 
-def _run(keeper: Keeper, step: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+def _on_shard(keeper: Keeper, step: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
     return step(keeper.shard, *arguments, **keywords)
 
 
-def _deal(keeper: Keeper, step: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    (blocks, *others), parked = arguments, keeper.parked
-    keeper.parked = []
-    return keeper.shard.deal(step, (block.with_points_from(parked) for block in blocks), *others, **keywords)
+def _deal(
+    keeper: Keeper, step: Callable[..., Any], hand: list[Block], arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> list[Any]:
+    parked, keeper.parked = keeper.parked, []
+    return keeper.shard.deal(step, (block.with_points_from(parked) for block in hand), *arguments, **keywords)
 
 
-def _roll_back(keeper: Keeper, *_call: object) -> None:
+def _roll_back(keeper: Keeper) -> None:
     keeper.parked = []
     keeper.shard.roll_back()
 

@@ -46,7 +46,7 @@ def drawn_centers(init: str, clusters: int, width: int, solver: Solver, key: int
     if not masses[0]:
         centers[0] = 0
         return centers
-    size = sample_size(16, clusters, width, solver.shard.census.points)
+    size = sample_size(64, clusters, width, solver.shard.census.points)
     sample = Sample.draw(solver, solver.as_labelled(mean), size, derive_key(key, "start"))
     if init == "random":
         # The rows with the largest draws, each raised to the power 1 / weight, are a draw by weight.
