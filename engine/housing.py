@@ -23,6 +23,7 @@ from evermeans.snapshot import Snapshot, StreamSnapshot
 from evermeans.solver import Clustering
 from evermeans.state_folder import StateFolder
 from evermeans.stock import Stock, joint_layout, restore, stored_width, unpacked
+from evermeans.table import PointTable
 from evermeans.units import size_text
 
 if TYPE_CHECKING:
@@ -101,10 +102,8 @@ def _restored(shard: Shard, snapshot: StreamSnapshot, held: Longs) -> Shard:
     return shard
 
 
-def _empty(layout: dict[str, str], width: int, threads: int, place: int, _places: int) -> LocalShard:
-    shard = unpacked(Stock(layout, (), np.empty(0, np.int64)), width, threads)
-    shard.place = place
-    return shard
+def _empty(layout: dict[str, str], width: int, threads: int, _place: int, _places: int) -> LocalShard:
+    return LocalShard(PointTable.empty(width, layout), threads)
 
 
 def _read(
@@ -122,9 +121,7 @@ def _read(
     else:
         every = (block for lane in saved.lanes for block in read_lane(saved.folder, lane, files, width, threads))
         blocks = (own for block in every if len((own := own_part(block, place, places)).points))
-    shard = unpacked(Stock(layout, blocks, saved.held), width, threads)
-    shard.place = place
-    return shard
+    return unpacked(Stock(layout, blocks, saved.held), width, threads)
 
 
 def make_room(parameters: Parameters, shard: Shard, snapshot: StreamSnapshot, earlier_places: int) -> None:

@@ -59,14 +59,15 @@ class Intake(Arrivals):
     ) -> None:
         super().__init__(columns, means, sample_weight is not None, key_type=key_type)
         self._parameters, self._threads = parameters, threads
-        self._weight_names = [sample_weight] if isinstance(sample_weight, str) else []
-        self._weights = None if sample_weight is None or self._weight_names else checked_weights(sample_weight)
+        names = [sample_weight] if isinstance(sample_weight, str) else []
+        self._weight_name = names[0] if names else None
+        self._weights = None if sample_weight is None or names else checked_weights(sample_weight)
         self._tagged = parameters if isinstance(parameters, Parameters) and parameters.tag_columns else None
         self._features = Features(
             data,
             columns,
             parameters.columns,
-            [*(self._tagged.tag_columns if self._tagged else ()), *self._weight_names],
+            [*(self._tagged.tag_columns if self._tagged else ()), *names],
             type(parameters).__name__,
         )
 
@@ -111,12 +112,12 @@ class Intake(Arrivals):
             checked_weights(given, self.rows)
 
     def _named_weights(self) -> Doubles:
-        for name in self._weight_names:
-            try:
-                return checked_weights(to_matrix([as_numbers(self._features.tag(name), name)])[:, 0])
-            except InputError as error:
-                raise InputError(error.cause, error.row, name) from None
-        return ABSENT
+        if (name := self._weight_name) is None:
+            return ABSENT
+        try:
+            return checked_weights(to_matrix([as_numbers(self._features.tag(name), name)])[:, 0])
+        except InputError as error:
+            raise InputError(error.cause, error.row, name) from None
 
     def _times(self) -> dict[str, Longs]:
         if not ((parameters := self._tagged) and parameters.time_column is not None and parameters.is_timed):

@@ -42,7 +42,7 @@ class Labels(NamedTuple):
     labels: Indices
 
 
-Listing = TypeVar("Listing", Changes, Assignments, Labels)
+Listing = TypeVar("Listing", bound=tuple[Any, ...])  # named columns, of which the first has the rows' numbers
 
 
 def changes(shard: LocalShard, with_new: bool) -> Changes:

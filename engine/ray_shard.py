@@ -113,6 +113,7 @@ class RayShard:
 
 def _install(keeper: Keeper, make: Callable[..., LocalShard], arguments: tuple[Any, ...]) -> Census:
     keeper.shard = make(*arguments, keeper.threads, keeper.place, keeper.places)
+    keeper.shard.place = keeper.place
     return keeper.shard.census
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from evermeans.kernels.arrays import Doubles, Longs, Points, read_only
 from evermeans.kernels.draws import NO_NUMBERS, sample_rows
+from evermeans.listing import gathered
 from evermeans.local_shard import LocalShard
 from evermeans.shard import Shard
 from evermeans.solver import Clustering, Solver
@@ -42,25 +43,27 @@ class Sample(NamedTuple):
         return Solver(self.shard(), self.is_spherical, refills=False)
 
 
+class Drawn(NamedTuple):
+    rows: Longs
+    points: Points
+    weights: Doubles
+
+
 def weighted_points(
     shard: Shard, centers: Doubles, per_weight: Doubles, per_error: float, key: int
 ) -> tuple[Points, Doubles]:
     """Points that stand for them all, in order of arrival, drawn as `sample_rows` does."""
-    parts = shard.each(_drawn, centers, per_weight, per_error, key, by_number=shard.places > 1)
-    if len(parts) == 1:
-        return parts[0][1:]
-    rows, points, weights = map(np.concatenate, zip(*parts, strict=True))
-    order = np.argsort(rows, kind="stable")
-    return points[order], weights[order]
+    drawn = gathered(shard.each(_drawn, centers, per_weight, per_error, key, by_number=shard.places > 1))
+    return drawn.points, drawn.weights
 
 
 def _drawn(
     shard: LocalShard, centers: Doubles, per_weight: Doubles, per_error: float, key: int, by_number: bool
-) -> tuple[Longs, Points, Doubles]:
+) -> Drawn:
     table = shard.table
     numbers = table.view("rows") if by_number and "rows" in table.columns else NO_NUMBERS
     slots, weights = sample_rows(table.cloud, shard.labels, centers, per_weight, per_error, key, shard.threads, numbers)
-    return table.row_numbers(slots), table.cloud.points[slots], weights
+    return Drawn(table.row_numbers(slots), table.cloud.points[slots], weights)
 
 
 def sample_size(per_cluster: int, clusters: int, width: int, points: int) -> int:

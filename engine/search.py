@@ -54,7 +54,7 @@ class Search:
             cuts = self._trials.cuts(self.best, key)
             least_cost = least_cost if failures else self._trials.cheapest_join(best)
             if least_cost > UNPROMISING * cuts.gains.max():
-                failures += 3
+                failures += QUICK
                 continue
             trial = self._try(cuts, moves, failures > 0, key)
             if trial and worthwhile(best, trial, self._clusters, share=0.5):

@@ -13,7 +13,7 @@ from evermeans.kernels.arrays import Bytes, Cloud, Doubles, Indices, Longs, alig
 from evermeans.kernels.jit import inline, kernel
 from evermeans.kernels.limbs import LANES, LimbTable
 from evermeans.kernels.simd import Vector
-from evermeans.kernels.sums import SQUARE_LIMBS, STALE_MEAN, STALE_SCATTER, SUM_LIMBS, move_points
+from evermeans.kernels.sums import SQUARE_LIMBS, STALE_MEAN, STALE_SCATTER, SUM_LIMBS, Digits, Tops, move_points
 from evermeans.kernels.survey import Survey
 from evermeans.kernels.threads import run_chunks
 
@@ -54,14 +54,11 @@ class Moments:
         tops, self._found = self._tops(), None
         least_rows = 32 * len(self._stale)  # a chunk's own tables must be worth clearing and adding up
 
-        def move_part(part: slice) -> list[Longs]:
-            digits = [table.digits for table in self._tables]
+        def move_part(part: slice) -> Digits:
+            digits = self._digits()
             if part.start and threads > 1:
-                digits = [aligned_zeros(table.shape, np.int64) for table in digits]
-            masses, sums, squares = digits
-            move_points(
-                *cloud, rows[part], old[part], new[part], masses, sums, squares, *tops, self._value_high, self._stale
-            )
+                digits = tuple(aligned_zeros(table.shape, np.int64) for table in digits)
+            move_points(*cloud, rows[part], old[part], new[part], digits, tops, self._value_high, self._stale)
             return digits
 
         for digits in run_chunks(move_part, len(rows), 6 + cloud.points.shape[1] / 2, threads, least_rows):
@@ -93,10 +90,10 @@ class Moments:
     def scatters(self) -> Doubles:
         """Each cluster's weighted sum of squared distances to its mean."""
         self.means()
-        masses, sums, squares = [table.digits for table in self._tables]
-        if _update_scatters(masses, sums, squares, *self._tops(), self._stale, self._means, self._scatters):
+        digits, tops = self._digits(), self._tops()
+        if _update_scatters(digits, tops, self._stale, self._means, self._scatters):
             for cluster in np.flatnonzero(self._stale).tolist():
-                terms = _scatter_terms(masses, sums, squares, *self._tops(), self._means, cluster)
+                terms = _scatter_terms(digits, tops, self._means, cluster)
                 self._scatters[cluster], self._stale[cluster] = max(math.fsum(terms.tolist()), 0.0), 0
         return self._scatters.copy()
 
@@ -104,7 +101,11 @@ class Moments:
         """Each column's weighted sum, as a whole number times the power of two whose exponent comes with them."""
         return self._tables[1].exact(cluster, range(len(self._means[0])))[0], self._tables[1].bottom
 
-    def _tops(self) -> tuple[int, int, int]:
+    def _digits(self) -> Digits:
+        masses, sums, squares = self._tables
+        return masses.digits, sums.digits, squares.digits
+
+    def _tops(self) -> Tops:
         masses, sums, squares = self._tables
         return masses.top, sums.top, squares.top
 
@@ -164,18 +165,9 @@ def _update_means(
 
 
 @kernel
-def _update_scatters(
-    masses: Longs,
-    sums: Longs,
-    squares: Longs,
-    mass_top: int,
-    sum_top: int,
-    square_top: int,
-    stale: Bytes,
-    means: Doubles,
-    scatters: Doubles,
-) -> bool:
+def _update_scatters(digits: Digits, tops: Tops, stale: Bytes, means: Doubles, scatters: Doubles) -> bool:
     """Σwx² + Σc·(Wc - 2Σwx) for each stale cluster. Returns whether any is still stale."""
+    (masses, sums, squares), (mass_top, sum_top, square_top) = digits, tops
     mass_unit, sum_unit, width = math.ldexp(1.0, mass_top), math.ldexp(1.0, sum_top), means.shape[1]
     any_unsure = False
     for cluster in range(len(stale)):
@@ -207,17 +199,9 @@ def _update_scatters(
 
 
 @kernel
-def _scatter_terms(
-    masses: Longs,
-    sums: Longs,
-    squares: Longs,
-    mass_top: int,
-    sum_top: int,
-    square_top: int,
-    means: Doubles,
-    cluster: int,
-) -> Doubles:
+def _scatter_terms(digits: Digits, tops: Tops, means: Doubles, cluster: int) -> Doubles:
     """Numbers that add up to exactly what `_update_scatters` rounds."""
+    (masses, sums, squares), (mass_top, sum_top, square_top) = digits, tops
     width, count = means.shape[1], 0
     terms = np.empty(LANES * squares.shape[1] + sums.shape[2] * (2 * sums.shape[1] + 4 * masses.shape[1]))
     for limb in range(squares.shape[1]):

@@ -34,7 +34,7 @@ def pack_centers(centers: Doubles, dtype: np.dtype[np.floating]) -> PackedCenter
 
 
 def repacked(packed: PackedCenters, centers: Doubles) -> PackedCenters:
-    """The same ids in new places, at the cost of those that moved. It uses `packed` up."""
+    """The same ids in new places, with only those that moved rounded to float32 again. It uses `packed` up."""
     before, negated, half_norms, origin, scale, codes = packed
     if not _repack(before, centers, origin, scale, negated, half_norms):
         return pack_centers(centers, origin.dtype)

@@ -16,6 +16,9 @@ RUN = 64  # points of one cluster whose digits are added up in registers
 DOWN = 2.0**-limbs.BITS
 SIZE_BITS = 2**63 - 1  # of a float64: all but the sign
 
+Digits = tuple[Longs, ...]  # of the three tables: w, w·x and w·x²
+Tops = tuple[int, int, int]  # the exponent of each one's first limb
+
 
 @kernel
 def move_points(
@@ -25,16 +28,13 @@ def move_points(
     rows: Indices,
     old: Indices,
     new: Indices,
-    masses: Longs,
-    sums: Longs,
-    squares: Longs,
-    mass_top: int,
-    sum_top: int,
-    square_top: int,
+    digits: Digits,
+    tops: Tops,
     value_high: int,
     stale: Bytes,
 ) -> None:
     """Points wait by cluster until there is a run of them. Every value is below 2**value_high."""
+    (masses, sums, squares), (mass_top, sum_top, square_top) = digits, tops
     rounders = limbs.rounder_for(mass_top), limbs.rounder_for(sum_top), limbs.rounder_for(square_top)
     # Below these weights, a point has nothing for a table's first limb, which is there for heavier ones.
     light = (
