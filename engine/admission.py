@@ -11,7 +11,9 @@ from evermeans import forgetting, keys
 from evermeans.block import Block
 from evermeans.errors import InputError
 from evermeans.forgetting import Forgetting
+from evermeans.growing import GrowingArray
 from evermeans.intake import Arrivals
+from evermeans.kernels.relabel import GONE
 from evermeans.kernels.sphere import unit_rows
 from evermeans.local_shard import LocalShard
 from evermeans.parameters import Parameters
@@ -39,6 +41,8 @@ class Admission:
         """Returns the counts for the report."""
         parameters, shard, progress, counts = self._parameters, self._shard, self._progress, self._counts
         earlier_rows = shard.census.rows
+        if self._arrivals.taken_back is not None:
+            self._take_back(self._arrivals.taken_back)
         if parameters.forgets:  # first, since a row that its own batch replaces still moves the clock
             blocks = self._stamped(list(blocks))
         if parameters.key is not None:
@@ -61,6 +65,14 @@ class Admission:
             progress.baseline = None
         return counts
 
+    def _take_back(self, row: int) -> None:
+        progress = self._progress
+        self._counts["replaced"] = sum(self._shard.each(_take_out, row))
+        progress.era += 1  # saved segments need not have row numbers, so they cannot list it as gone
+        if self._counts["replaced"] and row == progress.given - 1:  # the next row gets its number
+            progress.given -= 1
+            progress.clock = progress.clock._replace(ordinal=max(progress.clock.ordinal - 1, -1))
+
     def _embedding(self) -> tuple[Projection | None, bool]:
         """What takes new rows to feature space: a projection, or unit length. Neither, if the shard keeps inputs."""
         is_projected = self._parameters.scale or self._parameters.pca
@@ -71,7 +83,7 @@ class Admission:
     def _latest_of_each_key(self, blocks: list[Block]) -> list[Block]:
         """It also removes keys: those named, and those whose latest row is skipped."""
         arrivals, removals = self._arrivals, self._arrivals.removals
-        self._counts["replaced"] = 0
+        self._counts.setdefault("replaced", 0)
         if arrivals.keys:
             arrivals.keys = [pa.concat_arrays(arrivals.keys)]
             is_last, is_skipped = keys.are_last(arrivals.keys[0]), np.zeros(arrivals.rows, bool)
@@ -105,6 +117,17 @@ class Admission:
     def _expire(self) -> None:
         expired = sum(self._shard.each(forgetting.expire, self._forgetting.cutoffs(self._progress.clock)))
         self._counts["expired"] = self._counts.get("expired", 0) + expired
+
+
+def _take_out(shard: LocalShard, row: int) -> int:
+    """Returns 1, or 0 if that row is not here: it has left, or is part of a summary."""
+    table = shard.table
+    slots = np.arange(table.first_slot(row), table.first_slot(row + 1), dtype=np.int32)
+    if len(slots := slots[shard.labels[slots] != GONE]):
+        if "rows" not in table.columns:
+            table.columns["rows"] = GrowingArray.filled(np.int64, len(table), np.arange(len(table)))
+        shard.set_aside(slots, GONE)
+    return len(slots)
 
 
 def _store(shard: LocalShard, block: Block, projection: Projection | None, is_spherical: bool) -> tuple[int, int, int]:

@@ -101,6 +101,7 @@ class Increment:
         census, unit = self._shard.census, self._forgetting.weight_unit(progress.clock)
         progress.summaries, progress.key_type = census.summaries, self._arrivals.key_type or progress.key_type
         generations, relocated = self._generations(clustering)
+        taken_back = 0 if self._arrivals.taken_back is None else self._counts["replaced"]
         report = Report(
             skipped=len(self._arrivals.skipped),
             iterations=self._solver.iterations,
@@ -119,7 +120,7 @@ class Increment:
             clustering=clustering,
             generations=generations,
             means=self._arrivals.means,
-            seen=(before.seen if before else 0) + report.rows,
+            seen=(before.seen if before else 0) + report.rows - taken_back,
             rows=census.rows - census.held,
             weighted=self._arrivals.is_weighted or parameters.half_life is not None or bool(before and before.weighted),
             weight_unit=unit,

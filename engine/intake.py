@@ -36,6 +36,7 @@ class Arrivals:
     keys: list[pa.Array] = field(default_factory=list)  # of the rows given, in parts
     key_type: str | None = None
     removals: pa.Array | None = None  # keys
+    taken_back: int | None = None  # the number of a row that should not have been learnt
     are_images: bool = False  # whether the points are in feature space already
     is_merge: bool = False
     is_listed: bool = True  # whether the driver has room for a label for each row

@@ -95,7 +95,8 @@ class Model(Learner[StreamSnapshot]):
         progress = before.progress if before else Progress(seed_of(parameters.random_state), given=self._given)
         blocks = arrivals.blocks(progress.given)
         first = next(blocks, None)
-        if first is None and not (before and (arrivals.keys or arrivals.removals is not None)):
+        takes_out = arrivals.keys or arrivals.removals is not None or arrivals.taken_back is not None
+        if first is None and not (before and takes_out):
             return self._pass_by(before, arrivals.rows, batch_ids)
         try:
             if not (before and self.shard):

@@ -65,9 +65,7 @@ class StreamingKMeans(Estimator, Parameters):
         """Take out the rows that have these keys, as one increment. A key that has no row is passed over."""
         if self.key is None:
             raise ParameterError("remove needs a model with a key.")
-        with self._model.in_step() as (before, _):
-            arrivals = Arrivals(before.columns, before.means_for(self.missing), removals=keys_in(keys, self.key))
-            self._model.take(self, self._model.resumed(self), arrivals, before.batch_ids, self._threads())
+        self._take_out(removals=keys_in(keys, self.key))
         return self
 
     def merge(self, other: "StreamingKMeans") -> Self:
@@ -120,6 +118,17 @@ class StreamingKMeans(Estimator, Parameters):
             rows = np.append(rows, np.arange(given - len(added), given))
             previous, current = np.append(previous, np.full_like(added, GONE)), np.append(current, added)
         return self._named(snapshot, rows, keys, previous=_nullable(previous), cluster=_nullable(current))
+
+    def _take_back(self, row: int) -> bool:
+        """Unlearn the row with this number, as one increment. False if it has since left or been folded."""
+        self._take_out(taken_back=row)
+        return self.report_.replaced > 0
+
+    def _take_out(self, removals: pa.Array | None = None, taken_back: int | None = None) -> None:
+        with self._model.in_step() as (before, _):
+            means = before.means_for(self.missing)
+            arrivals = Arrivals(before.columns, means, removals=removals, taken_back=taken_back)
+            self._model.take(self, self._model.resumed(self), arrivals, before.batch_ids, self._threads())
 
     def _held(self) -> tuple[Longs, pa.Array | None]:
         """The numbers and keys of the rows that are held aside."""
