@@ -21,13 +21,6 @@ LEAST_STEPS = 4  # between a column's values, for it to be a rounded measure and
 ROUGH_ITERATIONS = 2  # on the way up
 
 
-def score(clustering: Clustering, rows: float, width: int, hidden_error: float = 0.0) -> float:
-    """The log-likelihood less the BIC's penalty, for each row. Higher is better."""
-    mass = clustering.mass
-    entropy = math.fsum(map(_entropy, (clustering.masses / mass).tolist()))
-    return _score(count_of(clustering), entropy, (clustering.inertia + hidden_error) / mass, rows, width)
-
-
 def count_of(clustering: Clustering) -> int:
     return int(np.count_nonzero(clustering.masses))
 
@@ -36,6 +29,10 @@ def _score(count: int, entropy: float, mean_error: float, rows: float, width: in
     freedom = max(1 - count / rows, 1 / rows)
     variance, penalty = max(mean_error / freedom / width, 1e-300), count * (width + 1) / 2 * math.log(rows) / rows
     return -entropy - width / 2 * (math.log(2 * math.pi * variance) + freedom) - penalty
+
+
+def _entropy_of(clustering: Clustering) -> float:
+    return math.fsum(map(_entropy, (clustering.masses / clustering.mass).tolist()))
 
 
 def _entropy(share: float) -> float:
@@ -47,7 +44,7 @@ class Count:
 
     def __init__(self, trials: Trials, rows: float, most: int, hidden_error: float, key: int) -> None:
         points = trials.sample.points
-        self.width = max(int(np.count_nonzero((points != points[0]).any(axis=0))) - trials.sample.is_spherical, 1)
+        self._width = max(int(np.count_nonzero((points != points[0]).any(axis=0))) - trials.sample.is_spherical, 1)
         # The sample's own size sets the penalty, which then also covers fitting to its noise.
         self._trials, self._rows, self.hidden_error = trials, max(min(rows, len(points)), 1), hidden_error
         self.hidden_error += _rounding_error(points) * float(trials.sample.weights.sum())
@@ -70,16 +67,28 @@ class Count:
                 best = self._close_in(search.best)
         return best
 
+    def score(self, clustering: Clustering, rows: float, hidden_error: float) -> float:
+        """The log-likelihood less the BIC's penalty, for each row. Higher is better."""
+        error = (self._about_means(clustering).inertia + hidden_error) / clustering.mass
+        return _score(count_of(clustering), _entropy_of(clustering), error, rows, self._width)
+
+    def _about_means(self, clustering: Clustering) -> Clustering:
+        """The mixture's centres are the clusters' means, which under the cosine metric lie inside the sphere."""
+        if not self._trials.sample.is_spherical:
+            return clustering
+        masses, errors = clustering.masses, clustering.errors
+        lengths = 1 - np.divide(errors, 2 * masses, np.zeros(len(masses)), where=masses > 0)
+        return Clustering(clustering.centers * lengths[:, None], masses, errors * (1 + lengths) / 2, clustering.exact)
+
     def _best_below(self, clustering: Clustering) -> Doubles:
         """The centres of the count that scores best when the cheapest pair is joined again and again."""
-        count, mass = count_of(clustering), clustering.mass
-        entropy = math.fsum(map(_entropy, (clustering.masses / mass).tolist()))
-        error, joins = (clustering.inertia + self.hidden_error) / mass, np.empty((count - 1, 3))
-        join_cheapest(clustering.centers.copy(), clustering.masses / mass, joins)
-        scores = [_score(count, entropy, error, self._rows, self.width)]
+        count, entropy, mixture = count_of(clustering), _entropy_of(clustering), self._about_means(clustering)
+        error, joins = (mixture.inertia + self.hidden_error) / mixture.mass, np.empty((count - 1, 3))
+        join_cheapest(mixture.centers.copy(), mixture.masses / mixture.mass, joins)
+        scores = [_score(count, entropy, error, self._rows, self._width)]
         for cost, one, other in joins.tolist():
             entropy, error = entropy + _entropy(one + other) - _entropy(one) - _entropy(other), error + cost
-            scores.append(_score(count - len(scores), entropy, error, self._rows, self.width))
+            scores.append(_score(count - len(scores), entropy, error, self._rows, self._width))
         return self._joined(clustering, scores.index(max(scores)))
 
     def _close_in(self, best: Trial) -> Trial:
@@ -104,7 +113,7 @@ class Count:
         return grown if count_of(grown.clustering) > count else None
 
     def _joined(self, clustering: Clustering, joins: int) -> Doubles:
-        centers, masses = clustering.centers.copy(), clustering.masses / clustering.mass
+        centers, masses = self._about_means(clustering).centers.copy(), clustering.masses / clustering.mass
         join_cheapest(centers, masses, np.empty((joins, 3)))
         return _live(centers, masses)
 
@@ -119,7 +128,7 @@ class Count:
         return self._note(one) > self._note(other) + TRIFLE / count_of(other.clustering)
 
     def _note(self, trial: Trial) -> float:
-        value, count = score(trial.clustering, self._rows, self.width, self.hidden_error), count_of(trial.clustering)
+        value, count = self.score(trial.clustering, self._rows, self.hidden_error), count_of(trial.clustering)
         self.scores[count] = max(value, self.scores.get(count, value))
         return value
 

@@ -20,7 +20,6 @@ from evermeans.history import History
 from evermeans.intake import Arrivals
 from evermeans.kernels.arrays import Doubles, Indices, Longs
 from evermeans.kernels.draws import derive_key
-from evermeans.kernels.sphere import unit_centers
 from evermeans.local_shard import LocalShard
 from evermeans.missing import spread
 from evermeans.outliers import Outliers, Review
@@ -181,7 +180,7 @@ class Increment:
                 centers = drawn_centers(init, clusters, self._width, solver, key)
             else:
                 centers = given_centers(init, clusters, self._columns.width, self._projection)
-            centers = unit_centers(centers) if solver.is_spherical else centers
+            centers = solver.centers_of(centers)
             if parameters.relocate and isinstance(init, str) and np.count_nonzero(~np.isnan(centers[:, 0])) > 1:
                 centers = improve_start(solver, centers, key)
             solver.iterations = 0

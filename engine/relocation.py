@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evermeans.continuity import Homes, Proposal, Trend
-from evermeans.counting import Count, count_of, score
+from evermeans.counting import Count, count_of
 from evermeans.kernels.arrays import Doubles, Longs, Points, read_only
 from evermeans.kernels.draws import derive_key
 from evermeans.local_shard import LocalShard
@@ -23,6 +23,12 @@ THOROUGH_TURNOVER = 0.2  # of the rows, between thorough searches
 LARGE_SAMPLE = 2**17  # points; the more a try on all of them costs, the surer the sample should be, up to here
 SECOND_SAMPLE = 4  # times as large as the first
 HOME_TURNOVER = 6  # times the rows, after which an id's old place is forgotten
+SMALL_ROWS, SMALL_WORK = 512, 2**16  # points, and those times the centres' values: searching costs next to nothing
+NARROW = 16  # rows in a cluster for each column, past which a row's pull on its own centre is of no account
+NOISY_SHARE = 0.12  # of the rows, that lean on this pull; from here on, searches go by Hartigan's rule
+MOST_POLISHED = 2**27  # values
+FEW_CLUSTERS, MODEST_WORK = 32, 2**26  # up to here, every trial of such a search is worth going by that rule
+SOON = 1 / 12  # of the rows, after which a small or noisy model searches again
 LATEST_ROWS = 64  # for each cluster, that show where the stream is going
 
 
@@ -51,6 +57,7 @@ class Relocator:
     homes: Homes | None  # kept by models that forget
     has_searched: bool  # for a start, in this increment
     scores: dict[int, float] = field(default_factory=dict)
+    is_due_soon: bool = False
 
     def has_cause(self, clustering: Clustering, baseline: Baseline | None) -> bool:
         """Whether the rows have changed a lot, or the clusters' errors have grown other than in step with them."""
@@ -73,9 +80,10 @@ class Relocator:
         is_thorough = not baseline or self.turnover - baseline.thorough_at >= THOROUGH_TURNOVER * self.rows
         patience = THOROUGH if is_thorough and not self.has_searched else QUICK
         is_grown = not baseline or self.turnover >= baseline.due_at
-        best = self._recount(settled, is_grown) if self.most_clusters else self._move(settled, patience)
+        best = self._recount(settled, is_grown) if self.most_clusters else self._move(settled, patience, is_thorough)
         thorough_at = self.turnover if is_thorough or not baseline else baseline.thorough_at
-        due_at = self.turnover + math.ceil(self.rows * (3 if best is settled else 1))
+        wait = SOON if self.is_due_soon and not self.forgets else 3 if best is settled else 1
+        due_at = self.turnover + math.ceil(self.rows * wait)
         if baseline and self.most_clusters and not is_grown:
             due_at = baseline.due_at
         is_stale = not self.homes or self.turnover - self.homes.noted_at > HOME_TURNOVER * self.rows
@@ -83,14 +91,31 @@ class Relocator:
             self.homes = Homes(best.centers, own_radii(best), self.turnover)
         return best, Baseline(best.errors, best.inertia, best.mass, self.turnover, thorough_at, due_at)
 
-    def _move(self, settled: Clustering, patience: int) -> Clustering:
+    def _move(self, settled: Clustering, patience: int, is_thorough: bool) -> Clustering:
         if self.has_searched and not settled.exact:  # all it would find is that the run was cut short
             return settled
         clusters, size, trend = len(settled.centers), _sample_size(self.solver, settled), self._trend(settled)
-        sample = Sample.draw(self.solver, settled, size, derive_key(self.key, "sample"))
-        trials, search = _search(sample, settled.centers, patience, self.key)
+        trials = self._trials(settled, size)
+        points = self.solver.shard.census.points
+        work = points * settled.centers.size
+        is_small = points <= SMALL_ROWS and work <= SMALL_WORK
+        is_noisy = not is_small and self._is_noisy(trials, settled)
+        if is_noisy and points > size:  # a sample's rows would pull harder than the real ones
+            trials = self._trials(settled, size := max(MOST_POLISHED // settled.centers.shape[1], size))
+        search = Search(trials, settled.centers, self.key)
+        if is_small or is_noisy:
+            search.polish()
+        trials.polishes = is_noisy and is_thorough and clusters <= FEW_CLUSTERS and work <= MODEST_WORK
+        search.run(THOROUGH if trials.polishes else patience)
+        if is_small and (is_thorough or not self.forgets):
+            search.shake()
+        self.is_due_soon = is_small or is_noisy
         if not worthwhile(search.start, search.best.clustering, clusters):
-            return settled
+            if not self.is_due_soon or search.best.clustering is search.start:
+                return settled
+            # Here a slight gain can be many rows' labels. It is taken, but not at the price of an id.
+            proposal = trials.proposal(search.best, clusters, trend)
+            return settled if proposal.renewed and self.prior else self._try(settled, proposal, _merit)
         proposal, size = trials.proposal(search.best, clusters, trend), SECOND_SAMPLE * size
         if trend and proposal.is_hasty:
             # What suits the latest rows will last. It is taken once it suits them all.
@@ -107,12 +132,21 @@ class Relocator:
             if not worthwhile(current, proposed, clusters):
                 return settled
             proposal = proposal._replace(centers=proposed.centers)
-        return self._try(settled, proposal, lambda clustering: -clustering.inertia)
+        return self._try(settled, proposal, _merit)
+
+    def _trials(self, settled: Clustering, size: int) -> Trials:
+        sample = Sample.draw(self.solver, settled, size, derive_key(self.key, "sample"))
+        return Trials(sample, settled.centers if self.most_clusters else with_spares(settled.centers))
+
+    def _is_noisy(self, trials: Trials, settled: Clustering) -> bool:
+        if self.rows > NARROW * settled.centers.size:
+            return False
+        return trials.self_held_share(settled, settled.mass / self.rows) >= NOISY_SHARE
 
     def _recount(self, settled: Clustering, is_thorough: bool) -> Clustering:
         assert self.most_clusters
         size = max(_sample_size(self.solver, settled), 32 * min(self.most_clusters, 4 * count_of(settled) + 128))
-        trials = Trials(Sample.draw(self.solver, settled, size, derive_key(self.key, "sample")), settled.centers)
+        trials = self._trials(settled, size)
         hidden_error = math.fsum(self.solver.shard.each(_hidden_error)) if self.solver.shard.census.summaries else 0.0
         count = Count(trials, self.rows, self.most_clusters, hidden_error, self.key)
         start = trials.keep(trials.settle(settled.centers))
@@ -124,7 +158,7 @@ class Relocator:
         return self._try(
             settled,
             proposal,
-            lambda found: score(found, max(self.rows, 1), count.width, count.hidden_error - hidden_error),
+            lambda found: count.score(found, max(self.rows, 1), count.hidden_error - hidden_error),
         )
 
     def _try(self, settled: Clustering, proposal: Proposal, merit: Callable[[Clustering], float]) -> Clustering:
@@ -158,6 +192,10 @@ def improve_start(solver: Solver, centers: Doubles, key: int) -> Doubles:
     sample = Sample.draw(solver, clustering, _sample_size(solver, clustering), derive_key(key, "sample"))
     trials, search = _search(sample, centers, FIRST, key)
     return trials.proposal(search.best, len(centers)).centers
+
+
+def _merit(clustering: Clustering) -> float:
+    return -clustering.inertia
 
 
 def _search(sample: Sample, centers: Doubles, patience: int, key: int) -> tuple[Trials, Search]:

@@ -2,7 +2,8 @@
 
 Each round splits the few clusters that gain most by it, settles, joins as many pairs where that is
 cheapest, and settles again. It is kept if the error fell. Adding before removing follows Fritzke's breathing
-k-means: the new centres show what they are worth before any old one has to go.
+k-means: the new centres show what they are worth before any old one has to go. A small table is also shaken, as in
+Fränti's random swap.
 """
 
 import numpy as np
@@ -18,6 +19,8 @@ SPLIT_JITTER, JOIN_JITTER = 16, 4
 
 UNPROMISING = 3  # a round is not begun if the cheapest join costs this many times the best cut's gain
 HOPELESS = 6  # joins that cost this many times what the splits gained are not tried
+SHAKES = 48  # failed ones in a row that end the shaking
+ROUNDING = 1 - 2.0**-30  # an error must fall below this share of itself to be another's
 
 
 def worthwhile(before: Clustering, after: Clustering, clusters: int, share: float = 1.0) -> bool:
@@ -64,6 +67,28 @@ class Search:
             is_near = trial and trial.inertia < best.inertia * (1 + 0.5 / self._clusters)
             failures += 1 if is_near or moves > 1 else 2
             moves = (moves // 2 if moves > 4 else moves - 1) or min(spares, 1 + rounds % 3)
+
+    def shake(self) -> None:
+        """Move one to three centres to random rows, and keep what lowers the error, until that fails many times."""
+        points, best = self._trials.sample.points, self.best.clustering
+        shakes = failures = 0
+        while failures < SHAKES:
+            shakes += 1
+            draws = uniforms(derive_key(self._key, "shake", shakes), 2 * (1 + shakes % 3))
+            centers, live = best.centers.copy(), np.flatnonzero(best.masses)
+            centers[live[(draws[::2] * len(live)).astype(int)]] = points[(draws[1::2] * len(points)).astype(int)]
+            failures += 1
+            if self._keep_if_better(self._trials.polish(centers)):
+                best, failures = self.best.clustering, 0
+
+    def polish(self) -> None:
+        """Go on from the best clustering by Hartigan's rule."""
+        self._keep_if_better(self._trials.polish(self.best.clustering.centers))
+
+    def _keep_if_better(self, found: Clustering) -> bool:
+        if is_better := found.inertia < self.best.clustering.inertia * ROUNDING:
+            self.best = self._trials.keep(found)
+        return is_better
 
     def _try(self, cuts: Cuts, moves: int, is_bold: bool, key: int) -> Clustering | None:
         """One round; None if it is hopeless. A bold one may not undo its own splits, and is less greedy."""

@@ -69,7 +69,7 @@ class Solver:
                 self.shard.each(LocalShard.unlabel)
                 return Clustering(means, masses, np.zeros(empty), exact=True)
             refilled = self._refill(masses, means) if empty and self.refills else means
-            following = unit_centers(refilled) if self.is_spherical else refilled
+            following = self.centers_of(refilled)
             if are_same(following, centers):
                 return self._clustering(centers, masses, means, exact=True)
             # A limit never leaves a centre without rows, or an id empty that could be filled.
@@ -92,9 +92,10 @@ class Solver:
     def as_labelled(self, centers: Doubles | None = None) -> Clustering:
         """The clusters that the labels make, with no sweep, about these centres or else their own."""
         masses, means, _ = self.shard.moments.means()
-        if centers is None:
-            centers = unit_centers(means) if self.is_spherical else means
-        return self._clustering(centers, masses, means, exact=False)
+        return self._clustering(self.centers_of(means) if centers is None else centers, masses, means, exact=False)
+
+    def centers_of(self, means: Doubles) -> Doubles:
+        return unit_centers(means) if self.is_spherical else means
 
     def sweep(self, centers: Doubles) -> tuple[Doubles, Doubles, int]:
         """Each cluster's mass and mean under these centres, and how many have no mass."""
@@ -116,7 +117,8 @@ class Solver:
         if not can_give.any():  # fewer distinct points than ids: spare the pass
             return means
         empty = np.flatnonzero(masses == 0)
-        points = farthest(self.shard, np.where(can_give[:, None], means, np.nan), len(empty))
+        centers = np.where(can_give[:, None], self.centers_of(means), np.nan)
+        points = farthest(self.shard, centers, len(empty), self.is_spherical)
         if not len(points):
             return means
         refilled = means.copy()

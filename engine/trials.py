@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from evermeans.continuity import Proposal, Trend, match_ids
-from evermeans.kernels.arrays import Doubles, Indices, Longs
-from evermeans.kernels.distance import own_errors
+from evermeans.kernels.arrays import Doubles, Indices, Longs, read_only
+from evermeans.kernels.distance import own_errors, pairwise_distances
+from evermeans.kernels.hartigan import move_rows
 from evermeans.kernels.merges import cheapest_merges
 from evermeans.kernels.splits import best_splits
 from evermeans.kernels.summaries import Grouped, by_group
@@ -15,13 +16,17 @@ from evermeans.solver import Clustering, Limits, Solver
 
 MOST_ITERATIONS = 30  # in one trial
 TOLERANCE = 5e-4
+TRIFLE = 1e-4  # of the error; a round of Hartigan's moves that saves less is the last
+PROBED_ROWS, PROBED_DISTANCES = 256, 2**22
+TINY = float(np.finfo(float).tiny)
 
 
 class Trial(NamedTuple):
     clustering: Clustering
     labels: Indices
     members: Grouped
-    errors: Doubles  # of each point
+    means: Doubles  # which are the centres, but for their length under the cosine metric
+    errors: Doubles  # of each point, about its mean
 
 
 class Cuts(NamedTuple):
@@ -48,34 +53,77 @@ def trial_limits(clustering: Clustering, tolerance: float = TOLERANCE) -> Limits
 class Trials:
     def __init__(self, sample: Sample, centers: Doubles) -> None:
         self.sample, self._shard = sample, sample.shard()
+        self.polishes = False  # whether every trial goes by Hartigan's rule
         self._solver = Solver(self._shard, sample.is_spherical, refills=False)
-        self.limits = trial_limits(self._solver.measure(centers))
+        first = self._solver.measure(centers)
+        self.limits = trial_limits(first)
+        self._trifle = TRIFLE * first.inertia
         self._first_labels = self._shard.labels.copy()
 
     def settle(self, centers: Doubles) -> Clustering:
-        return self._solver.settle(centers, self.limits)
+        if self.polishes:
+            return self.polish(centers)
+        return self._solver.settle(self._solver.centers_of(centers), self.limits)
+
+    def polish(self, centers: Doubles) -> Clustering:
+        """Settle by Hartigan's rule."""
+        points, weights, is_spherical, threads = self.sample
+        masses, means, _ = self._solver.sweep(self._solver.centers_of(centers))
+        labels, means, masses = self._shard.labels.copy(), means.copy(), masses.copy()
+        for _ in range(MOST_ITERATIONS):
+            if not move_rows(points, weights, labels, means, masses, is_spherical, threads) > self._trifle:
+                break
+        return self._solver.settle(self._solver.centers_of(means), self.limits)
+
+    def self_held_share(self, clustering: Clustering, row_weight: float) -> float:
+        """About what share of the rows have a margin under twice what their own pull on a centre accounts for.
+
+        The clustering is of all the rows, and `row_weight` is what one of those weighs.
+        """
+        points, weights, is_spherical, threads = self.sample
+        live = clustering.masses > 0
+        step = -(-len(points) // min(PROBED_ROWS, PROBED_DISTANCES // len(live)))
+        squared = pairwise_distances(read_only(points[::step].copy()), clustering.centers[live], threads)
+        across = squared * (1 - squared / 4) if is_spherical else squared  # a unit centre can only turn
+        pulls = 2 * across / np.maximum(self._join_masses(clustering)[live] / row_weight, 1)
+        own = np.arange(len(squared)), squared.argmin(axis=1)
+        staying, leaving = squared[own] + pulls[own], squared - pulls / (1 + pulls / np.maximum(squared, TINY))
+        leaving[own] = np.inf
+        return float(np.average(leaving.min(axis=1) < staying, weights=weights[::step]))
 
     def keep(self, clustering: Clustering) -> Trial:
         """Of the last clustering that was settled."""
-        labels, centers = self._shard.labels.copy(), clustering.centers
+        labels = self._shard.labels.copy()
+        means = self._shard.moments.means()[1] if self.sample.is_spherical else clustering.centers
         rows = np.arange(len(labels), dtype=np.int32)
-        errors = own_errors(self._shard.table.cloud, rows, labels, centers, self.sample.threads)
-        return Trial(clustering, labels, by_group(rows, labels, len(centers)), errors)
+        errors = own_errors(self._shard.table.cloud, rows, labels, means, self.sample.threads)
+        return Trial(clustering, labels, by_group(rows, labels, len(means)), means, errors)
 
     def cuts(self, trial: Trial, key: int) -> Cuts:
-        points, weights, _, threads = self.sample
-        return Cuts(*best_splits(points, weights, trial.errors, trial.members, trial.clustering.centers, key, threads))
+        points, weights, is_spherical, threads = self.sample
+        gains, halves = best_splits(points, weights, trial.errors, trial.members, trial.means, key, threads)
+        if is_spherical:  # bringing the halves' means to unit length moves them further apart
+            squared_lengths = (trial.means**2).sum(axis=1)
+            widths = np.divide(gains, trial.clustering.masses, np.zeros(len(gains)), where=gains > 0)
+            np.divide(2 * gains, np.sqrt(squared_lengths) + np.sqrt(squared_lengths + widths), gains, where=widths > 0)
+        return Cuts(gains, halves)
+
+    def _join_masses(self, clustering: Clustering) -> Doubles:
+        """What each cluster weighs in a join: its mass or, under the cosine metric, the length of its rows' sum."""
+        masses = clustering.masses
+        return np.maximum(masses - clustering.errors / 2, masses * 2.0**-30) if self.sample.is_spherical else masses
 
     def cheapest_join(self, clustering: Clustering) -> float:
         """The error that it would add."""
         families = np.arange(len(clustering.masses), dtype=np.int32)
-        return float(cheapest_merges(clustering.centers, clustering.masses, families, self.sample.threads)[1].min())
+        costs = cheapest_merges(clustering.centers, self._join_masses(clustering), families, self.sample.threads)[1]
+        return float(costs.min())
 
     def join(
         self, clustering: Clustering, surplus: int, families: Indices, jitter: Doubles | float
     ) -> tuple[Doubles, float]:
         """Join that many pairs from different families, cheapest first; and give the error that this adds."""
-        masses, total, joined = clustering.masses, 0.0, set[int]()
+        masses, total, joined = self._join_masses(clustering), 0.0, set[int]()
         centers = np.where(masses[:, None] > 0, clustering.centers, np.nan)
         partners, costs = cheapest_merges(centers, masses, families, self.sample.threads)
         for one in np.argsort(costs * jitter, kind="stable").tolist():
