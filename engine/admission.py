@@ -60,7 +60,7 @@ class Admission:
         progress.turnover += max(counts["rows"], departures)
         progress.increments += counts["rows"] + departures > 0
         if departures or parameters.half_life is not None:
-            progress.note_departures(keeps_spread=not departures)
+            progress.note_departures()
         if self._arrivals.is_merge:
             progress.baseline = None
         return counts
@@ -94,15 +94,17 @@ class Admission:
         if removals is not None:
             self._counts["removed"] = removed = sum(self._shard.each(keys.remove, removals))
             self._progress.removals += bool(removed) or arrivals.removals is not None
+            if removed:  # the place where a cluster of one row stood is that row
+                self._progress.homes = None
         return [block for block in blocks if len(block.points)]
 
     def _stamped(self, blocks: list[Block]) -> list[Block]:
         progress, before = self._progress, self._progress.clock
         if blocks and "times" in blocks[0].tags and not self._arrivals.is_merge:
             times = np.concatenate([block.tags["times"] for block in blocks])
-            lone, cause = self._forgetting.lone_rows(times, before, self._shard.census.rows)
-            if len(lone):
-                row = np.concatenate([block.row_numbers for block in blocks])[lone[0]] - self._first_row
+            strays, cause = self._forgetting.stray_rows(times, before, self._shard.census.rows)
+            if len(strays):
+                row = np.concatenate([block.row_numbers for block in blocks])[strays[0]] - self._first_row
                 raise InputError(cause, int(row), self._parameters.time_column)
             if times.max() <= self._forgetting.cutoffs(before)["times"] and before.time is not None:
                 logging.getLogger("evermeans").warning(f"all {len(times):,} rows of an increment are too old to count")
@@ -111,7 +113,7 @@ class Admission:
             self._expire()
             self._shard.each(forgetting.rescale, progress.clock.epoch - before.epoch)
             progress.era, progress.baseline = progress.era + 1, None
-            progress.note_departures(keeps_spread=False)
+            progress.forget_spread()
         return blocks
 
     def _expire(self) -> None:

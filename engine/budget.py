@@ -53,9 +53,9 @@ class Costs(NamedTuple):
     room: float  # for the points
 
     @classmethod
-    def of(cls, parameters: Parameters, budget: Budget, inputs: int, width: int) -> "Costs":
+    def of(cls, parameters: Parameters, budget: Budget, inputs: int, width: int, keeps_inputs: bool) -> "Costs":
         """For that many columns in the input, and in feature space."""
-        kinds = bool(parameters.scale), bool(parameters.pca), parameters.key is not None
+        kinds = keeps_inputs, bool(parameters.pca), parameters.key is not None
         return _costs(budget.total, parameters.most_clusters, inputs, width, Forgetting.of(parameters), *kinds)
 
     def check(self) -> None:
@@ -76,17 +76,18 @@ def _costs(
     inputs: int,
     width: int,
     forgetting: Forgetting,
-    scales: bool,
+    keeps_inputs: bool,
     has_pca: bool,
     has_key: bool,
 ) -> Costs:
     window, slicing, entries = forgetting.window, forgetting.slicing, _history_entries(total)
     fixed = clusters * (13 * width + 48) + 64 * inputs + has_pca * 8 * inputs * (inputs + width)
+    fixed += (has_pca and keeps_inputs and not has_key) * 8 * inputs**2  # what summaries hide
     slack, stamps = GAPS if slicing or has_key else 1, len({span.is_time for span in forgetting if span})
-    summary = (8 * (width + stamps) + SUMMARY_BYTES + SLOT_BYTES) * slack
+    summary = (8 * (width + stamps + inputs * keeps_inputs) + SUMMARY_BYTES + SLOT_BYTES) * slack
     least = LEAST_POINTS * clusters * (slicing.slices if slicing else 1) * summary
     if window and not window.is_time:  # it may fit whole
-        least = min(least, window.length * (summary + 8 * inputs * slack * (scales or has_pca)))
+        least = min(least, window.length * summary)
     caches, spare = clusters * (128 * width + 1280), total - fixed - entries * ENTRY_BYTES
     room = spare - caches * (4 * caches <= total and spare - caches >= least)
     return Costs(fixed, caches, summary, least, slack, entries, spare, room)

@@ -26,7 +26,7 @@ from evermeans.missing import ColumnMeans
 from evermeans.ngac import NGAC, NgacSnapshot
 from evermeans.outliers import Review
 from evermeans.parameters import LARGEST_VALUE, MOST_COLUMNS
-from evermeans.projection import Projection, Spread
+from evermeans.projection import Projection, Spread, Within
 from evermeans.refresh import Space
 from evermeans.relocation import Baseline
 from evermeans.report import NgacReport, Report
@@ -148,13 +148,22 @@ def _progress(facts: Facts, arrays: Part, plain: Snapshot, has_pca: bool) -> Pro
         progress.homes = _record(
             Homes, facts["homes"], centers=centers, radii=arrays.array("homes_radii", len(centers))
         )
-    if space := dict(facts["space"] or {}):
-        spread = None
-        if "weight" in space:
-            sums = (arrays.array(f"space_{name}", width) for name in ("origin", "sums", "squares"))
-            spread = Spread(float(space.pop("weight")), *sums, arrays.array("space_products", width * has_pca, width))  # type: ignore[call-arg]
-        progress.space = _record(Space, space, spread=spread)
+    if facts["space"]:
+        progress.space = _space(facts["space"], arrays, width, has_pca)
     return progress
+
+
+def _space(facts: Facts, arrays: Part, width: int, has_pca: bool) -> Space:
+    if "spread_weight" not in facts:  # formats 1 and 2 have sums that lag the rows, or none
+        return Space()
+
+    def sums(name: str) -> NDArray[Any]:
+        return arrays.array(f"space_{name}", *([width * has_pca, width] if name.endswith("products") else [width]))
+
+    origin, totals, squares, products = (sums(f"spread_{name}") for name in ("origin", "sums", "squares", "products"))
+    spread = Spread(float(facts["spread_weight"]), origin, totals, squares, products, float(facts["spread_scatter"]))
+    within = Within(sums("within_squares"), sums("within_products")) if "space_within_squares" in arrays else None
+    return Space(spread, within, arrays.array("space_peaks", width + 1), sums("variances"), int(facts["looked_at"]))
 
 
 def _record(kind: type[Record], numbers: Facts, **others: Any) -> Record:

@@ -94,8 +94,9 @@ def _progress(snapshot: StreamSnapshot) -> tuple[Facts, Arrays]:
     facts["budget"] = None if progress.budget.total == np.inf else progress.budget._asdict()
     for name, record in ("baseline", progress.baseline), ("homes", progress.homes), ("space", progress.space):
         values = {} if record is None else record._asdict()
-        if spread := values.pop("spread", None):
-            values |= spread._asdict()
+        for part in "spread", "within":
+            if inner := values.pop(part, None):
+                values |= {f"{part}_{key}": value for key, value in inner._asdict().items()}
         arrays |= {f"{name}_{key}": value for key, value in values.items() if isinstance(value, np.ndarray)}
         facts[name] = {key: value for key, value in values.items() if not isinstance(value, np.ndarray)} or None
     return facts, arrays

@@ -9,7 +9,7 @@ import numpy as np
 
 from evermeans.block import Block
 from evermeans.forgetting import Slicing
-from evermeans.kernels.arrays import Cloud, Doubles, Flags, Indices, Longs
+from evermeans.kernels.arrays import Cloud, Doubles, Flags, Indices, Longs, read_only
 from evermeans.kernels.distance import own_errors
 from evermeans.kernels.draws import derive_key, uniforms
 from evermeans.kernels.summaries import by_group, nearest_seeds, summarize
@@ -23,10 +23,14 @@ LEAST_NEW, MOST_NEW = 1 / 16, 1 / 2  # of the seeds
 
 
 def fold(shard: LocalShard, centers: Doubles, slicing: Slicing | None, room: int, key: int) -> int:
-    """Leave well under `room` points, and return how many rows were folded for the first time."""
+    """Leave well under `room` points, and return how many rows were folded for the first time.
+
+    A table of inputs gets summaries in input units, so that they can follow the feature space. It has no images then.
+    """
     table, cloud, slots, threads = shard.table, shard.table.cloud, shard.slots(0), shard.threads
-    folded = PointTable.empty(centers.shape[1], {"points": "float64"})
-    if not len(slots):  # one of several shards; from now on it takes images, as they do
+    given = read_only(table.view(table.source))
+    folded = PointTable.empty(given.shape[1], {table.source: "float64"})
+    if not len(slots):  # one of several shards
         shard.adopt(folded, slots)
         return 0
     groups, count, held = shard.labels, len(centers), shard.held[max(len(shard.held) - int(room * HELD_SHARE), 0) :]
@@ -48,6 +52,8 @@ def fold(shard: LocalShard, centers: Doubles, slicing: Slicing | None, room: int
     seeds = by_group(np.flatnonzero(is_seed).astype(np.int32), groups, count)
     partners = nearest_seeds(cloud.points, members, seeds, threads)
     means, weights, scatters = summarize(cloud, members, partners, seeds, threads)
+    if table.source == "inputs":
+        means = summarize(Cloud(given, cloud.weights), members, partners, seeds, threads).points
     counts = np.maximum(table.view("folded")[members.rows], 1) if shard.census.summaries else None
     tags = {"scatters": scatters, "folded": np.bincount(partners, counts, len(means)).astype(np.int64)}
     for name in table.columns.keys() & {"ordinals", "times"}:  # a summary leaves with its latest row
@@ -59,7 +65,7 @@ def fold(shard: LocalShard, centers: Doubles, slicing: Slicing | None, room: int
     # They have no row numbers; these keep the column rising.
     folded.extend(summaries._replace(rows=range(-len(used), 0)))
     if len(held):
-        folded.extend(Block.of(cloud.points[held], *table.block(held)[2:]))
+        folded.extend(table.block(held))
     shard.adopt(folded, shard.labels[np.append(seeds.rows[used], held)])
     return len(slots) - int(np.count_nonzero(is_old))
 

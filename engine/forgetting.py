@@ -16,9 +16,9 @@ from evermeans.units import Span
 LIFETIME = 64  # half-lives, after which a row leaves
 FADED = 8  # half-lives, after which it hardly counts
 WINDOW_SLICES = 32
-WRONG_DATE = 28 * 86_400 * 10**6  # microseconds; several rows may be off by a month or a year
+HANDFUL = 16  # rows, which never set the time by themselves
+WRONG_DATE = 28 * 86_400 * 10**6  # microseconds; many rows may be off by a month or a year
 USUAL_GAPS = 64  # no gap between rows that come at random is this many times the mean
-MOST_RUNGS = 16  # different wrong dates in one increment
 RUN = 512  # slots that share one note of their oldest stamp
 NEVER = 2**63 - 1
 
@@ -98,29 +98,28 @@ class Forgetting(NamedTuple):
             cutoffs[tag_of(span)] = max(clock.now(span) - LIFETIME * span.length - 1, cutoffs.get(tag_of(span), -NEVER))
         return cutoffs
 
-    def lone_rows(self, times: Longs, clock: Clock, rows: int) -> tuple[Longs, str]:
-        """The stray rows that lie so far ahead that all else would be forgotten; and why.
+    def stray_rows(self, times: Longs, clock: Clock, rows: int) -> tuple[Longs, str]:
+        """The rows that lie past a gap so long that all else would be forgotten, and are too few to bear it out.
 
-        `rows` are in scope already.
+        `rows` are in scope already. The text says why they are refused.
         """
         reaches = (self.window, 1), (self.half_life, FADED)
         horizon = min(span.length * factor for span, factor in reaches if span and span.is_time)
-        if len(times) and (clock.time is None or times.max() - clock.time > horizon):
-            ladder = np.sort(np.partition(times, place := max(len(times) - 2 - len(times) // 4, 0))[place:])
-            if clock.time is not None:
-                ladder = np.maximum(np.append(ladder[0] if len(times) > 1 else clock.time, ladder), clock.time)
-            gaps = np.diff(ladder)
-            for rung in np.flatnonzero((gaps > horizon) & ((gaps >= WRONG_DATE) | (ladder[1:] == ladder[-1])))[
-                -MOST_RUNGS:
-            ]:
-                below, far = int(ladder[rung]), np.flatnonzero(times > ladder[rung])
-                near = np.count_nonzero(times > below - horizon) - len(far)
-                near += max(rows, 1) if clock.time is not None and clock.time > below - horizon else 0
-                gap, goes_on = gaps[rung], len(far) > 1 and far[-2] == len(times) - 2
-                if gap > horizon * (1 + USUAL_GAPS / near) and (len(far) == 1 or (gap >= WRONG_DATE and not goes_on)):
+        now = clock.time if clock.time is not None else int(times.min(initial=NEVER))
+        if len(times) and times.max() - now > horizon:
+            ladder = np.append(now, np.sort(times[times > now]))
+            rungs = np.flatnonzero(np.diff(ladder) > horizon)
+            below, gaps, ahead = ladder[rungs], ladder[rungs + 1] - ladder[rungs], len(ladder) - 1 - rungs
+            # The rows that each gap would put out of reach.
+            behind = rungs + 1 - (start := np.searchsorted(ladder, below - horizon, side="right"))
+            behind += (start == 0) * max(rows + int(np.count_nonzero(times <= now)) - 1, 0)
+            is_far = (gaps > horizon * (1 + USUAL_GAPS / behind)) & (ahead <= np.maximum(behind // 2, 1))
+            for rung in np.flatnonzero(is_far & (ahead <= max(HANDFUL, len(times) // 4))).tolist():
+                far = np.flatnonzero(times > below[rung])
+                if len(far) <= max(HANDFUL, (len(times) - far[0]) // 4 if gaps[rung] >= WRONG_DATE else 0):
                     return far, (
-                        f"this time is far ahead of the rest, which reach {time_text(below)}, and they would be "
-                        "forgotten. Correct it or, if the gap is real, give it in one batch with the rows that follow."
+                        f"this time is far ahead of the rest, which reach {time_text(below[rung])}, and they would be "
+                        f"forgotten. Correct it or, if the gap is real, give {HANDFUL + 1} rows from after it at once."
                     )
         return np.empty(0, np.int64), ""
 

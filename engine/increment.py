@@ -14,6 +14,8 @@ from evermeans.batch_ids import BatchIds
 from evermeans.block import Block
 from evermeans.budget import Budget, Costs, point_bytes
 from evermeans.columns import Columns
+from evermeans.desertion import Flows, may_be_deserted, reordering
+from evermeans.drift import drift
 from evermeans.errors import InputError, ParameterError
 from evermeans.forgetting import Forgetting
 from evermeans.history import History
@@ -24,7 +26,7 @@ from evermeans.local_shard import LocalShard
 from evermeans.missing import spread
 from evermeans.outliers import Outliers, Review
 from evermeans.parameters import Parameters
-from evermeans.refresh import project, refresh
+from evermeans.refresh import Space, look, project
 from evermeans.relocation import Relocator, improve_start
 from evermeans.report import Report
 from evermeans.shard import Shard
@@ -55,6 +57,9 @@ class Increment:
         self._earlier_rows, self._lists_new = shard.census.rows, parameters.key is not None or arrivals.is_merge
         self._began, self.most_bytes = time.perf_counter(), math.inf  # that the shard may keep
         self._counts: dict[str, Any] = {}  # for the report
+        is_given_centers = not (self._prior or isinstance(parameters.init, str))
+        self._relocates = not is_given_centers if parameters.relocate == "auto" else bool(parameters.relocate)
+        self._has_given_ids = is_given_centers and not before  # which mean something from the start
 
     def take(self, blocks: Iterable[Block], batch_ids: BatchIds, is_bounded: bool) -> StreamSnapshot:
         """Admit, refresh, settle, relocate, review and fold."""
@@ -64,10 +69,10 @@ class Increment:
             shard.each(project, self._projection, is_new=False)
         if self._prior:
             self._meet(self._prior, self._outliers(math.inf))
-        self._refresh()
+        self._prior = self._refreshed(self._prior)
 
         progress.budget = Budget.resolve(parameters, progress.budget)
-        costs = Costs.of(parameters, progress.budget, self._columns.width, self._width)
+        costs = Costs.of(parameters, progress.budget, self._columns.width, self._width, bool(progress.space))
         if is_bounded:
             costs.check()
             self.most_bytes = costs.most_bytes
@@ -78,6 +83,8 @@ class Increment:
         if not self._before and parameters.is_auto and not clustering.masses.all():  # no id has a meaning yet
             clustering = self._settle(clustering.centers[clustering.masses > 0])
 
+        if self._before and clustering.mass:
+            clustering = self._with_ids_kept(clustering, self._before)
         changes, labels = self._listed()
         if is_bounded:
             clustering = self._fold(clustering, costs, progress.budget)
@@ -132,16 +139,29 @@ class Increment:
             lists_new=self._lists_new,
         )
 
-    def _refresh(self) -> None:
-        parameters, progress = self._parameters, self._progress
-        if (parameters.scale or parameters.pca) and not progress.has_folded:
-            earlier, width = progress.space, self._columns.width
-            progress.space, self._projection = refresh(
-                parameters, self._shard, earlier, self._projection, width, progress.given, progress.turnover
-            )
-            if earlier and progress.space.refreshes != earlier.refreshes and self._prior:
-                prior, progress.homes = self._solver.as_labelled(), None
-                self._prior = prior if prior.mass else None
+    def _counted(self, rows: int, progress: Progress) -> float:
+        """That many rows or, under a half-life, as many as their weights amount to."""
+        return min(rows, max(2 * progress.clock.recent, 1)) if self._forgetting.half_life else rows
+
+    def _refreshed(self, clustering: Clustering | None) -> Clustering | None:
+        """These clusters or, if the feature space has to be made anew, the same rows' clusters there."""
+        parameters, shard, progress = self._parameters, self._shard, self._progress
+        if not (parameters.scale or parameters.pca) or progress.has_folded:
+            return clustering
+        progress.space = space = (progress.space or Space()).following(shard, parameters, self._columns.width)
+        if clustering and not space.is_due(
+            parameters.scale, self._counted(shard.census.rows, progress), progress.turnover
+        ):
+            return clustering
+        found = look(parameters, shard, space, self._projection, clustering, progress.turnover)
+        progress.space, self._projection = found.space, found.projection
+        if not (found.is_new and clustering):
+            return clustering
+        progress.note_departures()
+        progress.homes = None
+        progress.era += shard.census.summaries > 0  # their scatters have changed
+        clustering = self._solver.as_labelled()
+        return clustering if clustering.mass else None
 
     def _outliers(self, room: float) -> Outliers | None:
         if not self._parameters.outliers:
@@ -158,13 +178,16 @@ class Increment:
             self._solver.as_labelled(prior.centers) if has_lost_rows else prior,
             self._solver.measure(prior.centers),
         )
-        if self._counts["rows"] and earlier.mass:
-            self._counts["drift"] = earlier.drift_of(met.inertia - earlier.inertia, met.mass - earlier.mass)
+        if rows := self._counts["rows"]:
+            assert self._before
+            own_rows = self._counted(self._before.rows, self._before.progress)
+            error, mass = met.inertia - earlier.inertia, met.mass - earlier.mass
+            self._counts["drift"] = drift(prior, own_rows, error, mass, rows, self._before.report.drift)
         if outliers:
             held = outliers.shard.held
             outliers.screen(prior)
             if outliers.shard.held is not held:
-                self._progress.note_departures(keeps_spread=False)
+                self._progress.note_departures()
 
     def _settle(self, centers: Doubles) -> Clustering:
         return self._solver.settle(centers, self._limits(centers))
@@ -181,7 +204,7 @@ class Increment:
             else:
                 centers = given_centers(init, clusters, self._columns.width, self._projection)
             centers = solver.centers_of(centers)
-            if parameters.relocate and isinstance(init, str) and np.count_nonzero(~np.isnan(centers[:, 0])) > 1:
+            if self._relocates and isinstance(init, str) and np.count_nonzero(~np.isnan(centers[:, 0])) > 1:
                 centers = improve_start(solver, centers, key)
             solver.iterations = 0
             runs.append((self._settle(centers), solver.iterations))
@@ -190,7 +213,7 @@ class Increment:
             raise InputError(NO_WEIGHT)
         if best is not runs[-1][0]:
             solver.sweep(best.centers)
-        solver.renewed, self._progress.baseline = set(range(clusters)), None
+        solver.renewed, self._progress.baseline = set() if self._has_given_ids else set(range(clusters)), None
         return best
 
     def _limits(self, centers: Doubles) -> Limits:
@@ -201,14 +224,14 @@ class Increment:
         return Limits(parameters.max_iter or math.inf, parameters.tol * self._solver.mean_variance())
 
     def _relocate(self, clustering: Clustering) -> Clustering:
-        parameters, progress, rows = self._parameters, self._progress, float(self._shard.census.rows)
-        if not (parameters.relocate and clustering.mass):
+        parameters, progress = self._parameters, self._progress
+        if not (self._relocates and clustering.mass):
             return clustering
         relocator = Relocator(
             self._solver,
             self._limits(clustering.centers),
             self._key,
-            min(rows, max(2 * progress.clock.recent, 1)) if self._forgetting.half_life else rows,
+            self._counted(self._shard.census.rows, progress),
             progress.turnover,
             parameters.forgets,
             parameters.most_clusters if parameters.is_auto else None,
@@ -229,10 +252,33 @@ class Increment:
             for review in range(MOST_REVIEWS):
                 if not (clustering.mass and outliers.review(clustering)):
                     break
-                self._progress.note_departures(keeps_spread=False)
+                progress.note_departures()
+                progress.forget_spread()
                 self._key = derive_key(self._key, "review", review)
-                clustering = self._relocate(self._settle(clustering.centers))
+                if (moved := self._refreshed(clustering)) is not clustering:
+                    self._prior = self._prior and moved
+                clustering = self._relocate(self._settle(moved.centers) if moved else self._start())
             progress.review = Review(progress.turnover, self._shard.census.held)
+        return clustering
+
+    def _with_ids_kept(self, clustering: Clustering, before: StreamSnapshot) -> Clustering:
+        """An id that has lost its rows goes after them where it can, and otherwise counts as renewed."""
+        solver, progress = self._solver, self._progress
+        is_rescaled = progress.clock.epoch != before.progress.clock.epoch
+        if not (is_rescaled or may_be_deserted(self._shard, before.clustering.masses)):
+            return clustering
+        flows = Flows.since_commit(self._shard)
+        # A model that forgets gives ids back by their old places, which outlast their rows.
+        if self._relocates and not (progress.homes and solver.renewed):
+            returns = flows.returns(clustering.masses, solver.renewed)
+            order = reordering(returns, len(clustering.centers))
+            moved = set(np.flatnonzero(order != np.arange(len(order))).tolist())
+            solver.renewed = (solver.renewed | moved) - returns.keys()
+            if moved:
+                progress.baseline = progress.baseline and progress.baseline.reordered(order)
+                clustering = self._settle(clustering.centers[order])
+                flows = Flows.since_commit(self._shard)
+        solver.renewed |= flows.deserted
         return clustering
 
     def _listed(self) -> tuple[listing.Changes, Indices]:
@@ -262,16 +308,20 @@ class Increment:
             )
         if not clustering.mass:
             raise InputError(NO_WEIGHT)
+        was_exact = not (progress.summaries or self._shard.census.summaries)
         held, key = self._shard.census.held, derive_key(self._key, "fold")
         folded = self._shard.each(
             folding.fold, clustering.centers, self._forgetting.slicing, int(room / costs.summary), key
         )
-        if not progress.has_folded:
+        if was_exact:
             logging.getLogger("evermeans").warning(
                 f"the rows have outgrown the memory budget of {size_text(int(budget.total))}. From here on they are "
                 "folded into summaries, and the clusters are no longer exact."
             )
-        self._counts["folded"], progress.has_folded, progress.space = sum(folded), True, None
+        if progress.space and self._projection:
+            self._shard.each(project, self._projection, is_new=True)
+            progress.space = progress.space.after_fold(self._shard, self._parameters, self._columns.width)
+        self._counts["folded"] = sum(folded)
         progress.era, progress.dropped = progress.era + 1, progress.dropped + held - self._shard.census.held
         progress.review = progress.review._replace(held=min(progress.review.held, self._shard.census.held))
         iterations = self._solver.iterations
@@ -289,10 +339,11 @@ class Increment:
         if self._before and not self._solver.renewed:
             return self._before.generations, ()
         live, generations = clustering.live, np.full(self._parameters.most_clusters, NEVER_LIVE)
-        if not self._before:
+        if self._before:
+            generations[:] = self._before.generations
+        else:
             generations[: len(live)][live] = 0
-            return generations, ()
-        ids = [cluster for cluster in sorted(self._solver.renewed) if cluster < len(live) and live[cluster]]
-        generations[:] = self._before.generations
+        renewed = sorted(self._solver.renewed) if self._before or self._has_given_ids else []
+        ids = [cluster for cluster in renewed if cluster < len(live) and live[cluster]]
         generations[ids] += 1
         return generations, tuple(cluster for cluster in ids if generations[cluster] > 0)

@@ -56,14 +56,21 @@ def changes(shard: LocalShard, with_new: bool) -> Changes:
         previous = np.append(previous, np.full(len(table) - len(before), GONE, np.int32))
         slots = np.append(slots, np.arange(len(before), len(table), dtype=np.int32))
     if table.keys is not None:
-        gone = np.flatnonzero((labels[slots] == GONE) & (previous != GONE))
-        heirs = keys.find(shard, table.keys.take(slots[gone]))
-        previous[np.searchsorted(slots, heirs[heirs >= 0])] = previous[gone[heirs >= 0]]
-        previous[gone[heirs >= 0]] = GONE
+        replaced, successors = heirs(shard, slots[slots < len(before)])
+        previous[np.searchsorted(slots, successors)] = before[replaced]
+        previous[np.searchsorted(slots, replaced)] = GONE
     keep = previous != labels[slots]
     if "folded" in table.columns:
         keep &= table.view("folded")[slots] == 0
     return Changes(*_names(shard, slots[keep]), previous[keep], labels[slots[keep]])
+
+
+def heirs(shard: LocalShard, changed: Indices) -> tuple[Indices, Indices]:
+    """Those of these committed slots whose rows have been replaced, and the slots of the rows that replaced them."""
+    assert shard.table.keys is not None
+    gone = changed[shard.labels[changed] == GONE]
+    found = keys.find(shard, shard.table.keys.take(gone))
+    return gone[found >= 0], found[found >= 0]
 
 
 def assignments(shard: LocalShard, centers: Doubles) -> Assignments:

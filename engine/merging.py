@@ -90,10 +90,11 @@ def _check_alike(parameters: Parameters, other: Parameters) -> None:
 def _check_same_space(
     parameters: Parameters, ours: StreamSnapshot | None, theirs: StreamSnapshot, order: Longs | None
 ) -> None:
-    """The other has only images of its rows, so they must be images under our own map."""
+    """The other has only images of its rows, or summaries' scatters, so those must be under our own map."""
     if not (parameters.scale or parameters.pca or theirs.projection):
         return
-    if not (ours and ours.progress.has_folded and order is None and _is_same(ours.projection, theirs.projection)):
+    is_folded_alike = ours and ours.progress.has_folded == theirs.progress.has_folded
+    if not (ours and is_folded_alike and order is None and _is_same(ours.projection, theirs.projection)):
         raise ParameterError(
             "the other model is folded, or at unit length, under a different projection (scale or pca), so its rows "
             "cannot be brought into this one's. Merge the other way round, or before either folds."

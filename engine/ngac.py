@@ -8,6 +8,7 @@ import numpy as np
 
 from evermeans.batch_ids import BatchIds
 from evermeans.block import Block
+from evermeans.drift import drift
 from evermeans.errors import InputError
 from evermeans.estimator import Estimator
 from evermeans.farthest import farthest
@@ -93,7 +94,7 @@ def _take(
         relocated=tuple(np.flatnonzero(state.generations).tolist()) if before and before.early else (),
         inertia=clustering.inertia,
         seconds=time.perf_counter() - began,
-        drift=_drift(state.clustering, clustering),
+        drift=_drift(state, clustering, rows),
         discarded=discarded,
         distances=computed,
     )
@@ -110,9 +111,9 @@ def _take(
     )
 
 
-def _drift(before: Clustering, after: Clustering) -> float:
-    mass = float(after.mass - before.mass)
-    return before.drift_of(after.inertia - before.inertia, mass) if before.mass else 1.0
+def _drift(before: Snapshot, after: Clustering, rows: int) -> float:
+    own = before.clustering
+    return drift(own, before.rows, after.inertia - own.inertia, after.mass - own.mass, rows, before.report.drift)
 
 
 def _fix(
@@ -131,7 +132,9 @@ def _fix(
         raise InputError(NO_WEIGHT)
     projection = None
     if parameters.scale or parameters.pca:
-        seen = Spread.of_nothing(columns.width, parameters.pca is not None).extended([(read_only(points), weights)])
+        seen = Spread.of_nothing(columns.width, parameters.pca is not None).extended(
+            [Cloud(read_only(points), weights)]
+        )
         projection = seen.projection(parameters.scale, parameters.pca, is_spherical=False)
     images = projection.apply(read_only(points), threads) if projection else read_only(points)
 

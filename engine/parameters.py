@@ -74,7 +74,8 @@ class CommonParameters:
         is_source = hasattr(self.random_state, "bytes") and hasattr(self.random_state, "uniform")  # NumPy's two kinds
         if not (self.random_state is None or is_source):
             _check_whole("random_state", self.random_state, 0)
-        _check_flag("scale", self.scale)
+        if self.scale not in (True, False):
+            raise ParameterError(f"scale must be True or False, not {self.scale!r}.")
         self.check_predicting()
         if self.pca is not None and not _is_count_or_share(self.pca):
             raise ParameterError(f"pca must be a number of components, or a share between 0 and 1, not {self.pca!r}.")
@@ -104,7 +105,7 @@ class Parameters(CommonParameters):
     time_format: str | None = None
     metric: str = "euclidean"
     n_init: int | str = 1
-    relocate: bool = True
+    relocate: bool | str = "auto"
     memory: int | str | None = DEFAULT_MEMORY
     half_life: int | str | timedelta | None = None
     window: int | str | timedelta | None = None
@@ -161,7 +162,8 @@ class Parameters(CommonParameters):
 
     def check_parameters(self) -> None:
         super().check_parameters()
-        _check_flag("relocate", self.relocate)
+        if self.relocate not in ("auto", True, False):
+            raise ParameterError(f'relocate must be "auto", True or False, not {self.relocate!r}.')
         _check_choice("metric", self.metric, METRICS)
         if self.n_init != "auto":
             _check_whole("n_init", self.n_init, 1)
@@ -208,11 +210,6 @@ class Parameters(CommonParameters):
             raise ParameterError("give time_unit or time_format, not both.")
         if self.time_column is None and (self.time_unit, self.time_format) != (None, None):
             raise ParameterError("time_unit and time_format mean nothing without a time_column.")
-
-
-def _check_flag(name: str, value: Any) -> None:
-    if value not in (True, False):
-        raise ParameterError(f"{name} must be True or False, not {value!r}.")
 
 
 def _check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:

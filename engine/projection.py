@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from evermeans.errors import InputError, ParameterError
-from evermeans.kernels.arrays import Doubles, Points, read_only
-from evermeans.kernels.linear import add_products, project
+from evermeans.kernels.arrays import Cloud, Doubles, Points, read_only
+from evermeans.kernels.linear import add_products, matrix_product, project
 from evermeans.kernels.sphere import unit_rows
 from evermeans.kernels.survey import survey
 from evermeans.parameters import LARGEST_VALUE, MOST_PCA_COLUMNS
@@ -54,78 +54,137 @@ class Projection(NamedTuple):
         return self._replace(remainder=mean - unmoved.invert(image)[0])
 
 
+class Within(NamedTuple):
+    """The sums of squares and products of rows about their summaries' means, for each unit of the summaries' scatter.
+
+    A summary keeps only its scatter, in feature space. This tells what that is in any other space, on the whole.
+    """
+
+    squares: Doubles
+    products: Doubles  # empty without PCA
+
+    @classmethod
+    def between(cls, rows: "Spread", summaries: "Spread") -> "Within | None":
+        if not summaries.scatter > 0:
+            return None
+        rows, summaries = rows.about_mean(), summaries.about_mean()
+        with np.errstate(over="ignore"):
+            within = cls(np.maximum(rows.squares - summaries.squares, 0), rows.products - summaries.products)
+            within = within.over(summaries.scatter)
+        return within if all(np.isfinite(sums).all() for sums in within) else None
+
+    def over(self, divisor: float) -> "Within":
+        return Within(self.squares / divisor, self.products / divisor)
+
+    def size_under(self, projection: Projection) -> float:
+        """What a unit of scatter comes to in that space."""
+        if projection.axes is None:
+            return float(np.sum(self.squares / projection.scales**2))
+        return max(float(np.sum(projection.matrix * matrix_product(_mirrored(self.products), projection.matrix))), 0.0)
+
+
 class Spread(NamedTuple):
-    """Weighted sums about one of the rows, so that a constant column has a variance of exactly 0."""
+    """Weighted sums about a place among the rows, so that a constant column has a variance of exactly 0."""
 
     weight: float
     origin: Doubles
     sums: Doubles
     squares: Doubles
-    products: Doubles  # empty without PCA
+    products: Doubles  # the lower triangle; empty without PCA
+    scatter: float = 0.0  # of the summaries among the points, in feature space
 
     @classmethod
     def of_nothing(cls, width: int, has_pca: bool) -> "Spread":
+        """It takes its origin from the first rows that it gets."""
         if has_pca and width > MOST_PCA_COLUMNS:
             raise ParameterError(f"pca takes at most {MOST_PCA_COLUMNS:,} columns, and there are {width:,}.")
-        return cls(0.0, np.zeros(width), np.zeros(width), np.zeros(width), np.zeros((width * has_pca, width)))
+        return cls(0.0, np.full(width, np.nan), np.zeros(width), np.zeros(width), np.zeros((width * has_pca, width)))
 
-    def extended(self, parts: Iterable[tuple[Points, Doubles]]) -> "Spread":
-        weight, origin = self.weight, self.origin
+    def emptied(self) -> "Spread":
+        """No rows, about the same origin."""
+        width = len(self.origin)
+        return Spread(0.0, self.origin, np.zeros(width), np.zeros(width), np.zeros(self.products.shape))
+
+    def extended(self, clouds: Iterable[Cloud], sign: int = 1) -> "Spread":
+        """With these points added or, under a sign of -1, taken out."""
+        weight, origin, scatter = self.weight, self.origin, self.scatter
         sums, squares, products = self.sums.copy(), self.squares.copy(), self.products.copy()
-        for points, weights in parts:
-            if not weight:
+        for points, weights, scatters in clouds:
+            if np.isnan(origin[0]):
+                if len(weights) and not weights.any():
+                    continue
                 origin = points[weights.argmax() if len(weights) else 0].astype(np.float64)
+            if sign < 0:
+                weights = -weights if len(weights) else np.full(len(points), -1.0)
             add_products(points, weights, origin, sums, squares, products)
             weight += float(weights.sum()) if len(weights) else len(points)
-        return Spread(weight, origin, sums, squares, products)
+            scatter += sign * float(scatters.sum()) if len(scatters) else 0
+        return Spread(weight, origin, sums, squares, products, scatter)
+
+    def plus(self, other: "Spread") -> "Spread":
+        """The sums of two that have one origin."""
+        sums = self.sums + other.sums, self.squares + other.squares, self.products + other.products
+        return Spread(self.weight + other.weight, self.origin, *sums, self.scatter + other.scatter)
 
     def joined(self, other: "Spread") -> "Spread":
         if not (self.weight and other.weight):
             return self if self.weight else other
-        shift = other.origin - self.origin
-        moved = other.sums + other.weight * shift  # its sums about our origin
-        products = self.products + other.products
-        if len(products):
-            products += np.outer(shift, moved) + np.outer(other.sums, shift)
-        squares = self.squares + other.squares + shift * (moved + other.sums)
-        return Spread(self.weight + other.weight, self.origin, self.sums + moved, squares, products)
+        return self.plus(other._about(self.origin))
+
+    def about_mean(self) -> "Spread":
+        return (
+            self._about(self.origin + self.sums / self.weight) if self.weight else self._replace(origin=0 * self.sums)
+        )
+
+    def with_hidden(self, within: Within | None) -> "Spread":
+        """Of the rows that the points stand for."""
+        if not (within and self.scatter > 0):
+            return self
+        squares, products = self.squares + self.scatter * within.squares, self.products + self.scatter * within.products
+        return self._replace(squares=squares, products=products, scatter=0.0)
+
+    def mean_squares(self, within: Within | None) -> Doubles:
+        """Of the rows that the points stand for, about the origin."""
+        return (self.squares + max(self.scatter, 0) * within.squares if within else self.squares) / (self.weight or 1)
+
+    @property
+    def sizes(self) -> Doubles:
+        """Each column's sum of squares about its mean, and then the weight."""
+        return np.append(self.variances * self.weight, self.weight)
+
+    @property
+    def variances(self) -> Doubles:
+        weight = self.weight or 1
+        return np.maximum(self.squares / weight - (self.sums / weight) ** 2, 0)
+
+    @property
+    def covariance(self) -> Doubles:
+        weight = self.weight or 1
+        return _mirrored(self.products) / weight - np.outer(self.sums / weight, self.sums / weight)
 
     def projection(self, scale: bool, pca: float | None, is_spherical: bool) -> Projection:
-        if not self.weight:
-            return self._replace(weight=1.0).projection(scale, pca, is_spherical)
-        deviations = np.sqrt(self._variances())
+        deviations = np.sqrt(self.variances)
         scales = np.where(deviations > 0, deviations, 1) if scale else np.ones_like(deviations)
-        mean = self.origin + self.sums / self.weight
-        if pca is None:
-            return Projection(mean, scales, None, is_spherical)
-        variances, axes = np.linalg.eigh(self._covariance() / scales / scales[:, None])
-        kept = np.cumsum(np.maximum(variances[::-1], 0))
-        count = int(pca) if isinstance(pca, Integral) else 1 + int(np.searchsorted(kept, pca * kept[-1]))
-        return Projection(mean, scales, axes[:, ::-1][:, :count].copy(), is_spherical)
+        mean = self.origin + self.sums / (self.weight or 1)
+        axes = None
+        if pca is not None:
+            variances, axes = np.linalg.eigh(self.covariance / scales / scales[:, None])
+            kept = np.cumsum(np.maximum(variances[::-1], 0))
+            count = int(pca) if isinstance(pca, Integral) else 1 + int(np.searchsorted(kept, pca * kept[-1]))
+            axes = axes[:, ::-1][:, :count].copy()
+        if deviations.any() or is_spherical:
+            return Projection(mean, scales, axes, is_spherical)
+        # The mean of rows that are all alike is one of them, and must not stay in a state once that is removed.
+        return Projection(0 * mean, scales, axes, is_spherical).following(mean)
 
-    def distortion(self, old: Projection, new: Projection) -> float:
-        """How much the rows' inner products differ between two maps, as a share of their size under the new one."""
-        with np.errstate(all="ignore"):
-            if old.axes is None:
-                variances = self._variances()
-                change, size = variances / old.scales**2 - variances / new.scales**2, variances / new.scales**2
-                return float(np.sqrt((change**2).sum() / (size**2).sum())) if variances.any() else 0.0
-            both = np.hstack([old.matrix, new.matrix])
-            gram = _product(both.T, _product(self._covariance(), both))
-            if not gram.any():
-                return 0.0
-            gram, split = (gram / np.abs(gram).max()) ** 2, old.width
-            size = gram[split:, split:].sum()
-            return float(np.sqrt(max(gram[:split, :split].sum() - 2 * gram[:split, split:].sum() + size, 0) / size))
-
-    def _variances(self) -> Doubles:
-        return np.maximum(self.squares / self.weight - (self.sums / self.weight) ** 2, 0)
-
-    def _covariance(self) -> Doubles:
-        lower, shift = np.tril(self.products) / self.weight, self.sums / self.weight
-        return lower + np.tril(lower, -1).T - np.outer(shift, shift)
+    def _about(self, origin: Doubles) -> "Spread":
+        shift = self.origin - origin
+        sums = self.sums + self.weight * shift
+        products = self.products
+        if len(products):
+            products = products + np.outer(shift, sums) + np.outer(self.sums, shift)
+        return Spread(self.weight, origin, sums, self.squares + shift * (sums + self.sums), products, self.scatter)
 
 
-def _product(left: Doubles, right: Doubles) -> Doubles:
-    """A matrix product whose bits, unlike a BLAS's, do not depend on its threads."""
-    return project(read_only(np.ascontiguousarray(left)), np.zeros(len(right)), right, threads=1)
+def _mirrored(lower: Doubles) -> Doubles:
+    return np.tril(lower) + np.tril(lower, -1).T

@@ -1,57 +1,102 @@
-"""Keeps the feature space up with the rows: it is refreshed when they have moved it, but not too often."""
+"""Keeps the feature space up with the rows.
 
+The sums behind it follow every row that comes or goes. The space is made anew, with no wait, whenever the one that a
+fresh fit would use differs by enough to matter to the clusters.
+"""
+
+from collections.abc import Iterator
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
+from evermeans import listing
 from evermeans.growing import GrowingArray
-from evermeans.kernels.arrays import read_only
+from evermeans.kernels.arrays import Cloud, Doubles, Indices, read_only
 from evermeans.kernels.relabel import GONE, UNLABELLED
 from evermeans.kernels.survey import survey
 from evermeans.local_shard import LocalShard
 from evermeans.parameters import Parameters
-from evermeans.projection import Projection, Spread
+from evermeans.projection import Projection, Spread, Within
 from evermeans.shard import Shard
+from evermeans.solver import Clustering
+from evermeans.staleness import is_stale
+from evermeans.table import ABSENT
 
-FREE_REFRESHES = 4
-TURNOVER = 0.2  # of the rows between later refreshes, so that they cost a few passes in all
-LOOK_TURNOVER = 0.01  # of the rows between looks, each of which takes an eigendecomposition
-DISTORTION = 0.1
-SMALL_VALUES = 2**16  # up to here a refresh costs about what any increment does, so none is put off
+# A look at the space takes an eigendecomposition, so wide rows get fewer.
+LOOK_TURNOVER_PER_COLUMN, MOST_LOOK_TURNOVER = 2**-14, 0.01  # of the rows
+LOOK_CHANGE = 0.01  # of a column's variance, which calls for a look however few rows made it
+CANCELLED = 2.0**-20  # of its peak: a sum that rows have left this little of is mostly rounding
 
 
 class Space(NamedTuple):
-    """The counts are of the turnover: the rows that have come or gone."""
+    """What the feature space is made from."""
 
-    spread: Spread | None  # of the rows below `next_row`; None once any of them has left
-    next_row: int
-    refreshes: int
-    refreshed_at: int
-    looked_at: int
+    spread: Spread | None = None  # of the points in clusters; None when it must be summed afresh
+    within: Within | None = None  # what summaries hide from it
+    peaks: Doubles = np.empty(0)  # the largest that its sizes have been since it was summed afresh
+    variances: Doubles = np.empty(0)  # at the last look
+    looked_at: int = 0  # the turnover: the rows that had come or gone
+
+    def following(self, shard: Shard, parameters: Parameters, width: int) -> "Space":
+        """With the points that have come and gone since the last commit."""
+        if self.spread and self.spread.weight:
+            spread = reduce(Spread.plus, shard.each(_turnover, self.spread.emptied()), self.spread)
+            peaks = np.maximum(self.peaks, sizes := spread.sizes)
+            if (sizes >= CANCELLED * peaks).all():
+                return Space(spread, self.within, peaks, self.variances, self.looked_at)
+        nothing = Spread.of_nothing(width, parameters.pca is not None)
+        spread = reduce(Spread.joined, shard.each(_summed, nothing)).about_mean()
+        return Space(spread, self.within, spread.sizes)
+
+    def after_fold(self, shard: Shard, parameters: Parameters, width: int) -> "Space":
+        """The same rows, now that other points stand for them."""
+        folded = Space().following(shard, parameters, width)
+        assert self.spread
+        assert folded.spread
+        within = Within.between(self.spread.with_hidden(self.within), folded.spread)
+        return folded._replace(within=within, variances=self.variances, looked_at=self.looked_at)
+
+    def is_due(self, is_scaled: bool, rows: float, turnover: int) -> bool:
+        """Whether the rows have changed enough for a look."""
+        assert self.spread
+        share = min(LOOK_TURNOVER_PER_COLUMN * len(self.variances), MOST_LOOK_TURNOVER)
+        if turnover - self.looked_at >= share * rows:
+            return True
+        change = np.abs(self.spread.mean_squares(self.within) - self.variances)
+        return bool((change > LOOK_CHANGE * (self.variances if is_scaled else self.variances.max())).any())
 
 
-def refresh(
+class Look(NamedTuple):
+    space: Space
+    projection: Projection
+    is_new: bool  # every point has a new image
+
+
+def look(
     parameters: Parameters,
     shard: Shard,
-    space: Space | None,
+    space: Space,
     projection: Projection | None,
-    width: int,
-    next_row: int,
+    clustering: Clustering | None,
     turnover: int,
-) -> tuple[Space, Projection]:
-    """Give all the shard's rows new images if the space has changed."""
-    if not (space and projection) or _is_due(space, shard.census.rows, width, turnover):
-        spread, first_row = (space.spread, space.next_row) if space and space.spread else (None, 0)
-        nothing = Spread.of_nothing(width, parameters.pca is not None)
-        spread = reduce(Spread.joined, shard.each(_spread, nothing, first_row), spread or nothing)
-        found = spread.projection(parameters.scale, parameters.pca, parameters.is_spherical)
-        if not (space and projection) or (spread.weight and not spread.distortion(projection, found) <= DISTORTION):
-            shard.each(project, found, is_new=True)
-            return Space(spread, next_row, space.refreshes + 1 if space else 0, turnover, turnover), found
-        space = space._replace(spread=spread, next_row=next_row, looked_at=turnover)
-        projection = projection.following(found.mean) if spread.weight else projection
-    return space, projection
+) -> Look:
+    """Compare the space in use with a fresh one, and move all the points there if that matters to these clusters."""
+    assert space.spread
+    spread = space.spread.about_mean()
+    whole = spread.with_hidden(space.within)
+    space = space._replace(spread=spread, variances=whole.variances, looked_at=turnover)
+    fresh = whole.projection(parameters.scale, parameters.pca, parameters.is_spherical)
+    if projection and not (whole.weight and (not clustering or is_stale(projection, fresh, whole, clustering))):
+        return Look(space, projection.following(whole.origin), is_new=False)
+    # Unit images are no linear map of the rows, so their summaries' scatters stay as they are.
+    stretch = space.within.size_under(fresh) if space.within and not fresh.is_spherical else 0.0
+    if space.within and stretch > 0:
+        space = space._replace(
+            spread=spread._replace(scatter=spread.scatter * stretch), within=space.within.over(stretch)
+        )
+    shard.each(_move_to, fresh, stretch or 1.0)
+    return Look(space, fresh, is_new=True)
 
 
 def project(shard: LocalShard, projection: Projection, is_new: bool) -> None:
@@ -70,13 +115,36 @@ def project(shard: LocalShard, projection: Projection, is_new: bool) -> None:
         shard.cover(survey(images), table.view("weights")[part])
 
 
-def _spread(shard: LocalShard, spread: Spread, first_row: int) -> Spread:
-    first = shard.table.first_slot(first_row)
-    slots = first + np.flatnonzero(shard.labels[first:] >= UNLABELLED).astype(np.int32)
-    return spread.extended((block.points, block.weights) for block in shard.table.blocks(slots))
+def _move_to(shard: LocalShard, projection: Projection, stretch: float) -> None:
+    """The clusters start again from the rows that they had, so a change of units moves none."""
+    table = shard.table
+    if "scatters" in table.columns:
+        scatters = np.where(shard.labels == GONE, 0, table.view("scatters")) * stretch
+        table.columns["scatters"] = GrowingArray.filled(np.float64, len(table), scatters)
+    if table.keys is not None:
+        replaced, heirs = listing.heirs(shard, shard.labelling.changed())
+        labels = shard.labelling.committed.view()[replaced]
+        are_members = (labels >= 0) & (shard.labels[heirs] >= 0)
+        shard.labels[heirs[are_members]] = labels[are_members]
+    project(shard, projection, is_new=True)
 
 
-def _is_due(space: Space, rows: int, width: int, turnover: int) -> bool:
-    is_small, since_look = rows * width <= SMALL_VALUES, turnover - space.looked_at
-    is_allowed = is_small or space.refreshes < FREE_REFRESHES or turnover - space.refreshed_at >= TURNOVER * rows
-    return is_allowed and since_look >= max((LOOK_TURNOVER if space.spread or is_small else TURNOVER) * rows, 1)
+def _summed(shard: LocalShard, nothing: Spread) -> Spread:
+    return nothing.extended(_clouds(shard, shard.slots(UNLABELLED)))
+
+
+def _turnover(shard: LocalShard, nothing: Spread) -> Spread:
+    """The sums of the points that have joined the clusters, less those of the points that have left them."""
+    labels, before = shard.labels, shard.labelling.committed.view()
+    come = len(before) + np.flatnonzero(labels[len(before) :] >= UNLABELLED).astype(np.int32)
+    if not len(changed := shard.labelling.changed()):
+        return nothing.extended(_clouds(shard, come))
+    was_in, is_in = before[changed] >= UNLABELLED, labels[changed] >= UNLABELLED
+    spread = nothing.extended(_clouds(shard, np.append(changed[is_in & ~was_in], come)))
+    return spread.extended(_clouds(shard, changed[was_in & ~is_in]), sign=-1)
+
+
+def _clouds(shard: LocalShard, slots: Indices) -> Iterator[Cloud]:
+    """Those points, in input units."""
+    for block in shard.table.blocks(slots):
+        yield Cloud(block.points, block.weights, block.tags.get("scatters", ABSENT))

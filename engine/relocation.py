@@ -43,6 +43,9 @@ class Baseline(NamedTuple):
     due_at: int  # when turnover alone is cause for another
     only_grown: bool = True  # no row has left or lost weight since
 
+    def reordered(self, order: Longs) -> "Baseline":
+        return self._replace(errors=self.errors[order]) if len(order) == len(self.errors) else self
+
 
 @dataclass
 class Relocator:
@@ -156,9 +159,7 @@ class Relocator:
             return settled
         proposal = trials.proposal(best, max(len(settled.centers), count_of(best.clustering)), self._trend(settled))
         return self._try(
-            settled,
-            proposal,
-            lambda found: count.score(found, max(self.rows, 1), count.hidden_error - hidden_error),
+            settled, proposal, lambda found: count.score(found, max(self.rows, 1), count.hidden_error - hidden_error)
         )
 
     def _try(self, settled: Clustering, proposal: Proposal, merit: Callable[[Clustering], float]) -> Clustering:

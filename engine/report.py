@@ -14,7 +14,7 @@ class Report:
     inertia: float = 0.0  # over all rows in scope
     exact: bool = False
     seconds: float = 0.0
-    drift: float = 1.0  # the new rows' mean squared distance on arrival, over the model's own
+    drift: float = 1.0  # the latest rows' mean squared distance on arrival, over what the model expected
     replaced: int = 0  # rows that gave way to a later one with their key
     unchanged: int = 0  # given, but the same as the row that has their key
     removed: int = 0

@@ -12,7 +12,7 @@ from evermeans.columns import Columns
 from evermeans.continuity import Homes
 from evermeans.forgetting import Clock
 from evermeans.history import History
-from evermeans.kernels.arrays import Doubles, Indices, Longs
+from evermeans.kernels.arrays import Doubles, Indices, Longs, read_only
 from evermeans.kernels.packing import PackedCenters, pack_centers
 from evermeans.listing import Changes
 from evermeans.missing import ColumnMeans
@@ -66,7 +66,7 @@ class Snapshot:
     def centers(self) -> Doubles:
         """In input units."""
         centers = self.clustering.centers[self.ids]
-        return self.projection.invert(centers) if self.projection else centers.copy()
+        return read_only(self.projection.invert(centers) if self.projection else centers.copy())
 
     def plain_fields(self) -> dict[str, Any]:
         """Those of a `Snapshot` itself, to make one of another kind from."""
@@ -102,13 +102,13 @@ class Progress:
     turnover: int = 0  # rows that have come or gone
     era: int = 0  # rises when the points are changed other than by coming and going
     removals: int = 0  # rises when keys are removed
-    has_folded: bool = False
+    has_folded: bool = False  # in formats 1 and 2, whose summaries are images: their space can never be refreshed
     dropped: float = 0.0  # held rows that there was no room for; it fades as rows expire
     summaries: int = 0
     key_type: str | None = None
     budget: Budget | None = None
     clock: Clock = Clock()  # noqa: RUF009, as it is immutable
-    space: Space | None = None  # None without a projection, and once a fold has fixed it
+    space: Space | None = None  # None without a projection, or if it can never be refreshed
     baseline: Baseline | None = None
     homes: Homes | None = None
     review: Review = Review()  # noqa: RUF009
@@ -116,11 +116,13 @@ class Progress:
     def copy(self) -> "Progress":
         return Progress(**vars(self))
 
-    def note_departures(self, keeps_spread: bool) -> None:
-        """Rows have left their clusters or, if the spread is kept, only lost weight."""
+    def note_departures(self) -> None:
+        """Rows have left their clusters, lost weight or moved, so the best error may have fallen."""
         self.baseline = self.baseline and self.baseline._replace(only_grown=False)
-        if self.space and not keeps_spread:
-            self.space = self.space._replace(spread=None)
+
+    def forget_spread(self) -> None:
+        """The points have changed in a way that the feature space's sums cannot follow."""
+        self.space = self.space and self.space._replace(spread=None)
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """The one Lloyd loop: sweep, take the means, refill what is empty, and stop when nothing changes."""
 
 import math
-import sys
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -39,13 +38,6 @@ class Clustering:
 
     def __post_init__(self) -> None:
         self.inertia, self.mass = math.fsum(self.errors.tolist()), math.fsum(self.masses.tolist())
-
-    def drift_of(self, error: float, mass: float) -> float:
-        """Other points' mean squared error over these clusters' own. It is finite, and 1 where it says nothing."""
-        own = self.inertia / self.mass
-        if not (mass > 0 and (error or own)):
-            return 1.0
-        return min(max(error, 0) / mass / own if own else math.inf, sys.float_info.max)
 
 
 @dataclass

@@ -43,7 +43,8 @@ class StreamingKMeans(Estimator, Parameters):
         pca: Cluster on this many principal components, or on as many as hold this share of the variance.
         init: "k-means++", "random" (rows drawn at random), or an array of starting centres.
         n_init: How many starts to try on the first increment. "auto" is 10 for "random", and else 1.
-        relocate: Move little-used centres to where they lower the squared error more.
+        relocate: Move little-used centres to where they lower the squared error more. "auto" does so in every
+            increment but the one that is given centres as `init`.
         memory: Bytes, a size such as "512MiB", or None for no limit. Past it, rows fold into summaries.
         half_life: Rows, or a span such as "1h", over which a row's weight falls by half.
         window: Cluster only this many of the latest rows, or those of this latest span.
@@ -143,7 +144,7 @@ class StreamingKMeans(Estimator, Parameters):
             if isinstance(snapshot, StreamSnapshot)
             else (Clock(), 0)
         )
-        return Forgetting.of(self).lone_rows(times, clock, rows)
+        return Forgetting.of(self).stray_rows(times, clock, rows)
 
     def _named(self, snapshot: StreamSnapshot, rows: Longs, keys: pa.Array | None, **columns: pa.Array) -> pa.Table:
         if self.key is None:

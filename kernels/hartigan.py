@@ -27,7 +27,9 @@ def move_rows(
     step = max(DISTANCES // len(means), 1)
     for part in (slice(start, start + step) for start in range(0, len(points), step)):
         distances = pairwise_distances(points[part], means, threads)
-        _list_rivals(points[part], weights[part], labels[part], means, masses, is_spherical, origin, distances, rivals[part])
+        _list_rivals(
+            points[part], weights[part], labels[part], means, masses, is_spherical, origin, distances, rivals[part]
+        )
     return _move(points, weights, labels, means, masses, is_spherical, origin, rivals)
 
 

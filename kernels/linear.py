@@ -6,7 +6,7 @@ Each adds in a fixed order, so a row's image does not depend on the batch that i
 import numpy as np
 
 from evermeans.kernels import simd
-from evermeans.kernels.arrays import Doubles, Points
+from evermeans.kernels.arrays import Doubles, Points, read_only
 from evermeans.kernels.jit import kernel
 from evermeans.kernels.threads import run_chunks
 
@@ -48,6 +48,11 @@ def project(points: Points, offset: Doubles, matrix: Doubles, threads: int) -> D
     images = np.empty((len(points), matrix.shape[1]))
     run_chunks(lambda part: _project(points[part], offset, matrix, images[part]), len(points), matrix.size / 8, threads)
     return images
+
+
+def matrix_product(left: Doubles, right: Doubles) -> Doubles:
+    """A product whose bits, unlike a BLAS's, do not depend on its threads."""
+    return project(read_only(np.ascontiguousarray(left)), np.zeros(len(right)), np.ascontiguousarray(right), threads=1)
 
 
 @kernel

@@ -56,6 +56,16 @@ def unit(points):
     return points / np.linalg.norm(points, axis=1, keepdims=True)
 
 
+def partition_error(points, weights, labels, is_spherical):
+    """About each cluster's own mean, at unit length if `is_spherical`."""
+    total = 0.0
+    for cluster in np.unique(labels):
+        rows, own_weights = points[labels == cluster].astype(np.float64), weights[labels == cluster]
+        center = np.average(rows, axis=0, weights=own_weights)[None]
+        total += own_weights @ ((rows - (unit(center) if is_spherical else center)) ** 2).sum(axis=1)
+    return total
+
+
 def weights_now(stamps, window=None, half_life=None):
     """Which rows are in scope once the latest stamp is now, and what each weighs."""
     ages = stamps.max() - stamps

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import naive
 import numpy as np
+import pyarrow as pa
 from hypothesis import strategies as st
 
 SEEDS = st.integers(0, 2**32 - 1)
@@ -74,6 +75,27 @@ def blobs(centers, sizes, seed=0):
 
 def labels_of(model):
     return model.assignments()["cluster"].to_numpy()
+
+
+def keyed_table(points):
+    """With each row's place as its key, in the column "id"."""
+    return pa.table(
+        {"id": np.arange(len(points))} | {f"x{place}": values.copy() for place, values in enumerate(points.T)}
+    )
+
+
+def clusters_of(model):
+    """The cluster of each row that is in one and is not folded, by its key or its number."""
+    names, clusters, _ = model.assignments(partial=True).to_pydict().values()
+    return {name: cluster for name, cluster in zip(names, clusters, strict=True) if cluster >= 0}
+
+
+def assert_ids_hold(before, after, named, weights=None):
+    """Each id that still has rows is named, or keeps a quarter of the weight of those of its rows that stay."""
+    for cluster in set(after.values()) - set(named):
+        staying = [name for name, previous in before.items() if previous == cluster and name in after]
+        own_weights = np.array([1.0 if weights is None else weights[name] for name in staying])
+        assert own_weights @ [after[name] == cluster for name in staying] >= 0.2499 * own_weights.sum()
 
 
 def assert_fixed_point(model, points, weights=None):

@@ -50,6 +50,17 @@ def test_multiples_of_a_row_are_one_cluster_and_rows_that_cancel_still_have_a_un
     assert cosine(1).fit([[0, 2], [0, -5]]).cluster_centers_.tolist() == [[1, 0]]
 
 
+@pytest.mark.parametrize("first", [[1, 0], [-1, 0], [0, 1], [3, 4]])
+def test_rows_that_cancel_are_parted_when_an_id_is_free(first):
+    model = cosine(2).partial_fit([first]).partial_fit([np.negative(first)])
+    assert (model.inertia_, model.cluster_sizes_.tolist()) == (pytest.approx(0, abs=1e-30), [1, 1])
+
+
+def test_a_row_at_the_mean_has_no_direction_to_give_a_free_id():
+    model = cosine(3, scale=True, relocate=False, init=[[1, 0], [-1, 0], [1, 0]])
+    assert model.fit([[0, 0.5], [9, 1], [9, 0], [-9, 1], [-9, 0]]).n_clusters_ == 3
+
+
 def test_a_zero_vector_is_a_missing_row():
     model = cosine(2).fit([[1, 0], [0, 1]])
     for call in model.partial_fit, model.predict:

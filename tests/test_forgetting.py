@@ -150,7 +150,61 @@ def test_one_wrong_year_cannot_empty_the_window_but_a_real_gap_does(span):
             model.partial_fit(timed(bad))
 
     assert model.n_rows_ == 20
-    assert model.partial_fit(timed([datetime(2042, 1, 1)] * 2)).n_rows_ == 2
+    assert model.partial_fit(timed([datetime(2042, 1, 1)] * 17)).n_rows_ == 17
+
+
+MINUTES = [datetime(2026, 1, 1) + timedelta(minutes=minute) for minute in range(1000)]
+
+
+@pytest.mark.parametrize("count", [1, 2, 5, 16])
+@pytest.mark.parametrize("wrong", [datetime(2062, 1, 1), datetime(2026, 1, 20)], ids=["year", "day"])
+@pytest.mark.parametrize("place", [0, 400, 1000])
+def test_a_handful_of_rows_never_sets_the_time(count, wrong, place):
+    strays = [wrong + timedelta(days=9 * row * (count == 5)) for row in range(count)]
+    times = [*MINUTES[:place], *strays, *MINUTES[place:]]
+    model = hourly(window="7d")
+    for _ in "as the first increment", "and as a later one":
+        with pytest.raises(InputError, match=f"row {place} .*far ahead"):
+            model.partial_fit(timed(times))
+        model.partial_fit(timed(MINUTES))
+    with pytest.raises(InputError, match=r"row 0 .*far ahead"):
+        model.partial_fit(timed(strays))
+    assert model.n_rows_ == 2000
+
+
+def test_many_rows_of_a_wrong_year_are_refused_if_the_rest_go_on_without_them():
+    times = [time.replace(year=2062) if row % 10 == 3 else time for row, time in enumerate(MINUTES)]
+    with pytest.raises(InputError, match=r"row 3 .*far ahead"):
+        hourly(window="7d").partial_fit(timed(times))
+
+
+def test_rows_in_falling_order_may_span_a_weekend():
+    monday = [datetime(2026, 1, 5) + timedelta(minutes=minute) for minute in range(30)]
+    assert hourly().partial_fit(timed([*MINUTES, *monday][::-1])).n_rows_ == 30
+
+
+def log_of(times):
+    return "at,x\n" + "".join(f"{time},{row}\n" for row, time in enumerate(times))
+
+
+@pytest.mark.parametrize("batch_rows", ["", "--batch-rows 7", "--batch-rows 1001"])
+def test_wrong_years_at_the_end_of_a_file_cost_no_other_row(run, batch_rows):
+    files = {
+        "first.csv": log_of([*MINUTES, datetime(2062, 1, 1), datetime(2062, 1, 2)]),
+        "second.csv": log_of(time + timedelta(days=1) for time in MINUTES),
+    }
+    fit = f"fit -k 1 --time-column at --window 7d {batch_rows} first.csv second.csv"
+    refused = run(fit, files)
+    assert refused.status == 2
+    assert 'first.csv, line 1002, column "at": this time is far ahead' in refused.messages
+    assert run(f"{fit} --rejects bad.csv").lines[1] == "0,2000,499.5"
+
+
+@pytest.mark.parametrize("batch_rows", [1, 7, 1003])
+def test_the_reader_waits_for_the_rows_that_bear_out_a_real_gap(run, batch_rows):
+    files = {"log.csv": log_of([*MINUTES[:100], *(time.replace(month=6) for time in MINUTES[:20])])}
+    done = run(f"fit -k 1 --time-column at --window 1d --batch-rows {batch_rows} log.csv", files)
+    assert done.lines[1] == "0,20,109.5"
 
 
 def test_rows_that_come_further_apart_than_the_window_are_no_fault():
@@ -176,10 +230,3 @@ def test_rows_that_come_further_apart_than_the_window_are_no_fault():
 def test_a_combination_without_meaning_is_refused_by_name(options, cause):
     with pytest.raises(ParameterError, match=cause):
         StreamingKMeans(**options).fit(timed([1, 2]))
-
-
-def test_drift_is_the_new_rows_error_on_arrival_over_the_models_own():
-    model = StreamingKMeans(2).partial_fit(column(0, 2, 10, 12))
-    assert model.report_.drift == 1
-    assert model.partial_fit(column(4, 11), sample_weight=[1, 2]).report_.drift == 3
-    assert 1e300 < StreamingKMeans(2).partial_fit(column(0)).partial_fit(column(1)).report_.drift < np.inf

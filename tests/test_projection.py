@@ -58,22 +58,14 @@ def test_every_increment_ends_at_a_fixed_point_in_the_current_space(pca):
         previous = labels
 
 
-def test_refreshes_thin_out_under_drift_and_stop_on_a_steady_stream():
-    def rows_at_refreshes(points):
-        model, found, last = StreamingKMeans(3, scale=True, pca=2), [], None
-        for batch in np.array_split(points, 100):
-            if (current := projection_of(model.partial_fit(batch)).axes) is not last:
-                found.append(model.n_samples_seen_)
-            last = current
-        return np.array(found)
-
-    steady = stretched(100_000)
-    late = (found := rows_at_refreshes(steady + np.linspace(0, 1, 100_000)[:, None] ** 4 * STRETCH[::-1] * 1e3))[
-        found > 11_000
-    ]
-    assert len(late) >= 3
-    assert (late[1:] >= 1.25 * late[:-1]).all()
-    assert rows_at_refreshes(steady).max() < 11_000
+@pytest.mark.parametrize(("scale", "pca"), [(True, None), (True, 2), (False, 2)])
+def test_a_steady_stream_is_refreshed_only_a_few_times(scale, pca):
+    model, refreshed_at, last = StreamingKMeans(3, scale=scale, pca=pca), [], None
+    for batch in np.array_split(stretched(200_000), 100):
+        if (current := projection_of(model.partial_fit(batch)).scales) is not last:
+            refreshed_at.append(model.n_samples_seen_)
+        last = current
+    assert len(refreshed_at) <= 5
 
 
 def test_constant_columns_and_a_first_batch_too_small_for_the_components():

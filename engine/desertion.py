@@ -1,0 +1,89 @@
+"""Ids that their rows have left in one increment. Each gets its rows back if it can, and is otherwise named."""
+
+import functools
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans import listing
+from evermeans.continuity import LEAST_SHARED
+from evermeans.kernels.arrays import Doubles, Longs
+from evermeans.local_shard import LocalShard
+from evermeans.shard import Shard
+
+
+class Flows(NamedTuple):
+    """The weight of the earlier rows that went from one id to another, or stayed, for each pair that has any."""
+
+    previous: Longs
+    current: Longs
+    weights: Doubles
+
+    @classmethod
+    def since_commit(cls, shard: Shard) -> "Flows":
+        """It takes a pass over the labels."""
+        return _added_up(*map(np.concatenate, zip(*shard.each(_flows), strict=True)))
+
+    @property
+    def deserted(self) -> set[int]:
+        """The ids that keep too little of their rows."""
+        kept = np.bincount(self.previous, self.weights * (self.previous == self.current))
+        return set(np.flatnonzero(kept < LEAST_SHARED * np.bincount(self.previous, self.weights)).tolist())
+
+    def returns(self, masses: Doubles, renewed: set[int]) -> dict[int, int]:
+        """For each deserted or renewed id that can have its rows back, the id that they are under now."""
+        previous, current, weights = self
+        earlier, claimants = np.bincount(previous, weights), self.deserted | renewed
+        free = claimants | (set(np.flatnonzero(masses).tolist()) - set(previous.tolist()))
+        found: dict[int, int] = {}
+        for pair in np.argsort(-weights, kind="stable").tolist():
+            old, new = int(previous[pair]), int(current[pair])
+            continues = weights[pair] >= LEAST_SHARED * max(earlier[old], masses[new])
+            if continues and old in claimants and old not in found and new in free:
+                found[old] = new
+                free.remove(new)
+        return found
+
+
+def may_be_deserted(shard: Shard, masses: Doubles) -> bool:
+    """Whether any id, of those masses at the last commit, may have lost too much. It looks only at what has changed."""
+    moved, gone = functools.reduce(np.add, shard.each(_outflow, len(masses)))
+    return bool(((moved > 0) & (moved + gone > (0.99 - LEAST_SHARED) * masses)).any())
+
+
+def reordering(returns: dict[int, int], ids: int) -> Longs:
+    """For each id, the one whose cluster it takes. Those that are displaced take the clusters left over."""
+    order = np.arange(ids)
+    order[list(returns)] = list(returns.values())
+    order[sorted(set(returns.values()) - returns.keys())] = sorted(returns.keys() - set(returns.values()))
+    return order
+
+
+def _outflow(shard: LocalShard, ids: int) -> Doubles:
+    """Two rows: the weight that may have left each id for another, and the weight that has left the clusters."""
+    slots = shard.labelling.changed()
+    previous, weights = shard.labelling.committed.view()[slots], shard.table.view("weights")
+    is_out = (shard.labels[slots] < 0) & (shard.table.keys is None)  # a row with a key may have been replaced
+    places = np.where(previous < 0, 2 * ids, previous + ids * is_out)
+    sums = np.bincount(places, weights[slots] if len(weights) else None, 2 * ids)
+    return sums[: 2 * ids].reshape(2, ids).astype(np.float64)
+
+
+def _flows(shard: LocalShard) -> Flows:
+    previous = shard.labelling.committed.view()
+    current = shard.labels[: len(previous)].copy()
+    if shard.table.keys is not None:
+        replaced, heirs = listing.heirs(shard, shard.labelling.changed())
+        current[replaced] = shard.labels[heirs]
+    weights = shard.table.view("weights")[: len(previous)] if "weights" in shard.table.columns else 1.0
+    weights = weights * ((previous >= 0) & (current >= 0))
+    stayed = np.bincount(np.maximum(previous, 0), weights * (previous == current))
+    ids, moved = np.flatnonzero(stayed), np.flatnonzero((previous != current) & (weights > 0))
+    return _added_up(
+        np.append(ids, previous[moved]), np.append(ids, current[moved]), np.append(stayed[ids], weights[moved])
+    )
+
+
+def _added_up(previous: Longs, current: Longs, weights: Doubles) -> Flows:
+    pairs, places = np.unique(previous << 32 | current, return_inverse=True)
+    return Flows(pairs >> 32, pairs & (2**32 - 1), np.bincount(places, weights, len(pairs)).astype(np.float64))
