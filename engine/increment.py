@@ -157,7 +157,8 @@ class Increment:
         progress.space, self._projection = found.space, found.projection
         if not (found.is_new and clustering):
             return clustering
-        progress.note_departures()
+        # Beside the passes that this costs, a thorough search is cheap.
+        progress.baseline = progress.baseline and progress.baseline._replace(only_grown=False, thorough_at=0)
         progress.homes = None
         progress.era += shard.census.summaries > 0  # their scatters have changed
         clustering = self._solver.as_labelled()

@@ -117,7 +117,7 @@ class Progress:
         return Progress(**vars(self))
 
     def note_departures(self) -> None:
-        """Rows have left their clusters, lost weight or moved, so the best error may have fallen."""
+        """Rows have left their clusters or lost weight, so the best error may have fallen."""
         self.baseline = self.baseline and self.baseline._replace(only_grown=False)
 
     def forget_spread(self) -> None:

@@ -4,6 +4,7 @@ import copy
 import pickle
 import shutil
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import naive
@@ -20,7 +21,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from samples import SEEDS, fingerprint
+from samples import SEEDS, assert_ids_hold, clusters_of, fingerprint
 
 from evermeans import NGAC, InputError, StreamingKMeans, load
 
@@ -32,10 +33,12 @@ FEATURES = {
     "pca": {"pca": 2, "scale": True, "missing": "mean"},
     "folding": {"memory": 9000},
     "folding, pca and outliers": {"memory": 12_000, "pca": 2, "outliers": 0.05},
+    "folding and scale": {"memory": 12_000, "scale": True, "missing": "skip"},
     "window": {"window": 150, "missing": "skip"},
     "folded window": {"n_clusters": 2, "time_column": "at", "window": "20min", "time_unit": "s", "memory": 30_000},
     "half-life": {"half_life": 3, "scale": True},
     "folded half-life": {"time_column": "at", "half_life": "5s", "time_unit": "s", "memory": 9000},
+    "folded half-life and pca": {"half_life": 100, "pca": 2, "scale": True, "memory": 16_000},
     "both clocks": {"time_column": "at", "half_life": "1min", "time_unit": "s", "window": 200},
     "auto": {"n_clusters": "auto", "max_clusters": 9, "window": 400},
     "cosine": {"metric": "cosine", "key": "id"},
@@ -52,6 +55,7 @@ class Machine(RuleBasedStateMachine):
     def begin(self, seed):
         self.folder, self.now, self.seed = Path(tempfile.mkdtemp()), 0, seed
         self.steady, self.stopping, self.table, self.latest = self.new(), self.new(), {}, -1
+        self.weights = []  # of the rows given, by number
         self.learn(seed, 2, False)
 
     def teardown(self):
@@ -79,13 +83,52 @@ class Machine(RuleBasedStateMachine):
     def note(self, batch, weights):
         self.latest = max(self.latest, *batch["at"].to_pylist())
         self.table |= {row["id"]: (row, weight) for row, weight in zip(batch.to_pylist(), weights, strict=True)}
+        self.weights += list(weights)
+
+    @contextmanager
+    def ids_checked(self):
+        """Round one increment. The weights of summaries, and of rows that fade, are not known here."""
+        model, features = self.steady, FEATURES[self.name]
+        if not model.columns_ or self.name == "ngac":
+            yield
+            return
+        before, generations, was_exact = clusters_of(model), model.generations_, model.exact_
+        weights = {key: weight for key, (_, weight) in self.table.items()} if self.is_keyed else self.weights
+        yield
+        named = model.report_.relocated
+        risen = [
+            cluster
+            for cluster, (old, new) in enumerate(zip(generations, model.generations_, strict=False))
+            if old != new
+        ]
+        assert risen == [cluster for cluster in named if cluster < len(generations)]
+        if was_exact and model.exact_ and "half_life" not in features:
+            assert_ids_hold(before, clusters_of(model), named, weights)
+
+    def expected_drift(self, batch, weights):
+        """None where the figure rests on more than this batch and the model's attributes."""
+        model = self.steady
+        if not model.columns_ or self.name == "ngac" or {"window", "half_life", "missing"} & FEATURES[self.name].keys():
+            return None
+        ids = batch["id"].to_pylist() if self.is_keyed else range(len(batch))
+        rows = sorted({key: row for row, key in enumerate(ids)}.values())
+        spare_rows = model.n_rows_ - model.n_clusters_
+        if len(rows) < 32 or spare_rows < 16:
+            return None
+        found = -model.score(batch.take(rows), sample_weight=weights[rows]) / weights[rows].sum()
+        return found / (model.inertia_ / model.cluster_sizes_.sum()) * spare_rows / (model.n_rows_ + model.n_clusters_)
 
     @rule(seed=SEEDS, rows=st.sampled_from([1, 3, 40, 150, 400]), is_weighted=st.booleans())
     def learn(self, seed, rows, is_weighted):
         batch, weights = self.batch(seed, rows), np.random.default_rng(seed).integers(1, 4, rows) / 3
-        for model in self.steady, self.stopping:
-            model.partial_fit(batch, sample_weight=weights if is_weighted else None, batch_id=str(self.now))
-        self.note(batch, weights if is_weighted else np.ones(rows))
+        given, weights = (weights, weights) if is_weighted else (None, np.ones(rows))
+        drift = self.expected_drift(batch, weights)
+        with self.ids_checked():
+            for model in self.steady, self.stopping:
+                model.partial_fit(batch, sample_weight=given, batch_id=str(self.now))
+        self.note(batch, weights)
+        assert 0 <= self.steady.report_.drift <= 1e6
+        assert drift is None or self.steady.report_.drift == pytest.approx(drift)
 
     @rule(seed=SEEDS)
     def fail(self, seed):
@@ -99,15 +142,19 @@ class Machine(RuleBasedStateMachine):
     @rule(seed=SEEDS, count=st.sampled_from([1, 20, 200]))
     def remove(self, seed, count):
         keys = np.random.default_rng(seed).permutation(200)[:count]
-        self.steady.remove(keys), self.stopping.remove(keys.tolist())
+        with self.ids_checked():
+            self.steady.remove(keys), self.stopping.remove(keys.tolist())
+        assert self.steady.report_.drift == 1
         self.table = {key: row for key, row in self.table.items() if key not in keys}
 
     @precondition(lambda self: self.name != "ngac")
     @rule(seed=SEEDS)
     def merge(self, seed):
         other = self.new().partial_fit(batch := self.batch(seed, 30))
-        self.steady.merge(other), self.stopping.merge(other)
+        with self.ids_checked():
+            self.steady.merge(other), self.stopping.merge(other)
         self.note(batch, np.ones(30))
+        del self.weights[len(self.weights) - other.report_.skipped :]
 
     @rule()
     def save(self):
