@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pyarrow as pa
 
 from evermeans.columns import Columns
 from evermeans.errors import InputError
@@ -115,12 +116,30 @@ class Screen:
             faults[row] = MISSING_CAUSE if np.isnan(value) else describe_fault(value), names[column]
         return faults
 
-    def _matrix(self, names: tuple[str, ...], arrays: list[object], known: Columns | None) -> tuple[Columns, Points]:
+    def _matrix(self, names: tuple[str, ...], arrays: list[pa.Array], known: Columns | None) -> tuple[Columns, Points]:
         features = Features(ArrowColumns(names, arrays), known, None)
         parts = [points for _, points in features.matrices()]
         points = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        if len(self.missing_values):
-            with np.errstate(over="ignore"):
-                points = np.where(np.isin(points, self.missing_values.astype(points.dtype)), np.nan, points)
         assert features.columns
+        if len(self.missing_values):
+            points = np.where(self._are_named_missing(points, arrays, features.columns), np.nan, points)
         return features.columns, points
+
+    def _are_named_missing(self, points: Points, arrays: list[pa.Array], columns: Columns) -> Flags:
+        """Which cells hold a value given with --na, rounded as their own column would have rounded it."""
+        bits = np.array([_float_bits(array.type) for array in arrays])
+        if len(arrays) != columns.width:
+            bits = bits.repeat([length or 1 for length in columns.lengths])
+        found = np.zeros(points.shape, bool)
+        for size in set(bits.tolist()):
+            with np.errstate(over="ignore"):
+                values = self.missing_values.astype(f"float{size}").astype(points.dtype)
+            found |= np.isin(points, values) & (bits == size)
+        return found
+
+
+def _float_bits(kind: pa.DataType) -> int:
+    """The size of the floats in a column of this type, however they are wrapped; 64 for other numbers."""
+    while (inner := getattr(kind, "storage_type", getattr(kind, "value_type", None))) is not None:
+        kind = inner
+    return int(kind.bit_width) if pa.types.is_floating(kind) else 64
