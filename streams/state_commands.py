@@ -12,7 +12,7 @@ from evermeans.encoding import encode
 from evermeans.errors import ParameterError
 from evermeans.estimator import Estimator
 from evermeans.loading import load
-from evermeans.state_folder import FORMAT, StateFolder
+from evermeans.state_folder import MANIFEST, StateFolder
 from evermeans.streaming import StreamingKMeans
 from evermeans.streams.display import write_clusters
 from evermeans.streams.outputs import format_suffix, open_output, refuse_overlap, require_csv
@@ -29,7 +29,7 @@ def show(folder: Path, output: Path | None, view: str) -> None:
     model = load(folder, rows=view == "assignments")
     with open_output(output, is_live=False) as file:
         if view == "json":
-            file.write(json.dumps(_description(model), indent=2, allow_nan=False).encode() + b"\n")
+            file.write(json.dumps(_description(model, folder), indent=2, allow_nan=False).encode() + b"\n")
         elif view == "assignments":
             if _with_rows(model, folder)._snapshot.progress.summaries:  # type: ignore[attr-defined]
                 raise ParameterError(
@@ -99,7 +99,7 @@ def _with_rows(model: Estimator, folder: Path) -> StreamingKMeans:
     return model
 
 
-def _description(model: Estimator) -> dict[str, Any]:
+def _description(model: Estimator, folder: Path) -> dict[str, Any]:
     snapshot, parts = (
         model._snapshot,
         (model.cluster_sizes_, model.cluster_radii_, model.generations_, model.cluster_centers_),
@@ -112,7 +112,7 @@ def _description(model: Estimator) -> dict[str, Any]:
         if not math.isnan(center[0])
     ]
     return {
-        "format": FORMAT,
+        "format": json.loads((folder / MANIFEST).read_bytes())["format"],
         "estimator": type(model).__name__,
         "parameters": encode(model, snapshot)[0]["parameters"],
         "columns": snapshot.columns.feature_names,
