@@ -92,7 +92,7 @@ def _check_layout(layout: dict[str, str], snapshot: StreamSnapshot) -> None:
 def _blaming(folder: StateFolder, name: str) -> Iterator[None]:
     try:
         yield
-    except (StateError, ShardError, MissingExtraError):
+    except (StateError, ShardError, MissingExtraError, MemoryError):  # Arrow's MemoryError is an ArrowException too
         raise
     except (ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError, pa.ArrowException) as error:
         raise folder.damage(name, f"{error} is missing" if isinstance(error, KeyError) else error) from error

@@ -10,9 +10,10 @@ from evermeans.errors import InputError, ParameterError
 from evermeans.streams.display import progress, write_clusters
 from evermeans.streams.increments import Increment, Reader
 from evermeans.streams.job import Job
-from evermeans.streams.outputs import UNWRITTEN_SUFFIXES, format_suffix, open_output, require_csv, signals_held
+from evermeans.streams.outputs import UNWRITTEN_SUFFIXES, format_suffix, open_output, require_csv
 from evermeans.streams.results import Scores, results, rows_given
 from evermeans.streams.run import Run
+from evermeans.streams.signals import signals_held
 from evermeans.streams.sinks import Labeller
 
 FIRST_SCORED_ROWS = 256  # so that few rows come before there is a model to score them by

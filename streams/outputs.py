@@ -3,11 +3,11 @@
 import os
 import secrets
 import shutil
-import signal
 import stat
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -23,6 +23,7 @@ SUFFIXES = {
     ".arrows": "arrow", ".arrow": "arrow", ".feather": "arrow",
 }  # fmt: skip
 UNWRITTEN_SUFFIXES = (".xlsx", ".xls", ".json", ".npy", ".zip")
+COPIED_BYTES = 2**20  # at a time
 
 
 def format_suffix(path: Path | None) -> str:
@@ -65,42 +66,79 @@ def open_output(path: Path | None, is_live: bool) -> Iterator[IO[bytes]]:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
         return
-    is_direct = is_live or (path.exists() and not path.is_file())
-    final = path if is_direct else path.resolve()
-    target = final if is_direct else final.with_name(f".{final.name[:100]}.{secrets.token_hex(4)}.part")
-    try:
+    with closing(OutputFile(path, is_live)) as output:
+        yield output.file
+        output.publish()
+
+
+class OutputFile:
+    """A file that has no name until it is published, so that not even a killed process leaves a part of it behind.
+
+    A live file, a device and a named pipe are written in place.
+    """
+
+    def __init__(self, path: Path, is_live: bool = False) -> None:
+        self._path = path.resolve()
+        self._nameless: IO[bytes] | None = None
         with ExitStack() as stack:
             try:
-                file: IO[bytes] = stack.enter_context(target.open("wb"))
+                if is_live or (path.exists() and not path.is_file()):
+                    self.file: IO[bytes] = stack.enter_context(path.open("wb"))
+                else:
+                    self._nameless = stack.enter_context(_nameless_file(self._path.parent))
+                    # A handle of its own, since a compressor closes the one that it is given.
+                    self.file = stack.enter_context(os.fdopen(os.dup(self._nameless.fileno()), "wb"))
             except OSError as error:
                 raise OSError(error.errno, error.strerror, str(path)) from None
-            if not is_direct and final.exists():
-                shutil.copymode(final, target)
             if codec := COMPRESSIONS.get(path.suffix.lower()):
-                file = stack.enter_context(pa.CompressedOutputStream(file, codec))
-            yield file
-        if not is_direct:
-            target.replace(final)
-    finally:
-        if not is_direct:
-            target.unlink(missing_ok=True)
+                self.file = stack.enter_context(pa.CompressedOutputStream(self.file, codec))
+            self.close = stack.pop_all().close
+
+    def publish(self, is_durable: bool = False) -> None:
+        """Put it in place of any old file. With `is_durable`, it then survives a power cut."""
+        self.file.close()
+        if not self._nameless:
+            return
+        part = self._path.with_name(f".{self._path.name[:100]}.{secrets.token_hex(4)}.part")
+        try:
+            _give_name(self._nameless, part, self._path, is_durable)
+            part.replace(self._path)
+        finally:
+            part.unlink(missing_ok=True)
+        if is_durable:
+            with suppress(OSError), _opened_folder(part.parent) as folder:  # not every system can sync a folder
+                os.fsync(folder)
+
+
+def _nameless_file(folder: Path) -> IO[bytes]:
+    if sys.platform == "linux":
+        with suppress(OSError):  # not every file system has these
+            return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "r+b")
+    return tempfile.TemporaryFile(dir=folder)
+
+
+def _give_name(nameless: IO[bytes], path: Path, replaced: Path, is_durable: bool) -> None:
+    """Link the file into its folder where the system can, or else copy it there, with the replaced file's mode."""
+    if is_durable:
+        os.fsync(nameless.fileno())
+    with suppress(OSError), _opened_folder(Path("/proc/self/fd")) as descriptors:
+        if replaced.exists():
+            os.chmod(nameless.fileno(), stat.S_IMODE(replaced.stat().st_mode))
+        return os.link(str(nameless.fileno()), path, src_dir_fd=descriptors)
+    nameless.seek(0)
+    with path.open("xb") as copy:
+        if replaced.exists():
+            shutil.copymode(replaced, path)
+        shutil.copyfileobj(nameless, copy, COPIED_BYTES)
+        if is_durable:
+            copy.flush()
+            os.fsync(copy.fileno())
 
 
 @contextmanager
-def signals_held() -> Iterator[None]:
-    """Put off a first Ctrl-C or SIGTERM until the block ends, so that no row is half written."""
-    held: list[int] = []
-
-    def hold(number: int, _frame: object) -> None:
-        held.append(number)
-        if len(held) > 1:
-            raise KeyboardInterrupt
-
-    handlers = {number: signal.signal(number, hold) for number in (signal.SIGINT, signal.SIGTERM)}
+def _opened_folder(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
     try:
-        yield
+        yield descriptor
     finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    if held:
-        signal.raise_signal(held[0])
+        os.close(descriptor)

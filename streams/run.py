@@ -2,7 +2,6 @@
 
 import json
 import logging
-import signal
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
@@ -14,6 +13,7 @@ from evermeans.key_column import KeyColumn
 from evermeans.report import Report
 from evermeans.snapshot import StreamSnapshot
 from evermeans.streaming import StreamingKMeans
+from evermeans.streams import signals
 from evermeans.streams.checkpoints import Checkpoints
 from evermeans.streams.databases import Database
 from evermeans.streams.display import progress
@@ -43,7 +43,6 @@ class Run:
         self._checkpoints = Checkpoints(job.state, job.model, self._describe) if job.state else None
         self._log: IO[bytes] | None = None
         self._is_half_done = False  # with a query, which is saved whole or not at all
-        self._signal = 0
 
     def increments(self) -> Generator[Increment, None, None]:
         """Each one once it is learnt, or known to have been."""
@@ -58,8 +57,7 @@ class Run:
         finally:
             if checkpoints or (isinstance(self._model, StreamingKMeans) and self._model.key):
                 _logger.info(checkpoints.saved if checkpoints else self._summary.tally)
-        if self._signal:
-            raise SystemExit(128 + self._signal)
+        signals.raise_if_caught()
         for line in self._summary.lines(self._model, self._reader.screen):
             _logger.info(line)
 
@@ -81,12 +79,11 @@ class Run:
         with ExitStack() as outputs, progress(job.inputs, job.is_quiet) as show:
             changes = job.changes and outputs.enter_context(open_output(job.changes, is_live=False))
             for given in job.inputs:
-                if not self._signal:
+                if not signals.is_caught():
                     for increment in outputs.enter_context(closing(self._learn_input(given))):
                         show(self._summary.rows, model.inertia_ if model.columns_ else None)
                         yield increment
-            if self._signal:
-                raise SystemExit(128 + self._signal)
+            signals.raise_if_caught()
             require_rows(model, job.inputs, self._summary.rows)
             if job.is_snapshot:
                 if not self._summary.rows:
@@ -106,7 +103,7 @@ class Run:
         checkpoints, is_query = self._checkpoints, isinstance(given.source, Database)
         is_keyed = isinstance(self._model, StreamingKMeans) and self._model.key is not None
         cursor = self._ledger.open(given, is_keyed) if checkpoints else Cursor(None)
-        if self._signal:
+        if signals.is_caught():
             _logger.info(f"stopped while checking the start of {given.name}, so none of it is learnt")
             return
         if checkpoints and is_query:
@@ -114,7 +111,7 @@ class Run:
         self._is_half_done = is_query
         with closing(self._reader.increments(given, cursor.known_rows)) as increments:
             for increment in increments:
-                if self._signal and (given.is_file or is_query):
+                if signals.is_caught() and (given.is_file or is_query):
                     return
                 entry = cursor.advance(increment) if cursor.name and not is_query else None
                 if self._job.is_snapshot:
@@ -157,25 +154,17 @@ class Run:
     def _saving(self, checkpoints: Checkpoints) -> Iterator[None]:
         """A first Ctrl-C or SIGTERM lets the increment end and be saved. A second stops at once."""
 
-        def finish(number: int, _frame: object) -> None:
-            if self._signal:
-                self._is_half_done = True
-                raise SystemExit(128 + number)
-            self._signal = number
+        def finish() -> None:
             self._reader.finish.is_asked = True
 
-        handlers = {number: signal.signal(number, finish) for number in (signal.SIGINT, signal.SIGTERM)}
-        self._reader.on_idle, self._reader.finish.is_possible = self._save_if_due, True
-        try:
-            yield
-        finally:
-            with closing(checkpoints):
-                try:
-                    if not self._is_half_done:
-                        checkpoints.save()
-                finally:
-                    for number, handler in handlers.items():
-                        signal.signal(number, handler)
+        self._reader.on_idle = self._save_if_due
+        self._reader.finish.is_possible = True
+        with signals.signals_deferred(finish), closing(checkpoints):
+            try:
+                yield
+            finally:
+                if not (self._is_half_done or signals.is_repeated()):
+                    checkpoints.save()
 
     def _save_if_due(self) -> None:
         if self._checkpoints and not self._is_half_done:

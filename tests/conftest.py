@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import HealthCheck, settings
 
+from evermeans.streams import signals
 from evermeans.streams.cli import main
 
 settings.register_profile(
@@ -43,6 +44,7 @@ def run(tmp_path, monkeypatch):
             patch.setattr(sys, "stdout", output)
             patch.setattr(sys, "stderr", messages)
             patch.setattr(logger, "handlers", [])
+            patch.setattr(signals, "_caught", [])  # or pytest would die by the signal when it exits
             main()
         for number, handler in handlers.items():
             signal.signal(number, handler)

@@ -1,6 +1,7 @@
 """`evermeans fit` and `evermeans label`, in this process and through real pipes."""
 
 import csv
+import errno
 import gzip
 import io
 import json
@@ -11,11 +12,14 @@ import sys
 from datetime import date
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from test_formats import as_bytes
+
+from evermeans import StreamingKMeans
 
 COMMAND = [sys.executable, "-m", "evermeans"]
 TRIPS = 'id,zip,when,fare\n1,"007",2024-01-05,0\n2,n/a b,"a,\nb",2.0\n'
@@ -213,7 +217,7 @@ def test_a_signal_closes_a_live_output_properly(number):
         written = process.stdout.read(5)
         process.send_signal(number)
         written += process.stdout.read()
-        assert process.wait() == 128 + number
+        assert process.wait() == -number
         assert b"Traceback" not in process.stderr.read()
     assert pq.read_table(io.BytesIO(written))["distance"].to_pylist() == [1, 1]
 
@@ -243,3 +247,79 @@ def test_bytes_that_are_not_text_pass_through_csv_and_are_named_elsewhere(run):
     files = {"a": b"x,n\n0,a\n2,caf\xe9\n"}
     assert run("label -k 1 --encoding utf-8 a", files).output.endswith(b"2,caf\xe9,0,1\n")
     assert "a, line 3: this is not utf-8 text" in run("label -k 1 --encoding utf-8 --to jsonl a").messages
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+@pytest.mark.parametrize("options", ["", "--state state"])
+def test_ctrl_c_ends_a_shell_loop(tmp_path, options):
+    loop = f"for turn in 1 2; do {sys.executable} -m evermeans label -k 1 --learn {options}; echo went on; done"
+    with subprocess.Popen(
+        ["bash", "-c", loop], stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=tmp_path, start_new_session=True
+    ) as shell:
+        send(shell, LINE.encode())
+        shell.stdout.readline()
+        os.killpg(shell.pid, signal.SIGINT)
+        assert b"went on" not in shell.communicate()[0]
+    assert shell.returncode == -signal.SIGINT
+
+
+@pytest.mark.parametrize("name", ["b.csv", "b.parquet", "b.csv.gz"])
+def test_a_killed_label_leaves_no_part_of_its_output(run, tmp_path, name):
+    run("fit -k 1 a.csv --state state", {"a.csv": LINE, f"out/{name}": "old"})
+    with start("label", "--state", "state", "-o", f"out/{name}") as process:
+        send(process, b"x\n" + b"1.2345678\n" * 2_000_000)  # more than the pipe and the queues hold
+        process.kill()
+    assert {path.name: path.read_text() for path in Path("out").iterdir()} == {name: "old"}
+
+
+@pytest.mark.parametrize("can_link", [True, False])
+def test_an_output_keeps_the_mode_of_the_file_that_it_replaces(run, monkeypatch, can_link):
+    def refuse(*_arguments, **_keywords):
+        raise OSError(errno.EPERM, "this file system has no links")
+
+    if not can_link:
+        monkeypatch.setattr(os, "link", refuse)
+    run("fit -k 1 a.csv -o b.csv", {"a.csv": LINE})
+    assert Path("b.csv").stat().st_mode == Path("a.csv").stat().st_mode
+    Path("b.csv").chmod(0o600)
+    assert run("label -k 1 a.csv -o b.csv").status == 0
+    assert (Path("b.csv").read_bytes(), Path("b.csv").stat().st_mode & 0o777) == (run("label -k 1 a.csv").output, 0o600)
+    assert sorted(os.listdir()) == ["a.csv", "b.csv"]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("wrap", [pa.array, lambda values: pa.FixedSizeListArray.from_arrays(pa.array(values), 3)])
+@pytest.mark.parametrize("beside", ["int8", "int64", "float64"])
+def test_a_number_given_with_na_is_matched_in_a_column_of_any_precision(run, dtype, wrap, beside):
+    column = wrap(np.array([1, 1, 1, -999.9, 1, 1], dtype))
+    table = pa.table({"x": column, "n": np.ones(len(column), beside)})
+    done = run("fit -k 1 a --na=-999.9 --missing skip", {"a": as_bytes(table, "stream")})
+    assert set(done.lines[1].split(",")[2:]) == {"1.0"}
+
+
+def test_a_number_given_with_na_is_not_rounded_for_a_column_that_could_hold_it(run):
+    table = pa.table({"x": np.ones(2, "float16"), "y": [-1000.0, -999.9]})
+    assert run("fit -k 1 a --na=-999.9 --missing skip", {"a": as_bytes(table, "stream")}).lines[1] == "0,1,1.0,-1000.0"
+
+
+@pytest.mark.parametrize(
+    "error", [MemoryError(), OSError(errno.ENOMEM, "Cannot allocate memory"), pa.ArrowMemoryError("malloc failed")]
+)
+@pytest.mark.parametrize(
+    "place",
+    ["pyarrow.csv.read_csv", "pyarrow.ipc.open_file", "pyarrow.memory_map", "evermeans.StreamingKMeans.partial_fit"],
+)
+def test_running_out_of_memory_is_not_blamed_on_a_file(run, monkeypatch, error, place):
+    def fail(*_arguments, **_keywords):
+        raise error
+
+    StreamingKMeans(1).fit([[0]]).save("state")
+    monkeypatch.setattr(place, fail)
+    done = run("fit a.csv --state state", {"a.csv": LINE})
+    assert (done.status, done.messages.splitlines()[-1].split(".")[0]) == (2, "evermeans: out of memory")
+
+
+@pytest.mark.parametrize("state", ["1-plain", "2-keyed"])
+def test_show_gives_the_format_that_the_state_has(run, state):
+    shown = run(["show", str(Path(__file__).parent / "states" / state / "state"), "--json"])
+    assert json.loads(shown.output)["format"] == int(state[0])

@@ -289,7 +289,7 @@ def test_a_signal_saves_what_a_pipe_has_brought_and_a_second_writer_is_refused(r
         time.sleep(0.1)
         process.send_signal(number)
         assert b"learnt 3 rows" in process.stderr.read()
-    assert (process.returncode, load("state").n_rows_) == (128 + number, 3)
+    assert (process.returncode, load("state").n_rows_) == (-number, 3)
 
 
 @pytest.mark.parametrize("options", ["", "--key id --snapshot"])
