@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from evermeans import listing
+from evermeans import key_tables, listing
 from evermeans.encoding import as_batch, encode
 from evermeans.errors import StateError
 from evermeans.estimator import Estimator
@@ -52,7 +52,8 @@ def save(estimator: Estimator, path: str | os.PathLike[str], replace: bool) -> N
         stage(estimator, folder, replace).publish()
 
 
-def stage(estimator: Estimator, folder: StateFolder, replace: bool = False) -> Checkpoint:
+def stage(estimator: Estimator, folder: StateFolder, replace: bool = False, lists_removals: bool = False) -> Checkpoint:
+    """With `lists_removals`, the key tables keep removed keys, for a list of changes that has yet to name them."""
     model, place = estimator._model, str(folder.path.resolve())
     with model.lock:
         snapshot = model.published
@@ -70,9 +71,8 @@ def stage(estimator: Estimator, folder: StateFolder, replace: bool = False) -> C
         for entry in entries_of(previous):
             folder.open(entry)
         try:
-            checkpoint = _write_files(
-                estimator, snapshot, folder, previous, is_ours and previous["lineage"] == model.lineage
-            )
+            continues = is_ours and previous["lineage"] == model.lineage
+            checkpoint = _write_files(estimator, snapshot, folder, previous, continues, lists_removals)
         except BaseException:
             _clear_up(folder, previous)
             raise
@@ -84,7 +84,12 @@ def stage(estimator: Estimator, folder: StateFolder, replace: bool = False) -> C
 
 
 def _write_files(
-    estimator: Estimator, snapshot: Snapshot, folder: StateFolder, previous: Manifest, continues: bool
+    estimator: Estimator,
+    snapshot: Snapshot,
+    folder: StateFolder,
+    previous: Manifest,
+    continues: bool,
+    lists_removals: bool,
 ) -> Checkpoint:
     model: Learner[Any] = estimator._model
     (facts, parts), state_id = encode(estimator, snapshot), previous["id"]
@@ -100,18 +105,22 @@ def _write_files(
             if len(lanes) != shard.places or (len(lanes) > 1 and not (saved and saved.lanes == lanes)):
                 lanes = []  # these shards share the rows out in another way
             purges = earlier.get("removals") != progress.removals
+            if purges and not lists_removals:
+                key_tables.drop_removed_keys(model.notes, shard)
             manifest["lanes"] = shard.each(_write_lane, folder, state_id, lanes, progress.given, purges)
             parts["learning"]["held"] = held = np.concatenate([rows for rows, _ in shard.each(listing.held)])
             rows = SavedRows(StateFolder(folder.path.resolve()), manifest["lanes"], held, snapshot.clustering)
             written = model.housing, rows
     manifest["parts"] = {kind: folder.write(state_id, kind, as_batch(arrays)) for kind, arrays in parts.items()}
+    notes = dict(model.notes)
+    manifest["parts"] |= key_tables.write(notes.pop(key_tables.TABLES, {}), folder, previous)
     known: dict[str, Entry] = {entry["of"]: entry for entry in previous.get("batch_ids", ())}
     manifest["batch_ids"] = [
         known.get(digest := xxhash.xxh3_128_hexdigest(chunk))
         or folder.write(state_id, "ids", as_batch({"digests": np.frombuffer(chunk, np.uint8)})) | {"of": digest}
         for chunk in snapshot.batch_ids.chunks
     ]
-    return Checkpoint(folder, manifest | {"notes": copy.deepcopy(model.notes)}, previous, written)
+    return Checkpoint(folder, manifest | {"notes": copy.deepcopy(notes)}, previous, written)
 
 
 def _write_lane(

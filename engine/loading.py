@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from evermeans import key_tables
 from evermeans.batch_ids import BatchIds
 from evermeans.block import COLUMN_TYPES
 from evermeans.decoding import Part, decode_learning, decode_model
@@ -70,6 +71,7 @@ def _restore(
         )
         if isinstance(estimator, StreamingKMeans) and isinstance(snapshot, StreamSnapshot):
             model = estimator._model
+            model.notes[key_tables.TABLES] = key_tables.read(parts, folder, files)
             for lane in manifest["lanes"]:
                 _check_layout(lane["layout"], snapshot)
             held = learning.array("held", dtype=np.int64)

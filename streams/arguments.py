@@ -20,6 +20,7 @@ from evermeans.parameters import (
 
 FILE = click.Path(dir_okay=False, path_type=Path, allow_dash=True)
 FOLDER = click.Path(file_okay=False, path_type=Path)
+DEFAULT_MAX_REMOVED = 0.25
 _POSITIVE = click.IntRange(min=1)
 
 
@@ -80,7 +81,9 @@ SECTIONS = {
         Option(["--again"], is_flag=True, help="Learn rows even if an earlier run has."),
         Option(["--remove"], multiple=True, metavar="FILE", help="Take out the keys that this lists."),
         Option(["--snapshot", "is_snapshot"], is_flag=True, help="The input is the whole table: remove other keys."),
-        Option(["--changes"], type=FILE, help="Write the keys whose cluster this run has changed."),
+        Option(["--max-removed"], type=click.FloatRange(0, 1), metavar="SHARE",
+               help=f"Refuse a --snapshot that would remove more of the keys. [default: {DEFAULT_MAX_REMOVED}]"),
+        Option(["--changes"], type=FILE, help="Write the keys whose cluster has changed since the last such list."),
     ],
     "Input": [
         Option(["--query"], metavar="SQL", help="What to read from a database."),

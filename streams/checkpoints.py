@@ -16,7 +16,10 @@ SPACING = 8  # times as long as the last one held the run up
 class Checkpoints:
     """`describe` is called as each one is made, and `saved` is what it gave for the last that is on disk."""
 
-    def __init__(self, folder: StateFolder, model: Estimator, describe: Callable[[], object]) -> None:
+    def __init__(
+        self, folder: StateFolder, model: Estimator, describe: Callable[[], object], lists_removals: bool
+    ) -> None:
+        self._lists_removals = lists_removals
         self._folder, self._model, self._describe = folder, model, describe
         self._pool, self._due = ThreadPoolExecutor(1), time.monotonic() + LEAST_SECONDS
         self._publishing: Future[None] | None = None
@@ -43,7 +46,9 @@ class Checkpoints:
         if not self._model.columns_:
             return
         began, description = time.monotonic(), self._describe()
-        checkpoint, self.is_stale, self._saved_rows = stage(self._model, self._folder), False, self._model.n_rows_
+        checkpoint = stage(self._model, self._folder, lists_removals=self._lists_removals)
+        self.is_stale = False
+        self._saved_rows = self._model.n_rows_
 
         def publish() -> None:
             checkpoint.publish(frees_cache=not is_last)

@@ -160,6 +160,8 @@ def _job(arguments: dict[str, Any], flush_after: float) -> "Job":
         raise click.UsageError("Give --columns or --ignore, not both.")
     if Path("-") in (arguments["log"], arguments["rejects"], arguments["changes"]):
         raise click.UsageError("--log, --rejects and --changes need a file; standard output is for the results.")
+    if arguments["max_removed"] is not None and not (arguments["is_snapshot"] and arguments["max_removed"] <= 1):
+        raise click.UsageError("--max-removed takes a share from 0 to 1, and means nothing without --snapshot.")
     if loosely(arguments["truth"] or "") in map(loosely, arguments["columns"]):
         raise click.UsageError("The --truth column cannot be one of the --columns.")
     _hush(arguments["is_quiet"])

@@ -1,4 +1,4 @@
-"""A running hash of rows as they came. It does not depend on how they were cut into pieces, or on line ends."""
+"""The running hash of rows that version 0.1 saved. It may never change, or those states would learn rows twice."""
 
 import numpy as np
 import pyarrow as pa
@@ -32,7 +32,7 @@ class Digest:
             for position, column in enumerate(content.columns):
                 self._add_column(str(position), column)
         else:
-            self._update("lines", lines_of(content))
+            self._update("lines", _lines_of(content))
 
     def value_with(self, line: bytes) -> str:
         """What `value` would be after one more line of text."""
@@ -72,7 +72,13 @@ class Digest:
         self._streams.setdefault(name, xxhash.xxh3_128()).update(data)  # type: ignore[arg-type]
 
 
-def lines_of(records: pa.Array) -> bytes | pa.Buffer:
+def first_row_hash(rows: Rows) -> str:
+    digest = Digest()
+    digest.add(rows[:1])
+    return digest.value
+
+
+def _lines_of(records: pa.Array) -> bytes | pa.Buffer:
     text = binary.joined(records)
     has_returns = has_carriage_return(read_only(np.frombuffer(text, np.uint8)))
     return bytes(text).replace(b"\r\n", b"\n").replace(b"\r", b"\n") if has_returns else text

@@ -37,6 +37,7 @@ class Job:
     again: bool
     remove: Sequence[str]
     is_snapshot: bool
+    max_removed: float | None
     changes: Path | None
     ray_address: str | None
     is_quiet: bool
@@ -120,7 +121,7 @@ class Job:
         if self.source_id is not None and all(
             given.is_repeatable and given.is_file and isinstance(given.source, Path) for given in self.inputs
         ):
-            raise ParameterError("--source-id names a pipe or a query. A file is known by its path and its rows.")
+            raise ParameterError("--source-id names a pipe or a query. A file is known by its rows.")
         if self.source_id is not None and sum(not given.is_repeatable for given in self.inputs) > 1:
             raise ParameterError("--source-id can name only one pipe.")
 

@@ -1,17 +1,14 @@
-"""Lists of keys: those that a file names, those that an input lacks, and those whose cluster a run has changed."""
+"""Reads the keys that a file names."""
 
 import re
 from contextlib import closing
 from dataclasses import replace
 
-import numpy as np
 import pyarrow as pa
 
 from evermeans import keys
-from evermeans.arrow import from_numpy, to_numpy
 from evermeans.columns import loosely
 from evermeans.errors import InputError, quote
-from evermeans.key_column import KeyColumn
 from evermeans.streams.csv_reader import CsvRows
 from evermeans.streams.dialect import BOM
 from evermeans.streams.inputs import Input
@@ -56,33 +53,3 @@ def _layout(given: Input, key: str, as_lines: ReadOptions) -> ReadOptions:
     if 2 * sum(bool(re.search(DELIMITERS, line)) for line in lines) >= len(lines):
         raise InputError(f"this could be a table or a list, and no line names {quote(key)}. Give it that header.")
     return as_lines
-
-
-def lacking(listed: pa.Table, seen: KeyColumn) -> pa.Array:
-    texts = _texts(listed)
-    return keys.pick(texts, seen.find(texts) < 0)
-
-
-def net_changes(before: pa.Table | None, after: pa.Table) -> pa.Table:
-    """Between two tables of assignments: the keys that are gone, and then those that are new or in another cluster."""
-    before = after[:0] if before is None else before
-    index, old_keys, new_keys = KeyColumn(), _texts(before), _texts(after)
-    old, new = (to_numpy(table[1].combine_chunks(), 0) for table in (before, after))
-    index.extend(old_keys)
-    places, is_gone = index.find(new_keys), np.ones(len(old), bool)
-    is_gone[places[places >= 0]] = False
-    was = np.append(old, np.int32(-2))[places]
-    previous, current = (
-        np.append(old[is_gone], was[was != new]),
-        np.append(np.full(is_gone.sum(), -2, np.int32), new[was != new]),
-    )
-    named = pa.concat_arrays([keys.pick(old_keys, is_gone), keys.pick(new_keys, was != new)]).cast(after[0].type)
-    columns = [named, from_numpy(previous, previous != -2), from_numpy(current, current != -2)]
-    return pa.table(
-        columns,
-        [after.column_names[0], *(name + "_2" * (name == after.column_names[0]) for name in ("previous", "cluster"))],
-    )
-
-
-def _texts(listed: pa.Table) -> pa.Array:
-    return listed[0].combine_chunks().cast(pa.large_string())

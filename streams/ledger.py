@@ -1,187 +1,240 @@
-"""How far each input has been learnt, so that a run takes just the rows that no earlier run has."""
+"""Which rows have been learnt, so that a run takes just the others.
+
+An input is known by its rows, whatever its name: where it starts with a stretch of learnt rows, those are passed by.
+"""
 
 import logging
 import os
 import re
-from collections.abc import Generator
-from contextlib import closing
-from dataclasses import dataclass, field, replace
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-import pyarrow as pa
 import xxhash
 
-from evermeans.errors import InputError, printable, quote
+from evermeans.columns import loosely
+from evermeans.errors import InputError, printable
+from evermeans.streams.cursor import Cursor
 from evermeans.streams.databases import Database
-from evermeans.streams.digest import Digest, lines_of
-from evermeans.streams.increments import Increment, Reader
+from evermeans.streams.fingerprints import HEAD_ROWS
+from evermeans.streams.increments import Increment
 from evermeans.streams.inputs import Input
-from evermeans.streams.piece import Piece, Rows
-from evermeans.streams.reading import unjudged_pieces
-from evermeans.streams.records import MISSING_LINE_END
+from evermeans.streams.job import Job
+from evermeans.streams.old_ledger import OldLedger
+from evermeans.streams.preview import Preview
+from evermeans.streams.recognition import Fit, Match, Recognition
+from evermeans.streams.resemblance import TELLING_ROWS, distinct_rows, tokens_in
+from evermeans.streams.results import rows_given
+from evermeans.streams.stretches import Catalogue, Stretch
 
-Entry = dict[str, Any]
+FILE_NAME, QUERY_NAME = "file ", "query "  # how those names start
+ALL_ROWS = 2**62
+MOST_NAMES = 4  # of a stretch
+FULL_HEADS_BYTES = 2**16  # for the latest stretches; earlier ones keep SHORT_HEAD_ROWS, so that the notes stay small
+SHORT_HEAD_ROWS = 32
+
 _logger = logging.getLogger("evermeans")
 
 
-@dataclass
-class Cursor:
-    """Where a run is in one input. `name` is None for one that is not kept track of."""
-
-    name: str | None
-    beside: str = ""  # a file's path from the state
-    known: Entry | None = None  # what earlier runs have learnt of it
-    _digest: Digest = field(default_factory=Digest)
-    _first: str = ""
-
-    @property
-    def known_rows(self) -> int:
-        return int(self.known["rows"]) if self.known else 0
-
-    def advance(self, increment: Increment) -> Entry:
-        for part in increment.parts:
-            assert part.rows is not None
-            if is_first := not self._digest.rows:
-                self._digest.add(part.rows[:1])
-                self._first = self._digest.value
-            self._digest.add(part.rows[int(is_first) :])
-        if self.known and self._digest.rows == self.known_rows and self._digest.value != self.known["hash"]:
-            raise InputError("it changed while it was being read. Run again.", source=part.source)
-        assert part.rows is not None
-        last = part.rows[len(part) - 1 :].content()[1]
-        is_open = not isinstance(last, pa.RecordBatch) and last[0].as_py().endswith(MISSING_LINE_END)
-        return {
-            "rows": self._digest.rows,
-            "hash": self._digest.value,
-            "first_hash": self._first,
-            "open_bytes": len(lines_of(last)) - 1 if is_open else None,
-            "last_is_learnt": bool(part.usable[-1]),
-            "beside": self.beside,
-        }
-
-
-@dataclass
 class Ledger:
-    entries: dict[str, Entry]  # changed in place; the model saves them with its next checkpoint
-    folder: Path
-    reader: Reader
-    source_id: str | None
-    again: bool
+    """The stretches of rows and the queries that a state has learnt, as one run reads and extends them."""
 
-    def name_of(self, given: Input) -> str | None:
-        if isinstance(given.source, Database):
-            # Neither the password nor the query's values are written down.
-            place = given.source.file or re.sub(r":[^/@]*@|password=[^&]*", "", given.source.address)
-            return "query " + xxhash.xxh3_128_hexdigest(
-                ascii(
-                    (str(place), (self.reader.options.query or "").strip("; \t\r\n").split(), self.source_id)
-                ).encode()
-            )
-        if given.is_repeatable:
-            return f"file {given.source.resolve()}"
-        return None if self.source_id is None else f"pipe {self.source_id}"
-
-    def open(self, given: Input, is_keyed: bool) -> Cursor:
-        name = self.name_of(given)
-        if isinstance(given.source, Database):
-            if name in self.entries and not (is_keyed or self.again):
-                cause = (
-                    "this query has been learnt, and its rows would count twice. Give a new --source-id, or --again."
-                )
-                raise InputError(cause, source=given.name)
-            return Cursor(name)
-        cursor = Cursor(name, _beside(given.source, self.folder) if given.is_repeatable else "")
-        if self.again or name is None:
-            return cursor
-        if name in self.entries:
-            given.record()
-            if known := self._verified(given, self.entries[name]):
-                return replace(cursor, known=known)
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._notes = job.model._model.notes
         # With a key, rows that come again do no harm, and may be meant to undo a later change.
-        if given.is_repeatable and not is_keyed and (known := self._under_another_name(given, cursor)):
-            return replace(cursor, known=known)
-        if name in self.entries and not self.reader.finish.is_asked:
+        self._key: str | None = getattr(job.model, "key", None)
+        self._is_keyed = self._key is not None
+        self._catalogue = Catalogue(map(Stretch.decode, self._notes.get("stretches", ())))
+        entries = self._notes.get("inputs", {})
+        self._queries = {*self._notes.get("queries", ()), *(name for name in entries if name.startswith(QUERY_NAME))}
+        self._old = OldLedger({name: entry for name, entry in entries.items() if entry}, rows_given(job.model))
+        self.names = [self._name_of(given) for given in job.inputs]  # None for an input that is not kept track of
+        self._given_names = set(self.names)
+        self._holders: dict[tuple[str, Stretch], bool] = {}  # whether that file starts with that stretch
+        self._latest: tuple[Cursor, Stretch] | None = None  # the one that is growing
+
+    def write_notes(self) -> None:
+        """Bring the model's notes up to date, for a checkpoint."""
+        room, saved = FULL_HEADS_BYTES, []
+        for stretch in reversed(list(self._catalogue)):
+            room -= len(stretch.fingerprint.head)
+            saved.append(stretch.encode(HEAD_ROWS if room >= 0 else SHORT_HEAD_ROWS))
+        self._notes.update(stretches=saved[::-1], queries=sorted(self._queries), inputs=self._old.entries)
+
+    def forget(self, name: str) -> None:
+        self._old.entries.pop(name, None)
+        for stretch in self._catalogue.named(name):
+            self._catalogue.remove(stretch)
+
+    def check_query(self, given: Input, name: str) -> None:
+        if name in self._queries and not (self._is_keyed or self._job.again):
+            cause = "this query has been learnt, and its rows would count twice. Give a new --source-id, or --again."
+            raise InputError(cause, source=given.name)
+
+    def note_query(self, name: str) -> None:
+        self._queries.add(name)
+
+    def open(self, given: Input, name: str) -> Cursor:
+        """Find out how many of the input's first rows have been learnt."""
+        is_name_known = bool(self._catalogue.named(name)) or name in self._old.entries
+        is_known_by_rows = given.is_repeatable and not self._is_keyed
+        if self._job.again or not (is_name_known or (is_known_by_rows and (self._catalogue or self._old.entries))):
+            return Cursor(name)
+        given.record()
+        finish = self._job.reader.finish
+        try:
+            with closing(Preview(given, self._job.reader.options, finish)) as preview:
+                cursor = self._recognise(preview, name, is_known_by_rows)
+        except InputError:
+            if finish.has_cut:  # a signal has ended the pipe, and the run will learn none of it
+                return Cursor(name)
+            raise
+        if is_name_known and preview.rows and not (cursor.known_rows or cursor.grown or finish.has_cut):
             _logger.info(f"{given.name} is not what was learnt under that name, so it is new input")
         return cursor
 
-    def note(self, cursor: Cursor, entry: Entry) -> None:
-        assert cursor.name
-        old = self.entries.get(cursor.name, {})
-        if old.get("beside") and old["first_hash"] != entry["first_hash"]:  # a rotated log may turn up again
-            self.entries["former " + cursor.name.partition(" ")[2]] = old
-        self.entries[cursor.name] = entry
+    def note(self, cursor: Cursor, increment: Increment) -> None:
+        """The model has taken the increment, which the cursor has been advanced by."""
+        last = increment.parts[-1]
+        is_last_learnt = bool(last.usable[-1] and not self._job.reader.screen.are_skipped(last.points[-1:])[0])
+        stretch = cursor.stretch(increment, is_last_learnt, rows_given(self._job.model))
+        if self._latest and self._latest[0] is cursor:
+            self._catalogue.remove(self._latest[1])
+            del self._holders[cursor.name, self._latest[1]]
+        else:
+            for earlier in self._replaced_by(stretch, cursor):
+                self._catalogue.remove(earlier)
+            if self._is_keyed or self._job.again or not cursor.name.startswith(FILE_NAME):
+                self._old.entries.pop(cursor.name, None)
+        self._catalogue.add(stretch)
+        self._holders[cursor.name, stretch] = True
+        self._latest = cursor, stretch
 
-    def _under_another_name(self, given: Input, cursor: Cursor) -> Entry | None:
-        """The entry of a file that has since been renamed, rotated or compressed, or moved with the state."""
-        own = {cursor.name, f"former {given.source.resolve()}"}
-        others = {name: entry for name, entry in self.entries.items() if entry.get("beside") and name not in own}
-        first = Digest()
-        with self._pieces(given) as pieces:
-            if others and (piece := next(pieces, None)):
-                first.add(piece.rows[:1])
-        alike = [
-            (name.partition(" ")[2], entry) for name, entry in others.items() if entry["first_hash"] == first.value
-        ]
-        for path, entry in sorted(alike, key=lambda pair: -pair[1]["rows"]):
-            if known := self._verified(given, entry):
-                original = Input(printable(path), Path(path))
-                is_copy = original.is_file and not given.source.samefile(path) and entry["beside"] != cursor.beside
-                if is_copy and self._verified(original, entry):
-                    _logger.warning(
-                        f"{given.name} repeats the rows of {original.name}, which is still there, so both count"
-                    )
-                    continue
-                _logger.info(f"{given.name} starts with the rows that were learnt from {original.name}")
-                return known
-        return None
+    def _replaced_by(self, stretch: Stretch, cursor: Cursor) -> list[Stretch]:
+        named = self._catalogue.named(cursor.name)
+        if self._is_keyed:
+            return named
+        if self._job.again:  # or each such run would leave one more stretch of the same rows
+            return [
+                earlier for earlier in named[-1:] if _start_alike(earlier.fingerprint.head, stretch.fingerprint.head)
+            ]
+        return [cursor.grown] if cursor.grown else []
 
-    def _verified(self, given: Input, entry: Entry) -> Entry | None:
-        """The entry, if the input starts with its rows."""
-        digest = Digest()
-        with self._pieces(given) as pieces:
-            for piece in pieces:
-                rows, wanted = piece.rows, entry["rows"] - digest.rows
-                if not digest.rows and wanted > 1:
-                    digest.add(rows[:1])
-                    if digest.value != entry["first_hash"]:
-                        return None
-                    rows, wanted = rows[1:], wanted - 1
-                digest.add(rows[: wanted - 1])
-                if len(rows) >= wanted:
-                    return _with_last(digest, rows[wanted - 1 : wanted], entry, given.name)
-        if digest.rows and not (given.is_repeatable or self.reader.finish.is_asked):
-            cause = (
-                f"it starts like the {entry['rows']:,} rows of this --source-id, but ends after {digest.rows:,}. "
-                "Replay it all or, if it is new input, give a new --source-id or --again."
-            )
-            raise InputError(cause, source=given.name)
-        return None
+    def _recognise(self, preview: Preview, name: str, is_known_by_rows: bool) -> Cursor:
+        is_new_name = not self._catalogue.named(name)
+        if is_known_by_rows or is_new_name:
+            for stretch in self._old.convert(preview, name, by_name_only=not is_known_by_rows):
+                self._catalogue.add(stretch)
+        catalogue = self._catalogue if is_known_by_rows else Catalogue(self._catalogue.named(name))
+        originals: list[str] = []
+        may_match = partial(self._is_same_input, name=name, originals=originals)
+        recognition = Recognition(preview, 0, name, catalogue, may_match)
+        match = recognition.match(refuses_edits=not self._is_keyed)
+        if not match:
+            if originals:
+                original = _shown(originals[0])
+                _logger.warning(f"{preview.given.name} repeats rows of {original}, which is still there, so both count")
+            elif is_new_name and not self._is_keyed:
+                self._old.refuse_if_cut_short(preview, name)
+            return Cursor(name)
 
-    def _pieces(self, given: Input) -> "closing[Generator[Piece, None, None]]":
-        return closing(unjudged_pieces(given, [], self.reader.options, self.reader.finish))
+        first = match.stretch
+        if name not in first.names:
+            _logger.info(f"{preview.given.name} starts with rows that were learnt from {_shown(first.names[-1])}")
+        self._add_name(first, name)
+        self._holders[name, first] = match.fit is not Fit.CUT_SHORT
+        matches = [match, *(self._further_matches(preview, name, match) if is_known_by_rows else ())]
+        cursor = self._cursor_after(matches, preview, name)
+        # A first line that was learnt half written has a stretch of its own, even if the whole line was known.
+        own = [some for some in recognition.repeated if some is not match and some.stretch.rows == 1]
+        cursor.completed = [some.stretch for some in (matches[-1], *own) if some.fit is Fit.LAST_LINE_COMPLETED]
+        return cursor
+
+    def _cursor_after(self, matches: list[Match], preview: Preview, name: str) -> Cursor:
+        first, last = matches[0], matches[-1]
+        if last.fit is Fit.CUT_SHORT:
+            _logger.warning(f"{preview.given.name} is shorter than when it was learnt, and has nothing new")
+            return Cursor(name, known_rows=ALL_ROWS)  # any that it gains meanwhile are for the next run to check
+        expected = first.stretch.fingerprint.sums if first.fit is Fit.WHOLE else first.stretch.whole_lines
+        known_rows = sum(match.stretch.rows for match in matches)
+        if last.fit is Fit.LAST_LINE_COMPLETED:
+            # Half a key may have been another row's key, and only a new reading brings that row back.
+            known_rows = 0 if self._is_key_last(preview) else known_rows - 1
+        return Cursor(name, known_rows, first.stretch, last.stretch, expected)
+
+    def _is_key_last(self, preview: Preview) -> bool:
+        names = preview.rows_from(preview.rows - 1).content()[0]
+        return self._key is not None and bool(names) and loosely(names[-1]) == loosely(self._key)
+
+    def _further_matches(self, preview: Preview, name: str, first: Match) -> list[Match]:
+        """The stretches that follow the first, as where learnt files have been joined end to end."""
+        matches = [first]
+        used = {first.stretch}
+        start = first.stretch.rows
+
+        def may_match(stretch: Stretch) -> bool:
+            is_telling = distinct_rows(tokens_in(stretch.fingerprint.head)) >= TELLING_ROWS
+            return is_telling and stretch not in used and self._is_same_input(stretch, name, [])
+
+        while matches[-1].fit is Fit.WHOLE and preview.has(start + 1):
+            if not (match := Recognition(preview, start, name, self._catalogue, may_match).match(refuses_edits=True)):
+                break
+            matches.append(match)
+            used.add(match.stretch)
+            start += match.stretch.rows
+        return matches[1:]
+
+    def _is_same_input(self, stretch: Stretch, name: str, originals: list[str]) -> bool:
+        """False where the stretch's own file is still there beside this one, which is then a second file.
+
+        The name of that original is added to `originals`.
+        """
+        if name in stretch.names:
+            return True
+        folder = os.path.dirname(name)
+        for other in stretch.names:
+            is_beside = other in self._given_names or os.path.dirname(other) == folder
+            if other.startswith(FILE_NAME) and is_beside and self._holds(other, stretch):
+                originals.append(other)
+                return False
+        return True
+
+    def _holds(self, name: str, stretch: Stretch) -> bool:
+        if (name, stretch) not in self._holders:
+            path = Path(name.removeprefix(FILE_NAME))
+            original = Input(printable(str(path)), path)
+            holds = False
+            if original.is_file:
+                reader = self._job.reader
+                with suppress(InputError), closing(Preview(original, reader.options, reader.finish)) as preview:
+                    holds = bool(Recognition(preview, 0, name, Catalogue([stretch]), bool).repeated)
+            self._holders[name, stretch] = holds
+        return self._holders[name, stretch]
+
+    def _add_name(self, stretch: Stretch, name: str) -> None:
+        """The names of files that turned out not to have its rows any more are dropped."""
+        if name not in stretch.names:
+            self._catalogue.remove(stretch)
+            kept = [other for other in stretch.names if self._holders.get((other, stretch), True)]
+            stretch.names = [*kept, name][-MOST_NAMES:]
+            self._catalogue.add(stretch)
+
+    def _name_of(self, given: Input) -> str | None:
+        source_id = self._job.source_id
+        if isinstance(given.source, Database):
+            # Neither the password nor the query's values are written down.
+            place = given.source.file or re.sub(r":[^/@]*@|password=[^&]*", "", given.source.address)
+            words = (self._job.reader.options.query or "").strip("; \t\r\n").split()
+            return QUERY_NAME + xxhash.xxh3_128_hexdigest(ascii((str(place), words, source_id)).encode())
+        if given.is_repeatable:
+            return f"{FILE_NAME}{given.source.resolve()}"
+        return None if source_id is None else f"pipe {source_id}"
 
 
-def _beside(file: Path, folder: Path) -> str:
-    try:
-        return os.path.relpath(file.resolve(), folder.resolve())
-    except ValueError:  # on another drive
-        return str(file.resolve())
+def _start_alike(head: bytes, other: bytes) -> bool:
+    return head.startswith(other) or other.startswith(head)
 
 
-def _with_last(digest: Digest, last: Rows, entry: Entry, source: str) -> Entry | None:
-    digest.name(last)
-    content, before = last.content()[1], digest.value
-    if entry["open_bytes"] is not None and not isinstance(content, pa.RecordBatch):
-        line, size = bytes(lines_of(content))[:-1], entry["open_bytes"]
-        if len(line) > size and digest.value_with(line[:size]) == entry["hash"]:
-            if not entry["last_is_learnt"]:
-                return entry | {"rows": digest.rows, "hash": before}
-            found = quote(line[:size].decode(errors="replace"))
-            cause = (
-                f"this line was learnt when it was half written, as {found}. Cut it back to that to go on, or start a "
-                "new state. To take the whole file once more, as a model with a key can, give --again."
-            )
-            raise last.error(cause, 0, None).within(source)
-    digest.add(last)
-    return entry if digest.value == entry["hash"] else None
+def _shown(name: str) -> str:
+    return printable(name.removeprefix(FILE_NAME))

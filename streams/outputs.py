@@ -124,7 +124,8 @@ def _give_name(nameless: IO[bytes], path: Path, replaced: Path, is_durable: bool
     with suppress(OSError), _opened_folder(Path("/proc/self/fd")) as descriptors:
         if replaced.exists():
             os.chmod(nameless.fileno(), stat.S_IMODE(replaced.stat().st_mode))
-        return os.link(str(nameless.fileno()), path, src_dir_fd=descriptors)
+        os.link(str(nameless.fileno()), path, src_dir_fd=descriptors)
+        return
     nameless.seek(0)
     with path.open("xb") as copy:
         if replaced.exists():

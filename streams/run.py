@@ -5,44 +5,50 @@ import logging
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict, replace
-from pathlib import Path
 from typing import IO, Any
 
-from evermeans.errors import InputError
-from evermeans.key_column import KeyColumn
+import pyarrow as pa
+
+from evermeans.errors import EvermeansError
 from evermeans.report import Report
 from evermeans.snapshot import StreamSnapshot
 from evermeans.streaming import StreamingKMeans
 from evermeans.streams import signals
+from evermeans.streams.arguments import DEFAULT_MAX_REMOVED
+from evermeans.streams.change_list import ChangeList
 from evermeans.streams.checkpoints import Checkpoints
+from evermeans.streams.cursor import Cursor
 from evermeans.streams.databases import Database
 from evermeans.streams.display import progress
 from evermeans.streams.increments import Increment
 from evermeans.streams.ingestion import learn, require_rows
 from evermeans.streams.inputs import Input, list_inputs
 from evermeans.streams.job import Job
-from evermeans.streams.key_lists import lacking, net_changes, read_key_list
-from evermeans.streams.ledger import Cursor, Ledger
-from evermeans.streams.outputs import format_suffix, open_output
-from evermeans.streams.sinks import write_listing
+from evermeans.streams.key_lists import read_key_list
+from evermeans.streams.ledger import Ledger
+from evermeans.streams.outputs import open_output
 from evermeans.streams.summary import Summary, Tally
 from evermeans.streams.truth import Truth
+from evermeans.streams.whole_table import WholeTable
 
 _logger = logging.getLogger("evermeans")
 
 
 class Run:
     def __init__(self, job: Job, before_learning: Callable[[Increment], None] | None = None) -> None:
-        self._job, self._model, self._reader, self._before_learning = job, job.model, job.reader, before_learning
-        self._summary, self._notes = Summary(), job.model._model.notes
-        self._ledger = Ledger(
-            self._notes.setdefault("inputs", {}), job.folder or Path(), job.reader, job.source_id, job.again
-        )
-        self._truth, self._seen_keys = Truth(job.truth, job.model) if job.truth else None, KeyColumn()
+        self._job = job
+        self._model = job.model
+        self._reader = job.reader
+        self._before_learning = before_learning
+        self._summary = Summary()
+        self._notes = job.model._model.notes
+        self._ledger = Ledger(job)
+        self._truth = Truth(job.truth, job.model) if job.truth else None
+        self._whole_table: WholeTable | None = None
         self._run: dict[str, Any] = {}  # what the next one needs to know of it
-        self._checkpoints = Checkpoints(job.state, job.model, self._describe) if job.state else None
+        self._checkpoints = Checkpoints(job.state, job.model, self._describe, bool(job.changes)) if job.state else None
         self._log: IO[bytes] | None = None
-        self._is_half_done = False  # with a query, which is saved whole or not at all
+        self._may_save = True  # False in the middle of a step that is saved whole or not at all
 
     def increments(self) -> Generator[Increment, None, None]:
         """Each one once it is learnt, or known to have been."""
@@ -62,78 +68,135 @@ class Run:
             _logger.info(line)
 
     def _learn_all(self) -> Iterator[Increment]:
-        job, model, last_run = self._job, self._model, self._notes.get("last_run", {})
-        before = self._keyed.assignments() if job.changes and model.columns_ else None
+        job, model = self._job, self._model
+        last_run = self._notes.get("last_run", {})
         removals = [self._read_removals(given) for given in list_inputs(list(job.remove))]
-        names = [self._ledger.name_of(given) for given in job.inputs]
-        # A snapshot passes over rows only to finish what the run before it began.
-        unfinished = {"inputs": names[:1], "is_snapshot": True, "is_done": False, "increments": self._increments}
-        if job.is_snapshot and (last_run != unfinished or len(names) > 1 or job.remove):
-            for name in filter(None, names):
-                self._ledger.entries.pop(name, None)
-        if job.changes and not last_run.get("is_done", True):
-            _logger.warning(
-                "the last run was cut short, and its changes are not in this run's. Resync with show --assignments"
-            )
-        self._run = {"inputs": names, "is_snapshot": job.is_snapshot, "is_done": False}
-        with ExitStack() as outputs, progress(job.inputs, job.is_quiet) as show:
-            changes = job.changes and outputs.enter_context(open_output(job.changes, is_live=False))
-            for given in job.inputs:
-                if not signals.is_caught():
-                    for increment in outputs.enter_context(closing(self._learn_input(given))):
+        with ExitStack() as stack:
+            changes = None
+            if job.changes:
+                changes = ChangeList(job.changes, self._keyed, was_cut_short=not last_run.get("is_done", True))
+                stack.callback(changes.close)
+            self._run = {"inputs": self._ledger.names, "is_snapshot": job.is_snapshot, "is_done": False}
+            if job.is_snapshot:
+                self._begin_snapshot(last_run)
+            show = stack.enter_context(progress(job.inputs, job.is_quiet))
+            for given, name in zip(job.inputs, self._ledger.names, strict=True):
+                with closing(self._learn_input(given, name)) as increments:
+                    for increment in increments:
                         show(self._summary.rows, model.inertia_ if model.columns_ else None)
                         yield increment
-            signals.raise_if_caught()
+                signals.raise_if_caught()
             require_rows(model, job.inputs, self._summary.rows)
-            if job.is_snapshot:
-                if not self._summary.rows:
-                    raise InputError("the input has no rows, and --snapshot would remove every key.")
-                removals.append(lacking(self._keyed.assignments(), self._seen_keys))
-            for keys in filter(len, removals):
-                self._note(report := self._keyed.remove(keys).report_)
-                if report.removed < len(keys):
-                    _logger.warning(f"{len(keys) - report.removed:,} of the {len(keys):,} keys to remove have no row")
-            if changes:
-                write_listing(changes, format_suffix(job.changes), net_changes(before, self._keyed.assignments()))
+            self._finish(removals, changes)
         self._run["is_done"] = True
-        if self._checkpoints:
-            self._checkpoints.is_stale = True
+        self._mark_unsaved()
 
-    def _learn_input(self, given: Input) -> Generator[Increment, None, None]:
-        checkpoints, is_query = self._checkpoints, isinstance(given.source, Database)
-        is_keyed = isinstance(self._model, StreamingKMeans) and self._model.key is not None
-        cursor = self._ledger.open(given, is_keyed) if checkpoints else Cursor(None)
-        if signals.is_caught():
-            _logger.info(f"stopped while checking the start of {given.name}, so none of it is learnt")
-            return
-        if checkpoints and is_query:
-            checkpoints.save()
-        self._is_half_done = is_query
-        with closing(self._reader.increments(given, cursor.known_rows)) as increments:
+    def _begin_snapshot(self, last_run: dict[str, Any]) -> None:
+        job, names = self._job, self._ledger.names
+        was_cut_short = last_run.get("is_snapshot") and not last_run["is_done"]
+        # A snapshot passes over rows only to finish what the run before it began.
+        is_resumed = was_cut_short and last_run["inputs"] == names and last_run["increments"] == self._increments
+        if not is_resumed or len(names) > 1 or job.remove:
+            for name in filter(None, names):
+                self._ledger.forget(name)
+        # Or the keys that a broken export has added would let it pass when it is given again.
+        keys_before = last_run.get("keys_before") if was_cut_short else None
+        if keys_before is None:
+            keys_before = self._model.n_rows_ + self._model.report_.held if self._model.columns_ else 0
+        self._run["keys_before"] = keys_before
+        most_removed = DEFAULT_MAX_REMOVED if job.max_removed is None else job.max_removed
+        self._whole_table = WholeTable(self._reader.screen, keys_before, most_removed)
+
+    def _finish(self, removals: list[pa.Array], changes: ChangeList | None) -> None:
+        """Remove keys, and list the changes. No removal is saved until it can be listed."""
+        inputs = self._job.inputs
+        if self._whole_table:
+            source = inputs[0].name if len(inputs) == 1 else ""
+            self._may_save = False  # what has yet to be saved of a broken export never is
+            removals = [*removals, self._whole_table.keys_to_remove(self._keyed.assignments(), removals, source)]
+        self._may_save = not any(map(len, removals))
+        for keys in filter(len, removals):
+            self._note(report := self._keyed.remove(keys).report_)
+            if report.removed < len(keys) and not (self._whole_table and keys is removals[-1]):
+                _logger.warning(f"{len(keys) - report.removed:,} of the {len(keys):,} keys to remove have no row")
+        if changes:
+            changes.write(self._save_now if self._checkpoints else None)
+        self._may_save = True
+
+    def _learn_input(self, given: Input, name: str | None) -> Generator[Increment, None, None]:
+        if not (self._checkpoints and name):
+            yield from self._learn_increments(given, None)
+        elif isinstance(given.source, Database):
+            self._ledger.check_query(given, name)
+            self._checkpoints.save()
+            self._may_save = False
+            yield from self._learn_increments(given, None)
+            signals.raise_if_caught()
+            self._ledger.note_query(name)
+            self._may_save = True
+        else:
+            cursor = self._ledger.open(given, name)
+            if signals.is_caught():
+                _logger.info(f"stopped while checking the start of {given.name}, so none of it is learnt")
+                return
+            self._take_back_half_lines(cursor, given)
+            yield from self._learn_increments(given, cursor)
+
+    def _learn_increments(self, given: Input, cursor: Cursor | None) -> Generator[Increment, None, None]:
+        with closing(self._reader.increments(given, cursor.known_rows if cursor else 0)) as increments:
             for increment in increments:
-                if signals.is_caught() and (given.is_file or is_query):
+                if signals.is_caught() and (given.is_file or isinstance(given.source, Database)):
                     return
-                entry = cursor.advance(increment) if cursor.name and not is_query else None
-                if self._job.is_snapshot:
-                    self._seen_keys.extend(increment.tags.keys)
+                if cursor:
+                    cursor.advance(increment)
+                if self._whole_table:
+                    increment = self._whole_table.see(increment)
                 if self._before_learning:
                     self._before_learning(increment)
-                report = None if increment.is_known else learn(self._model, increment)
-                if entry and entry["rows"] >= cursor.known_rows:
-                    self._ledger.note(cursor, entry)
+                report = None
+                if not increment.is_known:
+                    with self._in_step_with_ledger():
+                        report = learn(self._model, increment)
+                        if cursor:
+                            self._ledger.note(cursor, increment)
                 self._summary.add_rows(increment, report)
                 if report:
                     self._note(report, increment)
                 yield increment
                 self._save_if_due()
-        if is_query and cursor.name:
-            self._ledger.note(cursor, {})
-        self._is_half_done = False
+
+    def _take_back_half_lines(self, cursor: Cursor, given: Input) -> None:
+        """Unlearn the last lines that were learnt half written, so that the whole ones can take their place."""
+        model = self._model
+        for stretch in cursor.completed:
+            half = stretch.open_line
+            assert half
+            with self._in_step_with_ledger():
+                if half.is_learnt and half.row is not None and isinstance(model, StreamingKMeans):
+                    half.is_learnt = not model._take_back(half.row)
+                    half.row = None
+                    self._note(model.report_)
+            if half.is_learnt and stretch is cursor.last_known and getattr(model, "key", None) is None:
+                cursor.known_rows += 1
+                _logger.warning(
+                    f"{given.name}: row {cursor.known_rows:,} was learnt when it was half written. The model cannot "
+                    "take that back, so it counts once, as it was then"
+                )
+
+    @contextmanager
+    def _in_step_with_ledger(self) -> Iterator[None]:
+        """Nothing is saved after a failure in the block, unless it is of the kind that leaves the model as it was."""
+        may_save, self._may_save = self._may_save, False
+        try:
+            yield
+        except EvermeansError:
+            self._may_save = may_save
+            raise
+        self._may_save = may_save
 
     def _note(self, report: Report, increment: Increment | None = None) -> None:
         self._summary.add_report(report)
-        if self._checkpoints:
-            self._checkpoints.is_stale = True
+        self._mark_unsaved()
         measures = {}
         if self._truth and increment and (found := self._truth.update(increment)) and found.precision >= 0:
             measures = found._asdict()
@@ -145,7 +208,7 @@ class Run:
             self._log.write(json.dumps(asdict(report) | measures).encode() + b"\n")
             self._log.flush()
 
-    def _read_removals(self, given: Input) -> Any:
+    def _read_removals(self, given: Input) -> pa.Array:
         snapshot = self._model._model.snapshot
         key_type = snapshot.progress.key_type if isinstance(snapshot, StreamSnapshot) else None
         return read_key_list(given, str(self._keyed.key), key_type, self._reader.options)
@@ -163,15 +226,25 @@ class Run:
             try:
                 yield
             finally:
-                if not (self._is_half_done or signals.is_repeated()):
+                if self._may_save and not signals.is_repeated():
                     checkpoints.save()
 
+    def _mark_unsaved(self) -> None:
+        if self._checkpoints:
+            self._checkpoints.is_stale = True
+
     def _save_if_due(self) -> None:
-        if self._checkpoints and not self._is_half_done:
+        if self._checkpoints and self._may_save:
             self._checkpoints.save_if_due()
+
+    def _save_now(self) -> None:
+        assert self._checkpoints
+        self._mark_unsaved()
+        self._checkpoints.save()
 
     def _describe(self) -> Tally:
         if self._run:
+            self._ledger.write_notes()
             self._notes["last_run"] = self._run | {"increments": self._increments}
         return replace(self._summary.tally)
 

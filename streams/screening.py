@@ -15,6 +15,7 @@ from evermeans.kernels.arrays import Doubles, Flags, Points
 from evermeans.kernels.survey import survey
 from evermeans.missing import NO_DIRECTION, zero_rows
 from evermeans.parameters import LARGEST_VALUE, Parameters
+from evermeans.streams.csv_reader import TOTALS
 from evermeans.streams.piece import Faults, Piece, Rows
 from evermeans.streams.tags import Tags, read_tags
 
@@ -62,6 +63,7 @@ class Screen:
     reject: Callable[[InputError, str], None] | None = None
     missing_cells: Counter[str] = field(default_factory=Counter)
     rejected: int = 0
+    keyless_row: InputError | None = None  # the first bad row whose key cannot be told
 
     def screen(self, piece: Piece, source: str, arrived: float, known_rows: int = 0) -> Screened:
         """The first `known_rows` were judged by an earlier run, and stop nothing now."""
@@ -86,6 +88,8 @@ class Screen:
             if self.reject or row >= known_rows:
                 self.refuse(piece.rows, row, cause, column, source)
             usable[row] = False
+        if faults and self.tagged and self.tagged.key is not None and not self.keyless_row:
+            self.keyless_row = _keyless_row(piece, tag_faults, self.tagged.key, source)
 
         if not is_finite:
             gaps = np.isnan(points[usable]).sum(axis=0).tolist()
@@ -93,6 +97,16 @@ class Screen:
         if self.weight_name is not None:
             self.missing_cells += Counter({self.weight_name: int((~usable).sum()) - len(faults)})
         return Screened(piece.rows, source, self.columns, points, weights, tags, usable, piece.is_batch, arrived)
+
+    def are_skipped(self, points: Points) -> Flags:
+        """Which of these rows the model would pass over for what they lack."""
+        if self.missing == "error":
+            return np.zeros(len(points), bool)
+        gaps = np.isnan(points)
+        skipped = np.asarray(gaps.any(axis=1) if self.missing == "skip" else gaps.all(axis=1))
+        if self.is_spherical:
+            skipped[zero_rows(points)] = True
+        return skipped
 
     def refuse(self, rows: Rows, row: int, cause: str, column: str | None, source: str) -> None:
         fault = rows.error(cause, row, column)
@@ -136,6 +150,14 @@ class Screen:
                 values = self.missing_values.astype(f"float{size}").astype(points.dtype)
             found |= np.isin(points, values) & (bits == size)
         return found
+
+
+def _keyless_row(piece: Piece, tag_faults: Faults, key: str, source: str) -> InputError | None:
+    """The first row whose key is bad, or whose cells cannot be told apart. A row of totals stands for no key."""
+    rows = [row for row, (_, column) in tag_faults.items() if column == key]
+    rows += [row for row, (_, column) in piece.faults.items() if column is None]
+    row = next((row for row in sorted(rows) if not TOTALS.match(piece.rows.text(row))), None)
+    return None if row is None else piece.rows.error("the key of this bad row is unknown", row, None).within(source)
 
 
 def _float_bits(kind: pa.DataType) -> int:

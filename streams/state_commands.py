@@ -15,6 +15,7 @@ from evermeans.loading import load
 from evermeans.state_folder import MANIFEST, StateFolder
 from evermeans.streaming import StreamingKMeans
 from evermeans.streams.display import write_clusters
+from evermeans.streams.ledger_merging import merge_ledgers, share_inputs
 from evermeans.streams.outputs import format_suffix, open_output, refuse_overlap, require_csv
 from evermeans.streams.sinks import write_listing
 from evermeans.streams.summary import headline
@@ -65,20 +66,14 @@ def merge(folders: list[Path], target: Path) -> None:
         for folder in folders[1:]:
             other = _with_rows(load(folder), folder)
             theirs, ours = ({some.lineage, *some.notes.get("merged", ())} for some in (other._model, model._model))
-            inputs = [
-                {(name, entry.get("first_hash")) for name, entry in some.notes.get("inputs", {}).items()}
-                for some in (other._model, model._model)
-            ]
-            if model.key is None and (theirs & ours or inputs[0] & inputs[1]):
+            if model.key is None and (theirs & ours or share_inputs(notes, other._model.notes)):
                 raise StateFolder(folder).error("this state shares rows with those before it, which would count twice.")
             try:
                 model.merge(other)
             except ParameterError as error:
                 raise StateFolder(folder).error(str(error)) from None
-            notes["merged"], notes["inputs"] = (
-                sorted(theirs | ours),
-                other._model.notes.get("inputs", {}) | notes.get("inputs", {}),
-            )
+            notes["merged"] = sorted(theirs | ours)
+            merge_ledgers(notes, other._model.notes)
         stage(model, state).publish()
     _logger.info(headline(model))
     with open_output(None, is_live=False) as file:

@@ -76,7 +76,7 @@ def read_tags(piece: Piece, parameters: Parameters) -> tuple[Tags, Faults]:
             )
             tags = tags._replace(times=read_times(column, name, *style))
             for row in np.flatnonzero(tags.times == NO_TIME).tolist():
-                faults[row] = describe_time(column[row], *style), name
+                faults.setdefault(row, (describe_time(column[row], *style), name))
     except InputError as error:
         raise piece.rows.error(error.cause, error.row or 0, error.column) from None
     return tags, faults

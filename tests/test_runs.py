@@ -85,13 +85,6 @@ def test_a_file_is_known_by_any_path_and_after_a_rotation_but_a_copy_is_new(run,
     assert "learnt 2 rows, skipped 3" in run(FIT + "log.1 log.1.gz", {"log.1": lines(6, 7)}).messages
 
 
-def test_a_line_that_was_learnt_half_written_is_refused_by_name(run):
-    run(FIT + "a.csv", {"a.csv": "x\n1\n2\n3.1"})
-    outcome = run(FIT + "a.csv", {"a.csv": "x\n1\n2\n3.14\n4\n"})
-    assert outcome.status == 2
-    assert 'a.csv, line 4: this line was learnt when it was half written, as "3.1"' in outcome.messages
-
-
 def test_a_half_written_line_that_was_rejected_is_learnt_once_it_is_whole(run):
     run(FIT + "a.csv --rejects bad.csv", {"a.csv": lines(1, 2, 3) + "4"})
     assert "learnt 2 rows, skipped 3" in run(FIT + "a.csv", {"a.csv": lines(1, 2, 3, 44, 5)}).messages
