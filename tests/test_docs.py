@@ -85,7 +85,7 @@ def test_links_lead_to_a_page_and_a_heading(page):
         assert not anchor or anchor in [title.lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", text)]
 
 
-def test_after_three_nights_and_a_kill_the_labels_table_equals_predict(monkeypatch):
+def test_after_three_nights_and_two_kills_the_labels_table_equals_predict(monkeypatch):
     def killed_once_it_has_saved(command, check):
         before = StateFolder("segments").manifest()
         with subprocess.Popen([*command, "--batch-rows", "20"]) as process:
@@ -93,14 +93,19 @@ def test_after_three_nights_and_a_kill_the_labels_table_equals_predict(monkeypat
             process.kill()
         raise subprocess.CalledProcessError(process.returncode, command)
 
+    def killed_once_it_has_listed(command, check):
+        raise subprocess.CalledProcessError(subprocess.call(command), command)
+
     exec(NIGHTLY, recipe := {})
-    for night, table in enumerate([customers(range(100, 30_000), 1), customers(range(29_000, 31_000, 2), 1)]):
+    for table, killed in [
+        (customers(range(50, 30_000), 1), killed_once_it_has_saved),
+        (customers(range(5000, 31_000), 2), killed_once_it_has_listed),
+    ]:
         table.to_csv("today.csv")
-        if not night:
-            with monkeypatch.context() as patch:
-                patch.setattr(subprocess, "run", killed_once_it_has_saved)
-                with pytest.raises(subprocess.CalledProcessError):
-                    recipe["nightly"]()
+        with monkeypatch.context() as patch:
+            patch.setattr(subprocess, "run", killed)
+            with pytest.raises(subprocess.CalledProcessError):
+                recipe["nightly"]()
         recipe["nightly"]()
 
         with closing(sqlite3.connect("shop.db")) as shop:
