@@ -31,8 +31,8 @@ class ChangeList:
         if "listed" not in self._tables:
             if was_cut_short:
                 _logger.warning("the last run was cut short and kept no changes. Resync with show --assignments")
-            assignments = model.assignments() if model.columns_ else SCHEMAS["listed"].empty_table()
-            self._tables["listed"] = KeyTable(_as_listed(assignments))
+            no_keys = pa.record_batch([pa.nulls(0, field.type) for field in SCHEMAS["listed"]], SCHEMAS["listed"])
+            self._tables["listed"] = KeyTable(_as_listed(model.assignments()) if model.columns_ else no_keys)
         self._output = OutputFile(path)
 
     def close(self) -> None:

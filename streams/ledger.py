@@ -4,16 +4,13 @@ An input is known by its rows, whatever its name: where it starts with a stretch
 """
 
 import logging
-import os
 import re
-from contextlib import closing, suppress
-from functools import partial
-from pathlib import Path
+from contextlib import closing
 
 import xxhash
 
 from evermeans.columns import loosely
-from evermeans.errors import InputError, printable
+from evermeans.errors import InputError
 from evermeans.streams.cursor import Cursor
 from evermeans.streams.databases import Database
 from evermeans.streams.fingerprints import HEAD_ROWS
@@ -21,13 +18,14 @@ from evermeans.streams.increments import Increment
 from evermeans.streams.inputs import Input
 from evermeans.streams.job import Job
 from evermeans.streams.old_ledger import OldLedger
+from evermeans.streams.originals import FILE_NAME, Originals, as_shown
 from evermeans.streams.preview import Preview
 from evermeans.streams.recognition import Fit, Match, Recognition
 from evermeans.streams.resemblance import TELLING_ROWS, distinct_rows, tokens_in
 from evermeans.streams.results import rows_given
 from evermeans.streams.stretches import Catalogue, Stretch
 
-FILE_NAME, QUERY_NAME = "file ", "query "  # how those names start
+QUERY_NAME = "query "  # how such a name starts
 ALL_ROWS = 2**62
 MOST_NAMES = 4  # of a stretch
 FULL_HEADS_BYTES = 2**16  # for the latest stretches; earlier ones keep SHORT_HEAD_ROWS, so that the notes stay small
@@ -50,8 +48,7 @@ class Ledger:
         self._queries = {*self._notes.get("queries", ()), *(name for name in entries if name.startswith(QUERY_NAME))}
         self._old = OldLedger({name: entry for name, entry in entries.items() if entry}, rows_given(job.model))
         self.names = [self._name_of(given) for given in job.inputs]  # None for an input that is not kept track of
-        self._given_names = set(self.names)
-        self._holders: dict[tuple[str, Stretch], bool] = {}  # whether that file starts with that stretch
+        self._originals = Originals(job.reader, self.names)
         self._latest: tuple[Cursor, Stretch] | None = None  # the one that is growing
 
     def write_notes(self) -> None:
@@ -101,14 +98,14 @@ class Ledger:
         stretch = cursor.stretch(increment, is_last_learnt, rows_given(self._job.model))
         if self._latest and self._latest[0] is cursor:
             self._catalogue.remove(self._latest[1])
-            del self._holders[cursor.name, self._latest[1]]
+            del self._originals.holds[cursor.name, self._latest[1]]
         else:
             for earlier in self._replaced_by(stretch, cursor):
                 self._catalogue.remove(earlier)
             if self._is_keyed or self._job.again or not cursor.name.startswith(FILE_NAME):
                 self._old.entries.pop(cursor.name, None)
         self._catalogue.add(stretch)
-        self._holders[cursor.name, stretch] = True
+        self._originals.holds[cursor.name, stretch] = True
         self._latest = cursor, stretch
 
     def _replaced_by(self, stretch: Stretch, cursor: Cursor) -> list[Stretch]:
@@ -128,12 +125,17 @@ class Ledger:
                 self._catalogue.add(stretch)
         catalogue = self._catalogue if is_known_by_rows else Catalogue(self._catalogue.named(name))
         originals: list[str] = []
-        may_match = partial(self._is_same_input, name=name, originals=originals)
-        recognition = Recognition(preview, 0, name, catalogue, may_match)
-        match = recognition.match(refuses_edits=not self._is_keyed)
+
+        def may_match(stretch: Stretch) -> bool:
+            if original := self._originals.beside(name, stretch):
+                originals.append(original)
+            return not original
+
+        recognition = Recognition(preview, 0, name, catalogue)
+        match = recognition.match(may_match, refuses_edits=not self._is_keyed)
         if not match:
             if originals:
-                original = _shown(originals[0])
+                original = as_shown(originals[0])
                 _logger.warning(f"{preview.given.name} repeats rows of {original}, which is still there, so both count")
             elif is_new_name and not self._is_keyed:
                 self._old.refuse_if_cut_short(preview, name)
@@ -141,9 +143,9 @@ class Ledger:
 
         first = match.stretch
         if name not in first.names:
-            _logger.info(f"{preview.given.name} starts with rows that were learnt from {_shown(first.names[-1])}")
+            _logger.info(f"{preview.given.name} starts with rows that were learnt from {as_shown(first.names[-1])}")
         self._add_name(first, name)
-        self._holders[name, first] = match.fit is not Fit.CUT_SHORT
+        self._originals.holds[name, first] = match.fit is not Fit.CUT_SHORT
         matches = [match, *(self._further_matches(preview, name, match) if is_known_by_rows else ())]
         cursor = self._cursor_after(matches, preview, name)
         # A first line that was learnt half written has a stretch of its own, even if the whole line was known.
@@ -175,48 +177,21 @@ class Ledger:
 
         def may_match(stretch: Stretch) -> bool:
             is_telling = distinct_rows(tokens_in(stretch.fingerprint.head)) >= TELLING_ROWS
-            return is_telling and stretch not in used and self._is_same_input(stretch, name, [])
+            return is_telling and stretch not in used and not self._originals.beside(name, stretch)
 
         while matches[-1].fit is Fit.WHOLE and preview.has(start + 1):
-            if not (match := Recognition(preview, start, name, self._catalogue, may_match).match(refuses_edits=True)):
+            if not (match := Recognition(preview, start, name, self._catalogue).match(may_match, refuses_edits=True)):
                 break
             matches.append(match)
             used.add(match.stretch)
             start += match.stretch.rows
         return matches[1:]
 
-    def _is_same_input(self, stretch: Stretch, name: str, originals: list[str]) -> bool:
-        """False where the stretch's own file is still there beside this one, which is then a second file.
-
-        The name of that original is added to `originals`.
-        """
-        if name in stretch.names:
-            return True
-        folder = os.path.dirname(name)
-        for other in stretch.names:
-            is_beside = other in self._given_names or os.path.dirname(other) == folder
-            if other.startswith(FILE_NAME) and is_beside and self._holds(other, stretch):
-                originals.append(other)
-                return False
-        return True
-
-    def _holds(self, name: str, stretch: Stretch) -> bool:
-        if (name, stretch) not in self._holders:
-            path = Path(name.removeprefix(FILE_NAME))
-            original = Input(printable(str(path)), path)
-            holds = False
-            if original.is_file:
-                reader = self._job.reader
-                with suppress(InputError), closing(Preview(original, reader.options, reader.finish)) as preview:
-                    holds = bool(Recognition(preview, 0, name, Catalogue([stretch]), bool).repeated)
-            self._holders[name, stretch] = holds
-        return self._holders[name, stretch]
-
     def _add_name(self, stretch: Stretch, name: str) -> None:
         """The names of files that turned out not to have its rows any more are dropped."""
         if name not in stretch.names:
             self._catalogue.remove(stretch)
-            kept = [other for other in stretch.names if self._holders.get((other, stretch), True)]
+            kept = [other for other in stretch.names if self._originals.holds.get((other, stretch), True)]
             stretch.names = [*kept, name][-MOST_NAMES:]
             self._catalogue.add(stretch)
 
@@ -234,7 +209,3 @@ class Ledger:
 
 def _start_alike(head: bytes, other: bytes) -> bool:
     return head.startswith(other) or other.startswith(head)
-
-
-def _shown(name: str) -> str:
-    return printable(name.removeprefix(FILE_NAME))

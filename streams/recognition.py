@@ -29,21 +29,19 @@ class Match(NamedTuple):
 
 
 class Recognition:
-    """Compares an input's rows, from row `start` on, with the stretches of a catalogue that `may_match` lets by."""
+    """Compares an input's rows, from row `start` on, with the stretches of a catalogue."""
 
-    def __init__(
-        self, preview: Preview, start: int, name: str, catalogue: Catalogue, may_match: Callable[[Stretch], bool]
-    ) -> None:
+    def __init__(self, preview: Preview, start: int, name: str, catalogue: Catalogue) -> None:
         self._preview = preview
         self._start = start
         self._name = name
         self._catalogue = catalogue
-        self._may_match = may_match
         self._last_mark = Sums()  # that the rows share with any stretch
         self.repeated = self._follow_rows()  # the stretches that the rows start with, the best first
 
-    def match(self, refuses_edits: bool) -> Match | None:
-        best = next((match for match in self.repeated if self._may_match(match.stretch)), None)
+    def match(self, may_match: Callable[[Stretch], bool], refuses_edits: bool) -> Match | None:
+        """The best match among the stretches that `may_match` lets by, or None if the rows are new."""
+        best = next((match for match in self.repeated if may_match(match.stretch)), None)
         # A live pipe is judged by what it has brought, and is not waited for.
         self._preview.has(self._start + (HEAD_ROWS if self._preview.given.is_file else 1))
         head = self._tokens(0, HEAD_ROWS)
@@ -52,12 +50,12 @@ class Recognition:
         alike = self._catalogue.alike(None if self._start else self._name, self._last_mark, head.tobytes())
         longer = [stretch for stretch in alike if not best or _goes_on_from(stretch, best.stretch)]
         for stretch in longer:
-            if self._is_cut_short(stretch, head) and self._may_match(stretch):
+            if self._is_cut_short(stretch, head) and may_match(stretch):
                 if not self._preview.given.is_repeatable:
                     raise self._preview.ends_too_soon(stretch.rows, self._start)
                 return Match(stretch, Fit.CUT_SHORT)
         for stretch in longer if refuses_edits else ():
-            if self._is_edited(stretch, head) and self._may_match(stretch):
+            if self._is_edited(stretch, head) and may_match(stretch):
                 raise self._refusal(stretch, head)
         return best
 
