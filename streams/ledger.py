@@ -17,11 +17,11 @@ from evermeans.streams.fingerprints import HEAD_ROWS
 from evermeans.streams.increments import Increment
 from evermeans.streams.inputs import Input
 from evermeans.streams.job import Job
+from evermeans.streams.joined_inputs import JoinedInput
 from evermeans.streams.old_ledger import OldLedger
 from evermeans.streams.originals import FILE_NAME, Originals, as_shown
 from evermeans.streams.preview import Preview
 from evermeans.streams.recognition import Fit, Match, Recognition
-from evermeans.streams.resemblance import TELLING_ROWS, distinct_rows, tokens_in
 from evermeans.streams.results import rows_given
 from evermeans.streams.stretches import Catalogue, Stretch
 
@@ -142,11 +142,16 @@ class Ledger:
             return Cursor(name)
 
         first = match.stretch
+        matches = [match]
+        if is_known_by_rows:
+            joined = JoinedInput(preview, name, catalogue, match, may_match)
+            matches = joined.matches
+            if len(matches) > 1 or name not in first.names:  # a log that has only grown is spared a second reading
+                joined.refuse_learnt_rows_after_new_ones()
         if name not in first.names:
             _logger.info(f"{preview.given.name} starts with rows that were learnt from {as_shown(first.names[-1])}")
         self._add_name(first, name)
         self._originals.holds[name, first] = match.fit is not Fit.CUT_SHORT
-        matches = [match, *(self._further_matches(preview, name, match) if is_known_by_rows else ())]
         cursor = self._cursor_after(matches, preview, name)
         # A first line that was learnt half written has a stretch of its own, even if the whole line was known.
         own = [some for some in recognition.repeated if some is not match and some.stretch.rows == 1]
@@ -168,24 +173,6 @@ class Ledger:
     def _is_key_last(self, preview: Preview) -> bool:
         names = preview.rows_from(preview.rows - 1).content()[0]
         return self._key is not None and bool(names) and loosely(names[-1]) == loosely(self._key)
-
-    def _further_matches(self, preview: Preview, name: str, first: Match) -> list[Match]:
-        """The stretches that follow the first, as where learnt files have been joined end to end."""
-        matches = [first]
-        used = {first.stretch}
-        start = first.stretch.rows
-
-        def may_match(stretch: Stretch) -> bool:
-            is_telling = distinct_rows(tokens_in(stretch.fingerprint.head)) >= TELLING_ROWS
-            return is_telling and stretch not in used and not self._originals.beside(name, stretch)
-
-        while matches[-1].fit is Fit.WHOLE and preview.has(start + 1):
-            if not (match := Recognition(preview, start, name, self._catalogue).match(may_match, refuses_edits=True)):
-                break
-            matches.append(match)
-            used.add(match.stretch)
-            start += match.stretch.rows
-        return matches[1:]
 
     def _add_name(self, stretch: Stretch, name: str) -> None:
         """The names of files that turned out not to have its rows any more are dropped."""

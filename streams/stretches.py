@@ -7,8 +7,10 @@ from itertools import islice
 from typing import Any
 
 from evermeans.streams.fingerprints import HEAD_ROWS, TOKEN, Fingerprint, Sums
+from evermeans.streams.resemblance import distinct_rows, tokens_in
 
 PAIRED_ROWS = 8  # at the start of a stretch; any two neighbours among them lead to it
+OPENING_ROWS = 4  # whose tokens make one 64-bit number
 MOST_ALIKE = 4  # stretches that are tried for each clue, so that many with the same start cost no more than a few
 
 
@@ -59,6 +61,7 @@ class Catalogue:
         self._index: dict[Hashable, dict[Stretch, None]] = {}
         self._lengths: list[int] = []  # sorted; a stretch may end after that many rows
         self._reach: dict[Sums, int] = {}  # no stretch with that mark has more rows
+        self.openings: set[int] = set()  # of the stretches whose first rows are varied enough to be searched for
         for stretch in stretches:
             self.add(stretch)
 
@@ -77,6 +80,8 @@ class Catalogue:
             self._index.setdefault(key, {})[stretch] = None
         for mark in fingerprint.marks:
             self._reach[mark] = max(self._reach.get(mark, 0), stretch.rows)
+        if distinct_rows(tokens_in(fingerprint.head)[:PAIRED_ROWS]) == PAIRED_ROWS:
+            self.openings.add(int.from_bytes(fingerprint.head[: OPENING_ROWS * TOKEN.itemsize], "little"))
         for sums in ends:
             if self.next_length(sums.rows - 1) != sums.rows:
                 bisect.insort(self._lengths, sums.rows)

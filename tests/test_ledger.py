@@ -68,6 +68,14 @@ def test_an_archive_of_learnt_logs_has_nothing_new(learn, archive):
     assert learn("archive") == learn("archive") == 401
 
 
+def test_joined_logs_with_new_rows_between_them_are_refused_by_line(learn, run):
+    learn("log", {"log": table(0, 100)}), learn("log", {"log": table(200, 300)})
+    Path("log").unlink()
+    done = run(FIT + "archive", {"archive": table(0, 100) + rows(1000, 3000) + table(200, 300)})
+    assert (done.status, load("state").n_rows_) == (2, 200)
+    assert "archive, line 2103: the rows from here on have been learnt" in done.messages
+
+
 @pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
 def test_data_and_state_may_go_elsewhere_grow_and_come_back(run, move):
     run("fit -k 1 here/log --state here/state", {"here/log": table(0, 100)})
