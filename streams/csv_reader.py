@@ -18,6 +18,7 @@ from evermeans.streams.numbers import NO_MARK, TEXT, NumberReader
 from evermeans.streams.piece import Piece, not_a_number
 from evermeans.streams.records import Records, read_records
 from evermeans.streams.selection import Selection, late_number
+from evermeans.streams.text_decoder import TextDecoder
 
 UNDECODED = re.compile("[\udc80-\udcff]")
 TOTALS = re.compile(
@@ -30,7 +31,7 @@ class CsvRows:
     records: Records  # each with a field for every name
     original: Records
     dialect: Dialect
-    encoding: str
+    encoding: str | None  # None while the input has been all ASCII
     format = "csv"
 
     def __len__(self) -> int:
@@ -60,8 +61,10 @@ class CsvRows:
 
 
 class CsvReader:
-    def __init__(self, dialect: Dialect, encoding: str, selection: Selection, numbers: NumberReader) -> None:
-        self._dialect, self._encoding, self._numbers = dialect, encoding, numbers
+    def __init__(self, dialect: Dialect, decoder: TextDecoder, selection: Selection, numbers: NumberReader) -> None:
+        self._dialect = dialect
+        self._decoder = decoder
+        self._numbers = numbers
         self._choice = selection.choose(dialect.names, dialect.kinds)
         self._shape = dialect.delimiter, len(dialect.names)
         self._is_clean = dialect.delimiter != " "  # whether the last piece was; only speed depends on it
@@ -88,7 +91,7 @@ class CsvReader:
         records = self._without_blanks(records)
         if not types:  # only the rows themselves are wanted
             records = records.where(~self._are_preamble(records))
-            return Piece(CsvRows(records, records, dialect, self._encoding), choice, [])
+            return Piece(self._rows(records, records), choice, [])
         try:
             table = records.parse(*self._shape, types, null_values=self._numbers.missing, decimal_point=dialect.decimal)
         except pa.ArrowInvalid:
@@ -97,7 +100,10 @@ class CsvReader:
             return None
         numbers = table.columns[: len(choice.numeric)]
         tags = [table[str(position)].combine_chunks() for position in choice.tags]
-        return Piece(CsvRows(records, records, dialect, self._encoding), choice, numbers, tags)
+        return Piece(self._rows(records, records), choice, numbers, tags)
+
+    def _rows(self, records: Records, original: Records) -> CsvRows:
+        return CsvRows(records, original, self._dialect, self._decoder.encoding)
 
     def _without_blanks(self, records: Records) -> Records:
         data, offsets = binary.unpack(records.text)
@@ -114,7 +120,7 @@ class CsvReader:
         tidy, counts, used = records.tidy(delimiter, width)
         keep = (used > 0) & ~self._are_preamble(records)
         records, tidy, counts, used = records.where(keep), tidy.where(keep), counts[keep], used[keep]
-        piece = Piece(CsvRows(tidy, records, dialect, self._encoding), choice, [])
+        piece = Piece(self._rows(tidy, records), choice, [])
         for row in np.flatnonzero((counts < dialect.least_fields) | (used > width)).tolist():
             cause = f"expected {width} fields, found {counts[row]}. Correct the line, or set it aside with --rejects."
             piece.faults[row] = cause, None

@@ -17,6 +17,7 @@ from evermeans.streams.options import MOST_RECORD_BYTES, ReadOptions
 from evermeans.streams.piece import Piece
 from evermeans.streams.prefetch import Finish, Pipeline
 from evermeans.streams.selection import Selection
+from evermeans.streams.text_decoder import TextDecoder
 
 HEAD_BYTES = 2**20
 SEEKING_READERS = {
@@ -73,10 +74,10 @@ def unjudged_pieces(
 
 def _text_pieces(feed: Feed, name: str, selection: Selection, options: ReadOptions) -> Iterator[Piece]:
     head = feed.take(HEAD_BYTES, options.flush_after)
-    encoding = options.encoding or records.guess_encoding(head)
+    decoder = TextDecoder(head, options.encoding)
     number_reader = numbers.NumberReader(options.na)
     feed.put_back(head)
-    records.decode(feed, encoding)
+    feed.recode(decoder.decode)
     for head in _growing_heads(feed, options.flush_after):
         if b"\0" in head[:HEAD_BYTES]:
             raise InputError("this is not text, Arrow, Parquet or .npy. If it is text, name its --encoding.")
@@ -87,7 +88,7 @@ def _text_pieces(feed: Feed, name: str, selection: Selection, options: ReadOptio
         if found := dialect.detect(head, options, number_reader):
             if found.doubt:
                 logging.getLogger("evermeans").info(f"{name} {found.doubt}")
-            return (yield from csv_reader.CsvReader(found, encoding, selection, number_reader).pieces(feed))
+            return (yield from csv_reader.CsvReader(found, decoder, selection, number_reader).pieces(feed))
     # No row was found. Reading on says why, if an open quote or an endless line is the cause.
     is_all = len(feed.peek(3 * MOST_RECORD_BYTES)) < 3 * MOST_RECORD_BYTES
     for _ in records.read_records(feed, ord(options.delimiter or ",")):

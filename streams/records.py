@@ -1,6 +1,5 @@
-"""Text as records: decoded to UTF-8, cut at record ends, and numbered by line."""
+"""UTF-8 text as records: cut at record ends, and numbered by line."""
 
-import codecs
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,7 +18,6 @@ from evermeans.streams.scanning import find_records, tidy_records
 
 PIECE_RECORDS = 2**18
 MISSING_LINE_END = b"\r"  # for a last line that has none; the rarest kind, so that it shows
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
 
 
 @dataclass(frozen=True)
@@ -74,19 +72,6 @@ class Records:
             return [binary.from_bytes([])] * len(positions)
         table = self.parse(delimiter, width, dict.fromkeys(positions, pa.binary()))
         return [column.combine_chunks() for column in table.columns]
-
-
-def guess_encoding(head: bytes) -> str:
-    import chardet  # slow to import, and only text needs it
-
-    return chardet.detect(head, include_encodings=ENCODINGS)["encoding"] or "utf-8"
-
-
-def decode(feed: Feed, encoding: str) -> None:
-    """Make the feed give UTF-8. Bytes that mean nothing in the encoding pass through as they are."""
-    if codecs.lookup(encoding).name != "utf-8":
-        decoder = codecs.getincrementaldecoder(encoding)("surrogateescape")
-        feed.recode(lambda block: binary.as_bytes(decoder.decode(block, final=not block)))
 
 
 def split(data: bytes, delimiter: int, line: int) -> tuple[Records, int, bool]:

@@ -20,6 +20,7 @@ from evermeans.streams.piece import Rows
 from evermeans.streams.screening import Screened
 from evermeans.streams.selection import unused_name
 from evermeans.streams.table_reader import TableRows
+from evermeans.streams.text_decoder import WESTERN
 
 Results = dict[str, pa.Array]  # the columns to add
 LISTED_ROWS = 2**18
@@ -127,8 +128,8 @@ class CsvSink:
             self._delimiter = ","
         self._line_end = like.dialect.line_end if like else b"\n"
         self._has_decimal_commas = bool(like and like.dialect.decimal == ",")
-        self._encoding = codecs.lookup(like.encoding if like else "utf-8").name
-        self._encoder = codecs.getincrementalencoder(self._encoding)("surrogateescape")
+        self._encoding = like.encoding if like else "utf-8"
+        self._encoder: codecs.IncrementalEncoder | None = None
         if like and like.dialect.header is None:
             return
         header = like.dialect.header if like and self._is_alike(like) else None
@@ -156,8 +157,15 @@ class CsvSink:
         return rows.dialect.names == self._names and rows.dialect.delimiter == self._delimiter
 
     def _send(self, text: Any, rows: Rows) -> None:
+        if self._encoding is None:  # all so far is ASCII, so either of its supersets may follow
+            found = rows.encoding if isinstance(rows, CsvRows) else "utf-8"
+            self._encoding = found if found in (None, WESTERN) else "utf-8"
+        if self._encoding is None or self._encoding == "utf-8":
+            self._file.write(text)
+            return
+        self._encoder = self._encoder or codecs.getincrementalencoder(self._encoding)("surrogateescape")
         try:
-            self._file.write(text if self._encoding == "utf-8" else self._encoder.encode(binary.as_text(bytes(text))))
+            self._file.write(self._encoder.encode(binary.as_text(bytes(text))))
         except UnicodeEncodeError:
             cause = f"these rows cannot be written in the first input's encoding, {self._encoding}. Write --to jsonl."
             raise rows.error(cause, 0, None) from None

@@ -39,6 +39,8 @@ XY = ["x", "y"], [[1.5, 2], [3, 4000.25]]
         "\ufeffx,y\n1.5,2\n3,4000.25\n\x1a",
         "x,y\n1.5,2\n3,4000.25\n".encode("utf-16"),
         "x,y\n1.5,2\n3,4000.25\n".encode("utf-16-be"),
+        "x,y\n1.5,2\n3,4000.25\n".encode("utf-32-le"),
+        "x,y\n1.5,2\n3,4000.25\n".encode("utf-32-be"),
         "x,y,café\n1.5,2,é\n3,4000.25,ü\n".encode("cp1252"),
         "Sales report\nMade on,2024-01-05\n\nx,y\n1.5,2\n3,4000.25\n",
         "Sales report,,\n,,\nx,y,z\n1.5,2,a\n3,4000.25,b\n",
