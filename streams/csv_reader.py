@@ -16,10 +16,11 @@ from evermeans.streams.dialect import BOM, Dialect, decide_decimal
 from evermeans.streams.feed import Feed
 from evermeans.streams.numbers import NO_MARK, TEXT, NumberReader
 from evermeans.streams.piece import Piece, not_a_number
-from evermeans.streams.records import Records, read_records
+from evermeans.streams.records import Records, as_columns, read_records
 from evermeans.streams.selection import Selection, late_number
 from evermeans.streams.text_decoder import TextDecoder
 
+MOST_PARSED_COLUMNS = 5000  # pyarrow spends about 20 kB on each column of a piece, however few the rows
 UNDECODED = re.compile("[\udc80-\udcff]")
 TOTALS = re.compile(
     r"""[\s,;|"]*((grand )?totals?|sum|summe|gesamt|totale|totaal):?"?\s*[,;|\t ][\s,;|"]*[-+\d]""", re.I
@@ -52,9 +53,9 @@ class CsvRows:
     def table(self) -> pa.Table:
         """Every cell as the text that it was."""
         names, delimiter = self.dialect.names, self.dialect.delimiter
-        cells = self.records.tidy(delimiter, len(names))[0].cells(delimiter, len(names), list(range(len(names))))
+        cells = self.records.tidy(delimiter, len(names))[0].cells(delimiter, len(names), range(len(names)))
         try:
-            return pa.table([column.cast(pa.string()) for column in cells], names)
+            return pa.table(as_columns(cells.cast(pa.string()), len(names)), names)
         except (pa.ArrowInvalid, UnicodeError):
             row = next((row for row in range(len(self)) if UNDECODED.search(self.text(row))), 0)
             raise self.error(f"this is not {self.encoding} text. Name its --encoding.", row, None) from None
@@ -88,6 +89,8 @@ class CsvReader:
         choice, dialect = self._choice, self._dialect
         types = dict.fromkeys(choice.numeric, pa.float64()) | dict.fromkeys(choice.watched, pa.null())
         types |= dict.fromkeys(choice.tags, pa.binary())
+        if len(types) > MOST_PARSED_COLUMNS:
+            return None
         records = self._without_blanks(records)
         if not types:  # only the rows themselves are wanted
             records = records.where(~self._are_preamble(records))
@@ -124,24 +127,32 @@ class CsvReader:
         for row in np.flatnonzero((counts < dialect.least_fields) | (used > width)).tolist():
             cause = f"expected {width} fields, found {counts[row]}. Correct the line, or set it aside with --rejects."
             piece.faults[row] = cause, None
-        cells = tidy.cells(delimiter, width, choice.numeric + choice.watched)
+        columns = tidy.cells(delimiter, width, choice.numeric + choice.watched + choice.tags)
+        numeric_end = len(choice.numeric) * len(tidy)
+        watched_end = numeric_end + len(choice.watched) * len(tidy)
+        cells = columns[:numeric_end]
         self._settle_decimal(tidy, cells)
-        if choice.tags:
-            piece.tags = [tidy.cells(delimiter, width, [position])[0] for position in choice.tags]
-        is_plain = delimiter != " " and bool((counts == width).all())
-        for position, column in zip(choice.numeric, cells, strict=False):
-            found, name = self._numbers.read(column, dialect.decimal), dialect.names[position]
-            for row in np.flatnonzero(found.kinds == TEXT).tolist():
-                cause = not_a_number(quote(binary.as_text(column[row].as_py())), quote(name))
-                piece.faults.setdefault(row, (cause, name))
-            is_plain = is_plain and found.plain.nbytes >= column.nbytes
-            piece.numbers.append(from_numpy(found.values()))
-        for position, column in zip(choice.watched, cells[len(choice.numeric) :], strict=True):
-            late = self._numbers.read(column, ".").are_numbers | self._numbers.read(column, ",").are_numbers
-            if rows := [row for row in np.flatnonzero(late).tolist() if row not in piece.faults]:
-                raise piece.rows.error(late_number(dialect.names[position]), rows[0], dialect.names[position])
-        self._is_clean = is_plain
+        found = self._numbers.read(cells, dialect.decimal)
+        for cell in np.flatnonzero(found.kinds == TEXT).tolist():
+            column, row = divmod(cell, len(tidy))
+            name = dialect.names[choice.numeric[column]]
+            cause = not_a_number(quote(binary.as_text(cells[cell].as_py())), quote(name))
+            piece.faults.setdefault(row, (cause, name))
+        piece.numbers = as_columns(from_numpy(found.values()), len(choice.numeric))
+        piece.tags = as_columns(columns[watched_end:], len(choice.tags))
+        self._refuse_late_numbers(piece, columns[numeric_end:watched_end])
+        has_shrunk = np.diff(binary.unpack(found.plain)[1]) < np.diff(binary.unpack(cells)[1])
+        is_styled = (has_shrunk & found.are_numbers).any()  # as by thousands separators
+        self._is_clean = delimiter != " " and bool((counts == width).all()) and not is_styled
         return piece
+
+    def _refuse_late_numbers(self, piece: Piece, watched: pa.Array) -> None:
+        late = self._numbers.read(watched, ".").are_numbers | self._numbers.read(watched, ",").are_numbers
+        for cell in np.flatnonzero(late).tolist():
+            column, row = divmod(cell, len(piece.rows))
+            if row not in piece.faults:
+                name = self._dialect.names[self._choice.watched[column]]
+                raise piece.rows.error(late_number(name), row, name)
 
     def _refuse_swallowed_rows(self, records: Records) -> None:
         """Two stray quotes make one legal field of all the rows between them."""
@@ -163,13 +174,11 @@ class CsvReader:
             cause = "this last line looks like a row of totals. Remove it, or set it aside with --rejects."
             piece.faults[last] = cause, None
 
-    def _settle_decimal(self, tidy: Records, cells: list[pa.Array]) -> None:
+    def _settle_decimal(self, tidy: Records, cells: pa.Array) -> None:
         """Decide from the first rows that hold more than whole numbers, however far in those come."""
         if (dialect := self._dialect).decimal == NO_MARK:
-            named = {
-                dialect.names[position]: column for position, column in zip(self._choice.numeric, cells, strict=False)
-            }
-            dialect.decimal = decide_decimal(named, tidy, dialect.delimiter, self._numbers)
+            names = [dialect.names[position] for position in self._choice.numeric]
+            dialect.decimal = decide_decimal(cells, names, tidy, dialect.delimiter, self._numbers)
 
     def _are_preamble(self, records: Records) -> Flags:
         """Which records repeat the header or a title, as where files were joined end to end."""

@@ -52,14 +52,16 @@ def detect(head: bytes, options: ReadOptions, numbers: NumberReader) -> Dialect 
 
     names: list[str | None] = [None] * sample.width
     if header is not None:
-        first, *rest = (binary.as_text(column[header].as_py()).strip() for column in sample.cells)
+        titles = sample.tidy[header : header + 1].cells(delimiter, sample.width, range(sample.width))
+        first, *rest = (binary.as_text(title).strip() for title in titles.to_pylist())
         names = [first.lstrip(BOM).removeprefix("# "), *rest]
     rows = sample.fits & (np.arange(len(sample.records)) >= start)
+    kinds = sample.kinds[:, rows]
     tidy_header = None if header is None else sample.tidy.text[header].as_py()[:-1]
     return Dialect(
         delimiter=delimiter,
         names=distinct_names(names),
-        kinds=[Kind.of(int((kinds >= WHOLE).sum()), int((kinds == TEXT).sum())) for kinds in sample.kinds[:, rows]],
+        kinds=list(map(Kind.of, (kinds >= WHOLE).sum(axis=1).tolist(), (kinds == TEXT).sum(axis=1).tolist())),
         least_fields=sample.least_fields,
         header=tidy_header,
         preamble={binary.as_bytes(sample.original.line(row).lstrip(BOM)) for row in range(start)},
@@ -121,8 +123,8 @@ class _Sample:
         if self.width > MOST_COLUMNS:
             raise InputError(f"there are {self.width:,} columns, and the limit is {MOST_COLUMNS:,}.")
         self.tidy = self.records.tidy(delimiter, self.width)[0]
-        self.cells = self.tidy.cells(delimiter, self.width, list(range(self.width)))
-        by_point, by_comma = (numbers.read(pa.concat_arrays(self.cells), mark) for mark in ".,")
+        cells = self.tidy.cells(delimiter, self.width, range(self.width))
+        by_point, by_comma = (numbers.read(cells, mark) for mark in ".,")
         needs_comma, shape = by_point.kinds == TEXT, (self.width, len(lines))
         self.kinds: Bytes = np.where(needs_comma, by_comma.kinds, by_point.kinds).reshape(shape)
         self.values: Doubles = np.where(needs_comma, by_comma.values(), by_point.values()).reshape(shape)
@@ -207,31 +209,27 @@ def _is_header_of_numbers(sample: _Sample, row: int) -> bool:
     return False
 
 
-def decide_decimal(cells: dict[str, pa.Array], records: Records, delimiter: str, numbers: NumberReader) -> str:
-    """The decimal mark that these numeric columns show, or NO_MARK if they hold only whole numbers."""
-    votes, unclear, mixed, example = {".": 0, ",": 0}, {".": 0, ",": 0}, False, None
-    for name, column in cells.items():
-        kinds = {mark: numbers.read(column, mark).kinds for mark in votes}
-        for mark, other in ".,", ",.":
-            votes[mark] += int(((kinds[mark] >= WHOLE) & (kinds[other] == TEXT)).sum())
-            if len(rows := np.flatnonzero((kinds[other] == GROUPED) & (kinds[mark] == FRACTION))):
-                unclear[mark] += len(rows)
-                mixed |= bool((kinds[mark] == WHOLE).any())
-                example = example or (name, int(rows[0]))
+def decide_decimal(cells: pa.Array, names: list[str], records: Records, delimiter: str, numbers: NumberReader) -> str:
+    """The decimal mark that the cells of these numeric columns show, or NO_MARK if they hold only whole numbers."""
+    kinds = {mark: numbers.read(cells, mark).kinds.reshape(len(names), len(records)) for mark in ".,"}
+    others = {".": kinds[","], ",": kinds["."]}
+    votes = {mark: int(((kinds[mark] >= WHOLE) & (others[mark] == TEXT)).sum()) for mark in kinds}
     if votes["."] or votes[","]:
         return max(votes, key=votes.__getitem__)
-    if not example:
-        return NO_MARK
     # Each mark has three digits after it, as in 1,234.
-    mark = max(unclear, key=unclear.__getitem__)
-    if mark == "." and (delimiter == "," or (not mixed and (delimiter != ";" or len(cells) == 1))):
+    unclear = {mark: (others[mark] == GROUPED) & (kinds[mark] == FRACTION) for mark in kinds}
+    if not len(examples := np.flatnonzero(unclear["."] | unclear[","])):
+        return NO_MARK
+    mixed = any((kinds[mark][unclear[mark].any(axis=1)] == WHOLE).any() for mark in kinds)
+    mark = max(unclear, key=lambda mark: unclear[mark].sum())
+    if mark == "." and (delimiter == "," or (not mixed and (delimiter != ";" or len(names) == 1))):
         return "."
-    if mixed and unclear[mark] >= 100:  # decimals that drop their zeros would not all have three places
+    if mixed and unclear[mark].sum() >= 100:  # decimals that drop their zeros would not all have three places
         return "," if mark == "." else "."
-    name, row = example
+    column, row = divmod(example := int(examples[0]), len(records))
     raise InputError(
-        f"{quote(binary.as_text(cells[name][row].as_py()))} could have a decimal mark or a thousands separator. "
+        f"{quote(binary.as_text(cells[example].as_py()))} could have a decimal mark or a thousands separator. "
         "Name the decimal mark with --decimal . or --decimal ,",
-        column=name,
+        column=names[column],
         line=int(records.lines[row]),
     )

@@ -1,6 +1,6 @@
 """UTF-8 text as records: cut at record ends, and numbered by line."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from evermeans.streams import binary
 from evermeans.streams.feed import Feed
 from evermeans.streams.options import MOST_RECORD_BYTES, PIECE_BYTES
 from evermeans.streams.prefetch import POLL_SECONDS
-from evermeans.streams.scanning import find_records, tidy_records
+from evermeans.streams.scanning import find_records, split_fields, tidy_records
 
 PIECE_RECORDS = 2**18
 MISSING_LINE_END = b"\r"  # for a last line that has none; the rarest kind, so that it shows
@@ -66,12 +66,20 @@ class Records:
             ),
         )
 
-    def cells(self, delimiter: str, width: int, positions: list[int]) -> list[pa.Array]:
-        """Those fields of tidy records, as bytes."""
-        if not (len(self) and positions):
-            return [binary.from_bytes([])] * len(positions)
-        table = self.parse(delimiter, width, dict.fromkeys(positions, pa.binary()))
-        return [column.combine_chunks() for column in table.columns]
+    def cells(self, delimiter: str, width: int, positions: Sequence[int]) -> pa.Array:
+        """Those fields of tidy records as bytes, in one array that holds column after column."""
+        data, offsets = binary.unpack(self.text)
+        out = np.empty(int(offsets[-1] - offsets[0]), np.uint8)
+        ends = np.zeros(len(self) * width + 1, np.int32)
+        split_fields(data, offsets, ord(delimiter), width, out, ends[1:])
+        places = np.add.outer(np.array(positions, np.int32), width * np.arange(len(self), dtype=np.int32))
+        return binary.pack(out, ends).take(from_numpy(places.ravel()))
+
+
+def as_columns(cells: pa.Array, count: int) -> list[pa.Array]:
+    """Cut an array that holds column after column into that many columns."""
+    rows = len(cells) // max(count, 1)
+    return [cells.slice(column * rows, rows) for column in range(count)]
 
 
 def split(data: bytes, delimiter: int, line: int) -> tuple[Records, int, bool]:

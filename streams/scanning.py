@@ -13,6 +13,7 @@ from evermeans.kernels.jit import inline, kernel
 TAB, LF, CR, SPACE, QUOTE = b'\t\n\r "'
 NO_QUOTES = 0  # as the delimiter, for text in which a quote never hides a line end
 STRIDE = 32
+BYTE_ORDER_MARK = tuple("\ufeff".encode())
 
 
 @inline
@@ -134,3 +135,30 @@ def tidy_records(
             size += 1
         out[size - 1] = LF
         ends[record], counts[record], used[record] = size, fields, last_used
+
+
+@kernel
+def split_fields(data: Bytes, offsets: Indices, delimiter: int, width: int, out: Bytes, ends: Indices) -> None:
+    """Write the fields of tidy records one after another, without their quotes. `ends` gets where each ends."""
+    size = 0
+    for record in range(len(offsets) - 1):
+        position, stop = offsets[record], offsets[record + 1] - 1
+        if position + 2 < stop and (data[position], data[position + 1], data[position + 2]) == BYTE_ORDER_MARK:
+            position += 3
+        for field in range(width):
+            is_quoted = position < stop and data[position] == QUOTE
+            position += is_quoted
+            while position < stop:
+                byte = data[np.uint64(position)]
+                position += 1
+                if not is_quoted:
+                    if byte == delimiter:
+                        break
+                elif byte == QUOTE:
+                    is_quoted = position < stop and data[position] == QUOTE
+                    if not is_quoted:
+                        continue
+                    position += 1
+                out[np.uint64(size)] = byte
+                size += 1
+            ends[record * width + field] = size

@@ -7,6 +7,7 @@ import re
 from unittest.mock import patch
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -268,7 +269,7 @@ def test_records_and_fields_are_cut_as_the_csv_module_cuts_them(text):
         line = reader.line_num + 1
 
     tidy, counts, _ = found.tidy(",", 90)
-    cells = [column.to_pylist() for column in tidy.cells(",", 90, list(range(90)))]
+    cells = [column.to_pylist() for column in records.as_columns(tidy.cells(",", 90, range(90)), 90)]
     rows = [[column[row].decode().strip(" ") for column in cells[:count]] for row, count in enumerate(counts)]
     assert list(zip(found.lines.tolist(), rows, strict=True)) == expected
 
@@ -288,3 +289,13 @@ def test_numbers_are_read_as_a_regular_expression_reads_them(cells):
     found = NumberReader(()).read(binary.from_bytes([cell.encode() for cell in cells]), ".").values()
 
     np.testing.assert_array_equal(found, expected)
+
+
+def test_a_very_wide_table_takes_memory_in_step_with_its_size():
+    rows = np.arange(6 * 20_000).reshape(6, -1) % 7 + 0.5
+    text = "\n".join(",".join(map(str, row)) for row in [[f"c{at}" for at in range(20_000)], *rows.tolist()])
+    pool = pa.default_memory_pool()
+    before = pool.total_bytes_allocated()
+
+    assert read(text)[1] == rows.tolist()
+    assert pool.total_bytes_allocated() - before < 100 * len(text)
