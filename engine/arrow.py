@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from evermeans.columns import find_columns
+from evermeans.columns import column_name, find_columns
 from evermeans.datasets import in_order, is_dataset
 from evermeans.errors import InputError
 
@@ -31,22 +31,37 @@ def read_batches(data: Any, wanted: Sequence[str] = (), tags: Sequence[str] = ()
     A dataframe's index is left out, unless it is a tag.
     """
     if hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas converts it all, index too, and can fail on any
+        if not all(isinstance(label, str) for label in data.columns):
+            data = data.set_axis([column_name(label) for label in data.columns], axis="columns")
         if levels := [name for name in tags if name in data.index.names and name not in data.columns]:
             data = data.reset_index(levels)
-        names = [str(name) for name in data.columns]
+        names = list(data.columns)
         data = data.iloc[:, find_columns(list(dict.fromkeys([*wanted, *tags])) if wanted else names, names)]
         data = data.reset_index(drop=True)
     elif wanted and hasattr(data, "get_column"):  # Polars has types that Arrow lacks
         data = data[:, find_columns(list(dict.fromkeys([*wanted, *tags])), data.columns)]
+    for batch in _checked_batches(data):
+        index = (batch.schema.pandas_metadata or {}).get("index_columns", [])
+        stored = [name for name in index if name in batch.schema.names and name not in tags]
+        yield batch.drop_columns(stored) if stored else batch
+
+
+def rereadable(data: Any) -> Any:
+    """Return the data, or a table of its rows if it is a stream, which may give them only once."""
+    is_frame = hasattr(data, "iloc") or hasattr(data, "get_column") or hasattr(data, "collect_batches")
+    if not is_arrow(data) or is_frame or is_dataset(data) or hasattr(data, "scanner"):
+        return data
+    batches = list(_checked_batches(data))
+    return pa.Table.from_batches(batches) if batches else pa.table({})
+
+
+def _checked_batches(data: Any) -> Iterator[pa.RecordBatch]:
     try:
         batches = _batches(data)
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise InputError(f"the data cannot be read as Arrow: {error}") from error
     try:
-        for batch in batches:
-            index = (batch.schema.pandas_metadata or {}).get("index_columns", [])
-            stored = [name for name in index if name in batch.schema.names and name not in tags]
-            yield batch.drop_columns(stored) if stored else batch
+        yield from batches
     except pa.ArrowException as error:
         raise InputError(f"the Arrow stream failed: {error}") from error
 
@@ -63,6 +78,8 @@ def _batches(data: Any) -> Any:
         return data.to_batches()
     if not hasattr(data, "__arrow_c_stream__"):
         return _column_as_table(pa.chunked_array([pa.array(data)])).to_batches()
+    if hasattr(data, "__arrow_c_schema__") and not pa.types.is_struct(pa.field(data).type):
+        return _column_as_table(pa.chunked_array(data)).to_batches()  # without a first try, which might use it up
     try:
         return pa.RecordBatchReader.from_stream(data)
     except pa.ArrowInvalid:  # a stream of one column, which is no table

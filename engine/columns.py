@@ -1,5 +1,6 @@
 """Which columns are the features, and how to find them again in a later batch."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,6 +23,18 @@ class Columns(NamedTuple):
         for name, length in zip(self.names, self.lengths, strict=True):
             names += [name] if length is None else [f"{name}[{position}]" for position in range(length)]
         return names
+
+
+def column_name(label: object) -> str:
+    """Return the name of a dataframe's column that has this label, as pyarrow and so a Parquet file spell it."""
+    if isinstance(label, tuple):  # of a MultiIndex, in which a level may be missing
+        return str(
+            tuple(
+                part if part is None or (isinstance(part, float) and math.isnan(part)) else column_name(part)
+                for part in label
+            )
+        )
+    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
 
 
 def loosely(name: str) -> str:

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
+from evermeans.arrow import rereadable
 from evermeans.batch_ids import BatchIds
-from evermeans.columns import Columns
+from evermeans.columns import Columns, column_name
 from evermeans.conventions import Conventions
 from evermeans.datasets import is_dataset, labelled
 from evermeans.errors import InputError
@@ -61,7 +61,7 @@ class Estimator(Conventions, ABC):
 
     def fit_transform(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Any:
         """`fit`, and `transform` the same rows. A stream that can be read only once is held in memory for it."""
-        X = pa.table(X) if isinstance(X, pa.RecordBatchReader) else X
+        X = rereadable(X)
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
     def predict(self, X: Any) -> Any:
@@ -88,7 +88,7 @@ class Estimator(Conventions, ABC):
             )
         if input_features is not None and not {*snapshot.columns.names} <= {
             str(name).partition("[")[0] for name in input_features
-        } | {*map(str, input_features)}:
+        } | {*map(column_name, input_features)}:
             raise InputError("input_features is not equal to feature_names_in_.")
         return np.array([f"{type(self).__name__.lower()}{cluster}" for cluster in range(snapshot.ids.stop)], object)
 

@@ -1,6 +1,7 @@
 """Rows with keys: a row replaces the one that has its key, and keys can be removed. Keys are compared as text."""
 
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +14,7 @@ from evermeans.kernels.arrays import Flags, Indices
 from evermeans.kernels.relabel import GONE
 from evermeans.key_column import KeyColumn, strings_of
 from evermeans.local_shard import LocalShard
+from evermeans.uuids import uuids_as_text
 
 KEY_TYPES = ("int64", "uint64", "string")
 NO_KEY = "the key is missing. Fill it in, or drop the row."
@@ -21,7 +23,7 @@ MANGLED = r"^-?\d+([.,]0+|([.,]\d+)?[eE]\+\d+)$"  # a whole number that has been
 
 def read_keys(column: pa.Array, name: str) -> tuple[pa.Array, str]:
     """The keys as large_string, and the one of KEY_TYPES that gives them back."""
-    column = decoded(column)
+    column = uuids_as_text(decoded(column))
     kind = column.type
     if pa.types.is_floating(kind):
         values = to_numpy(column.cast(pa.float64()), 0)
@@ -33,7 +35,7 @@ def read_keys(column: pa.Array, name: str) -> tuple[pa.Array, str]:
         column, kind = column.cast(pa.int64()), pa.int64()
     is_text = "string" in str(kind) and not pa.types.is_nested(kind)
     if not (is_text or pa.types.is_integer(kind) or pa.types.is_null(kind) or getattr(kind, "scale", None) == 0):
-        raise InputError(f"expected whole numbers or text as keys, found {printable(str(kind))}.", column=name)
+        raise InputError(f"expected whole numbers, text or UUIDs as keys, found {printable(str(kind))}.", column=name)
     key_type = "string" if not pa.types.is_integer(kind) else "uint64" if kind == pa.uint64() else "int64"
     return column.cast(pa.large_string()), key_type
 
@@ -59,14 +61,23 @@ def joint_type(known: str | None, keys: pa.Array, key_type: str, name: str) -> s
 def keys_in(data: Any, name: str) -> pa.Array:
     """From one key, a sequence of them, or a table that has the key column."""
     if is_arrow(data) and (hasattr(data, "columns") or hasattr(data, "schema")):
-        arrays = [batch.column(find_columns([name], batch.schema.names)[0]) for batch in read_batches(data, [name])]
+        batches = read_batches(data, [name], [name])
+        arrays = [batch.column(find_columns([name], batch.schema.names)[0]) for batch in batches]
     else:
         try:
-            values = [data] if isinstance(data, str) or not hasattr(data, "__iter__") else data
-            arrays = pa.chunked_array(data if hasattr(data, "__arrow_c_stream__") else [pa.array(values)]).chunks
+            arrays = _key_arrays(data)
         except (pa.ArrowException, TypeError, OverflowError) as error:
-            raise InputError(f"expected whole numbers or text as keys: {error}") from None
+            raise InputError(f"expected whole numbers, text or UUIDs as keys: {error}") from None
     return pa.chunked_array([read_keys(array, name)[0] for array in arrays], pa.large_string()).combine_chunks()
+
+
+def _key_arrays(keys: Any) -> list[pa.Array]:
+    if isinstance(keys, str) or not (is_arrow(keys) or hasattr(keys, "__iter__")):
+        keys = [keys]
+    holds_objects = str(getattr(keys, "dtype", "")).lower() == "object"
+    if holds_objects or not (is_arrow(keys) or hasattr(keys, "dtype") or isinstance(keys, bytes)):
+        keys = [str(key) if isinstance(key, UUID) else key for key in keys]
+    return list(pa.chunked_array(keys if hasattr(keys, "__arrow_c_stream__") else [pa.array(keys)]).chunks)
 
 
 def are_last(keys: pa.Array) -> Flags:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from evermeans.arrow import decoded
 from evermeans.streams import binary
+from evermeans.uuids import uuids_as_text
 
 
 def as_csv(rows: list[list[Any]]) -> bytes:
@@ -79,7 +80,7 @@ def json_key(name: str) -> bytes:
 
 
 def as_json(column: pa.Array) -> pa.Array:
-    column = _plain(column)
+    column = _plain(uuids_as_text(column))
     kind = column.type
     if pa.types.is_floating(kind):  # JSON has no NaN or infinity
         column = pc.if_else(pc.is_finite(column.cast(pa.float64())), column, pa.nulls(len(column), kind))

@@ -1,10 +1,12 @@
 """What the estimator takes, and what it refuses."""
 
 from decimal import Decimal
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset
 import pytest
 import scipy.sparse
 from samples import assert_fixed_point, column, labels_of, mixture
@@ -183,3 +185,72 @@ def test_a_mean_filled_in_is_rounded_once():
 def test_a_dataframes_other_columns_and_index_may_hold_anything():
     frame = pd.DataFrame({"x": [1, 3], "note": ["a", 1]}, index=["a", 1])
     assert StreamingKMeans(1, columns=["x"]).fit(frame).cluster_centers_.tolist() == [[2]]
+
+
+@pytest.mark.parametrize("values", [["x"], ["x", "y"]])
+@pytest.mark.parametrize("heading", [[2023, 2024], ["a", "b"], pd.to_datetime(["2023-01-01", "2024-01-01"])])
+def test_the_columns_of_a_pivot_table_are_found_again(values, heading):
+    sales = pd.DataFrame({"shop": list("aabb"), "year": list(heading) * 2, "x": [1, 2, 8, 9], "y": [0, 0, 5, 5]})
+    frame = sales.pivot_table(values, "shop", "year")
+    model = StreamingKMeans(2, key="shop").fit(frame)
+
+    assert model.feature_names_in_.tolist() == pa.table(frame.reset_index(drop=True)).column_names
+    assert model.predict(frame.iloc[:, ::-1]).tolist() == model.labels_.tolist()
+    assert len(model.get_feature_names_out(frame.columns)) == 2
+    assert model.partial_fit(frame).remove(frame[:1]).n_rows_ == 1
+
+
+class OneShot:
+    """A stream that is not pyarrow's, and that gives its rows only to its first reader."""
+
+    def __init__(self, data):
+        self._data = data
+
+    def __arrow_c_schema__(self):
+        return (self._data.schema if isinstance(self._data, pa.Table) else self._data.type).__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        data, self._data = self._data, self._data[:0]
+        return data.__arrow_c_stream__(requested_schema)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda table: OneShot(table),
+        lambda table: OneShot(table["v"]),
+        lambda table: table.to_reader(),
+        lambda table: pyarrow.dataset.Scanner.from_batches(table.to_reader()),
+    ],
+)
+def test_fit_transform_gives_all_the_rows_of_a_stream_that_can_be_read_only_once(make):
+    assert StreamingKMeans(1).fit_transform(make(pa.table({"v": VECTORS}))).tolist() == [[5**0.5]] * 2
+
+
+UUIDS = [UUID(int=2**127 + number) for number in range(3)]
+UUID_COLUMN = pa.array([key.bytes for key in UUIDS], pa.uuid())
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        UUIDS[1],
+        UUIDS[1:2],
+        {UUIDS[1]},
+        [UUIDS[1], str(UUIDS[1])],
+        np.array(UUIDS[1:2]),
+        pd.Series(UUIDS[1:2]),
+        UUID_COLUMN[1:2],
+        pa.table({"id": UUID_COLUMN[1:2]}),
+    ],
+)
+def test_a_uuid_is_the_same_key_in_every_form(keys):
+    model = StreamingKMeans(1, key="id").fit(pa.table({"id": UUID_COLUMN, "x": [1, 2, 3]}))
+    model.partial_fit(pd.DataFrame({"id": UUIDS[2:], "x": [4]})).remove(keys)
+    assert model.assignments()["id"].to_pylist() == [str(UUIDS[0]), str(UUIDS[2])]
+
+
+def test_a_null_uuid_is_no_key():
+    keys = pa.array([None, UUIDS[0].bytes, None], pa.uuid())[1:]
+    with pytest.raises(InputError, match=r"row 1 .*key is missing"):
+        StreamingKMeans(1, key="id").fit(pa.table({"id": keys, "x": [1, 2]}))
