@@ -9,6 +9,7 @@ from evermeans.errors import ParameterError, quote, quote_all
 from evermeans.parameters import CommonParameters
 
 CONTAINERS = ("default", "pandas", "polars")
+WEIGHTED_METHODS = ("fit", "partial_fit", "score")
 
 
 class Conventions(CommonParameters):
@@ -30,6 +31,40 @@ class Conventions(CommonParameters):
             raise ParameterError(f"transform must be one of {quote_all(CONTAINERS)}, not {transform!r}.")
         if transform:
             self._sklearn_output_config = {"transform": transform}  # under the name that `clone` copies
+        return self
+
+    def get_metadata_routing(self) -> Any:
+        """Return what scikit-learn's metadata routing may pass to each method."""
+        from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
+
+        if hasattr(self, "_metadata_request"):
+            return get_routing_for_object(self._metadata_request)
+        request = MetadataRequest(owner=type(self).__name__)
+        for method in WEIGHTED_METHODS:
+            getattr(request, method).add_request(param="sample_weight", alias=None)
+        request.partial_fit.add_request(param="batch_id", alias=None)
+        return request
+
+    def set_fit_request(self, **requests: bool | str | None) -> Self:
+        """Say whether metadata routing passes `sample_weight` to `fit`, or under which name it is given."""
+        return self._request("fit", requests)
+
+    def set_partial_fit_request(self, **requests: bool | str | None) -> Self:
+        """Say whether metadata routing passes `sample_weight` and `batch_id` to `partial_fit`."""
+        return self._request("partial_fit", requests)
+
+    def set_score_request(self, **requests: bool | str | None) -> Self:
+        """Say whether metadata routing passes `sample_weight` to `score`."""
+        return self._request("score", requests)
+
+    def _request(self, method: str, requests: dict[str, bool | str | None]) -> Self:
+        routing = self.get_metadata_routing()
+        known = getattr(routing, method)
+        if unknown := requests.keys() - known.requests.keys():
+            raise ParameterError(f"{method} takes no {quote(min(unknown))}, only {quote_all(known.requests)}.")
+        for name, alias in requests.items():
+            known.add_request(param=name, alias=alias)
+        self._metadata_request: Any = routing  # under the name that `clone` copies
         return self
 
     def __repr__(self) -> str:

@@ -168,3 +168,20 @@ def test_the_weights_may_be_a_column_of_the_table():
     assert StreamingKMeans(1).fit(frame, sample_weight="w").cluster_centers_.tolist() == [[1.0]]
     with pytest.raises(ValueError, match=r'row 1 .*column "w": expected a weight'):
         StreamingKMeans(1).fit(frame.assign(w=[1, -1, 1]), sample_weight="w")
+
+
+@pytest.mark.parametrize("kind", [StreamingKMeans, NGAC])
+def test_metadata_routing_passes_the_weights_on_where_they_are_asked_for(kind):
+    weights = np.arange(len(POINTS)) % 3 + 1
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert make_pipeline(kind(2)).fit(POINTS).score(POINTS) == kind(2).fit(POINTS).score(POINTS)
+        with pytest.raises(sklearn.exceptions.UnsetMetadataPassedError, match="set_fit_request"):
+            make_pipeline(kind(2)).fit(POINTS, sample_weight=weights)
+        asking = kind(2).set_fit_request(sample_weight=True).set_score_request(sample_weight=True)
+        pipeline = clone(make_pipeline(asking))
+        score = pipeline.fit(POINTS, sample_weight=weights).score(POINTS, sample_weight=weights)
+
+    assert score == kind(2).fit(POINTS, sample_weight=weights).score(POINTS, sample_weight=weights)
+    assert asking.set_partial_fit_request(batch_id=True).get_metadata_routing().partial_fit.requests["batch_id"]
+    with pytest.raises(ValueError, match='score takes no "weights"'):
+        asking.set_score_request(weights=True)
