@@ -19,6 +19,10 @@ URL = re.compile(r".*?([a-z0-9]*)(?:\+\w+)?://(.*)", re.S | re.I)  # loose, so t
 IN_FILES = ("sqlite", "duckdb")
 SQLITE_ROWS = 2**16  # in a batch; the driver takes each column's type from the first
 
+POSTGRES_TOKEN = re.compile(
+    r"""(?P<blank>\s+|--[^\r\n]*|/\*.*?\*/)|[eE]'(?:\\.|''|[^'])*'|'[^']*'|"[^"]*"|(\$\w*\$).*?\2|\w[\w$]*|.""", re.S
+)
+
 
 @dataclass(frozen=True)
 class Database:
@@ -40,8 +44,8 @@ class Database:
                     cursor.adbc_statement.set_options(**{"adbc.sqlite.query.batch_rows": str(SQLITE_ROWS)})
                 elif self.scheme != "duckdb":
                     cursor.execute("SET TRANSACTION READ ONLY")
-                cursor.execute(query)
-                yield from map(_with_numbers, cursor.fetch_record_batch())
+                cursor.execute(query if self.scheme in IN_FILES else _as_subquery(query))
+                yield from map(_with_plain_types, cursor.fetch_record_batch())
                 return
         except (manager.Error, sqlite3.Error, pa.ArrowException, OSError) as error:
             cause = self._without_password(" ".join(str(error).split()))
@@ -95,6 +99,17 @@ def _refuse_mixed_columns(uri: str, query: str) -> None:
                 raise InputError(cause, row, name)
 
 
+def _as_subquery(query: str) -> str:
+    """Return a query that PostgreSQL's driver can put in brackets: no semicolon ends it, and no comment is open."""
+    end = len(query)
+    for token in reversed(list(POSTGRES_TOKEN.finditer(query))):
+        if token[0] == ";":
+            end = token.start()
+        elif not token["blank"]:
+            break
+    return query[:end] + "\n"
+
+
 def _import(module: str) -> Any:
     try:
         return importlib.import_module(module)
@@ -102,9 +117,13 @@ def _import(module: str) -> Any:
         raise MissingExtraError("databases") from None
 
 
-def _with_numbers(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """PostgreSQL's NUMERIC has no fixed scale, so its driver sends text."""
+def _with_plain_types(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Convert what PostgreSQL's driver leaves raw: NUMERIC, which has no fixed scale and comes as text, and UUIDs."""
     for position, column in enumerate(batch.schema):
-        if getattr(column.type, "type_name", None) == "numeric":
+        type_name = getattr(column.type, "type_name", None)
+        if type_name == "numeric":
             batch = batch.set_column(position, column.name, batch.column(position).storage.cast(pa.float64()))
+        elif type_name == "uuid":
+            uuids = pa.uuid().wrap_array(batch.column(position).storage.cast(pa.binary(16)))
+            batch = batch.set_column(position, column.name, uuids)
     return batch

@@ -26,6 +26,8 @@ def check_database(run, address):
     for query in "DELETE FROM trips RETURNING fare", "SELECT nope FROM trips", "SELECT * FROM trips WHERE id > 9":
         assert run(["fit", *arguments, query]).status == 2
     assert run(["fit", *arguments, "SELECT count(*) AS n FROM trips"]).lines[1] == "0,1,3.0"
+    for ending in " -- it's all", "; -- all;\n", " /* all */ ; /* of it */", " WHERE '; --' <> 'x' -- all":
+        assert run(["fit", *arguments, "SELECT count(*) AS n FROM trips" + ending]).lines[1] == "0,1,3.0"
 
 
 @pytest.mark.parametrize(("scheme", "connect"), [("sqlite", sqlite3.connect), ("duckdb", duckdb.connect)])
@@ -60,6 +62,9 @@ def test_postgresql(run):
 
     assert run(["fit", "-k1", address, "--query", "COMMIT; DELETE FROM trips"]).status == 2
     assert run(["fit", "-k1", address, "--query", "SELECT count(*) AS n FROM trips;"]).lines[1] == "0,1,3.0"
+    key = "123e4567-e89b-12d3-a456-426614174000"
+    keyed = run(["label", "-k1", address, "--key", "id", "--query", f"SELECT '{key}'::uuid AS id, 1 AS x"])
+    assert keyed.lines[1] == f"{key},1,0,0"
 
 
 @pytest.mark.parametrize(
