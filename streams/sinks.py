@@ -3,7 +3,6 @@
 import codecs
 import json
 from contextlib import closing, suppress
-from functools import partial
 from typing import IO, Any, Protocol
 
 import pyarrow as pa
@@ -20,7 +19,9 @@ from evermeans.streams.piece import Rows
 from evermeans.streams.screening import Screened
 from evermeans.streams.selection import unused_name
 from evermeans.streams.table_reader import TableRows
+from evermeans.streams.table_writers import extended_schema, open_writer, storable
 from evermeans.streams.text_decoder import WESTERN
+from evermeans.uuids import uuids_as_text
 
 Results = dict[str, pa.Array]  # the columns to add
 LISTED_ROWS = 2**18
@@ -85,27 +86,17 @@ def open_sink(file: IO[bytes], output_format: str, suffix: str, first: Rows, res
 
 class TableSink:
     def __init__(self, file: IO[bytes], first: Rows, results: Results, output_format: str) -> None:
-        import pyarrow.parquet
-
         table = first.table()
-        schema = table.schema
-        for position, field in enumerate(schema if output_format == "parquet" else ()):
-            if pa.types.is_dictionary(field.type) and pa.types.is_string_view(field.type.value_type):  # as from Polars
-                schema = schema.set(position, field.with_type(pa.dictionary(field.type.index_type, pa.large_string())))
-        self._schema = schema
-        for name, column in zip(_added_names(results, schema.names), results.values(), strict=True):
-            schema = schema.append(pa.field(name, column.type))
-        if notes := schema.pandas_metadata:  # which may say that all the columns' names are numbers
-            schema = schema.with_metadata(schema.metadata | {b"pandas": json.dumps(notes | {"column_indexes": []})})
-        writers = {"arrow": pa.ipc.new_stream, "arrow-file": pa.ipc.new_file}
-        if output_format == "parquet":
-            columns = zip(schema.names, [*table.columns, *results.values()], strict=True)
-            repeating = [name for name, column in columns if _suits_a_dictionary(column)]
-            writers["parquet"] = partial(pyarrow.parquet.ParquetWriter, use_dictionary=repeating)
-        self._writer, self._labelled = writers[output_format](file, schema), schema
+        self._format = output_format
+        kinds = [storable(column[:0], output_format).type for column in table.columns]
+        self._schema = pa.schema(map(pa.Field.with_type, table.schema, kinds), table.schema.metadata)
+        names = _added_names(results, table.column_names)
+        added = [pa.field(name, column.type) for name, column in zip(names, results.values(), strict=True)]
+        self._labelled = extended_schema(self._schema, added)
+        self._writer = open_writer(file, output_format, self._labelled, [*table.columns, *results.values()])
 
     def write(self, rows: Rows, results: Results) -> None:
-        columns = _aligned(rows, self._schema.names)
+        columns = [storable(column, self._format) for column in _aligned(rows, self._schema.names)]
         for position, field in enumerate(self._schema):
             if (column := _recast(columns[position], field.type)) is None:
                 cause = f"this was {field.type} and is now {columns[position].type}. Write --to csv or --to jsonl."
@@ -143,7 +134,8 @@ class CsvSink:
         if isinstance(rows, CsvRows) and self._is_alike(rows):
             cells = [trimmed(rows.records.text, "\r\n")]
         else:
-            cells = [quoted(as_text(column), self._delimiter) for column in _aligned(rows, self._names)]
+            columns = map(uuids_as_text, _aligned(rows, self._names))
+            cells = [quoted(as_text(column), self._delimiter) for column in columns]
         for text in map(as_text, results.values()):
             text = pc.replace_substring(text, ".", ",") if self._has_decimal_commas else text
             cells.append(quoted(text, self._delimiter) if self._delimiter == " " or self._has_decimal_commas else text)
@@ -240,10 +232,3 @@ def _open_objects(rows: JsonRows, added: list[str]) -> pa.Array:
         line = json.dumps({"rejected": rows.text(row)}) if found is None else rows.text(row).rstrip()
         lines.append(binary.as_bytes(line[:-1] + "," * (found != {})))
     return binary.from_bytes(lines)
-
-
-def _suits_a_dictionary(column: pa.Array) -> bool:
-    """Building one for measurements that never repeat takes most of the time to write Parquet, and saves nothing."""
-    if column.type in (pa.float32(), pa.float64()):
-        return bool(2 * len(column[:10_000].unique()) <= len(column[:10_000]))
-    return not pa.types.is_nested(column.type)
