@@ -1,18 +1,19 @@
 """Paths, folders and pipes as byte sources, with their compression undone and their format known."""
 
+import codecs
 import io
 import itertools
+import logging
 import os
-import re
 import shutil
 import stat
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TextIO
 
 import pyarrow as pa
 
@@ -20,17 +21,22 @@ from evermeans.arrow import is_arrow
 from evermeans.errors import InputError, printable
 from evermeans.streams.databases import URL, Database
 from evermeans.streams.feed import BLOCK_BYTES, Feed, blocks_of
+from evermeans.streams.folders import files_in
 from evermeans.streams.pipes import Tape, pipe_blocks
 from evermeans.streams.prefetch import Pipeline
 
-COMPRESSIONS = {"gzip": b"\x1f\x8b", "zstd": b"\x28\xb5\x2f\xfd"} | {f"bz2-{n}": b"BZh%d1AY" % n for n in range(1, 10)}
+COMPRESSIONS = (
+    {"gzip": b"\x1f\x8b", "zstd": b"\x28\xb5\x2f\xfd"}
+    | {f"zstd-{n}": b"%c\x2a\x4d\x18" % (0x50 + n) for n in range(16)}  # a skippable frame, as pzstd starts with
+    | {f"bz2-{n}": b"BZh%d1AY" % n for n in range(1, 10)}
+)
 FORMATS = {"arrow": b"\xff\xff\xff\xff", "arrow-file": b"ARROW1\0\0", "parquet": b"PAR1\x15", "npy": b"\x93NUMPY"}
 UNSUPPORTED = {
     "a ZIP archive or an Excel workbook": b"PK\x03\x04",
     "an Excel workbook": b"\xd0\xcf\x11\xe0",
     "xz-compressed": b"\xfd7zXZ",
 }
-NOT_DATA = re.compile(r"[._]|~\$|(Thumbs\.db|desktop\.ini)$|.*\.md$")
+CODEC_READERS = codecs.StreamReader | codecs.StreamReaderWriter
 
 
 @dataclass
@@ -42,6 +48,7 @@ class Input:
     is_arrow: bool = False
     tape: Tape | None = None  # for a pipe that is read twice
     bytes_read: int = 0
+    _said: set[str] = field(default_factory=set)
 
     def status(self) -> os.stat_result | None:
         source: Any = self.source.file if isinstance(self.source, Database) else self.source
@@ -58,6 +65,12 @@ class Input:
     @property
     def is_repeatable(self) -> bool:
         return isinstance(self.source, Database) or (self.is_file and isinstance(self.source, Path))
+
+    def say(self, remark: str, level: int) -> None:
+        """Tell the user something about this input, once however often it is read."""
+        if remark not in self._said:
+            self._said.add(remark)
+            logging.getLogger("evermeans").log(level, f"{self.name} {remark}")
 
     def record(self) -> None:
         """Before a reading that another will follow."""
@@ -80,20 +93,42 @@ class Opened:
             yield file
 
 
+class RestOfText:
+    """What is left of a file that was opened as text and has been read from, as bytes in the file's encoding."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        encoding = getattr(file, "encoding", "utf-8")
+        self._is_seekable = file.seekable()
+        self._encoder = codecs.getincrementalencoder(encoding)(file.errors or "strict")
+
+    def fileno(self) -> int:
+        return self._file.fileno()
+
+    def read(self, size: int) -> bytes:
+        # A pipe's `read` would hold its rows back until that many characters had come.
+        text = self._file.read(size) if self._is_seekable else self._file.readline(size)
+        return self._encoder.encode(text) if text else b""
+
+
 def list_inputs(source: Any) -> list[Input]:
     if isinstance(source, list | tuple):
         return [found for part in source for found in list_inputs(part)]
     if is_arrow(source):
         return [Input("", [source], is_arrow=True)]
-    if isinstance(source, Iterator) and not isinstance(source, io.IOBase):
+    if isinstance(source, Iterator) and not isinstance(source, io.IOBase | CODEC_READERS):
         start = list(itertools.islice(source, 1))
         is_lazy = start and is_arrow(start[0])
         return [Input("", itertools.chain(start, source), is_arrow=True)] if is_lazy else list_inputs([*start, *source])
     if isinstance(source, str) and source == "-":
+        if _is_partly_decoded(sys.stdin):
+            return [Input("standard input", RestOfText(sys.stdin))]
         # Not sys.stdin.buffer, whose lock a blocked reader thread would still hold when Python exits.
         return [Input("standard input", io.FileIO(sys.stdin.fileno(), closefd=False))]
     if hasattr(source, "read"):
-        return [Input("the stream", getattr(source, "buffer", source))]
+        return [
+            Input("the stream", RestOfText(source) if _is_partly_decoded(source) else getattr(source, "buffer", source))
+        ]
     if not isinstance(source, str | os.PathLike):
         raise InputError(f"expected a path, a binary file or Arrow data, found {type(source).__name__}.")
     if isinstance(source, str) and (url := URL.fullmatch(source)):
@@ -101,16 +136,17 @@ def list_inputs(source: Any) -> list[Input]:
     path = Path(source)
     if not path.exists():
         raise InputError("there is no such file.", source=printable(str(path)))
-    return [Input(printable(str(file)), file) for file in (_files_in(path) if path.is_dir() else [path])]
+    return [Input(printable(str(file)), file) for file in (files_in(path) if path.is_dir() else [path])]
 
 
-def _files_in(folder: Path) -> list[Path]:
-    """In the order that people number them: part-2 before part-10."""
-    files = []
-    for entry in sorted(folder.iterdir(), key=lambda path: re.sub(r"\d+", lambda m: m[0].zfill(20), path.name)):
-        if not NOT_DATA.match(entry.name):
-            files += _files_in(entry) if entry.is_dir() else [entry]
-    return files
+def _is_partly_decoded(file: Any) -> bool:
+    """Tell whether this is a text file that may hold text which it has read ahead, and which its bytes lack."""
+    if hasattr(file, "reconfigure"):
+        try:
+            file.reconfigure(errors=file.errors)  # changes nothing, and is refused once the file has been read from
+        except io.UnsupportedOperation:
+            return True
+    return isinstance(file, CODEC_READERS)
 
 
 def open_input(given: Input, pipeline: Pipeline) -> Opened:

@@ -1,6 +1,7 @@
 """Reads JSON Lines: pyarrow takes clean pieces, and Python's parser finds what is wrong with the others."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,6 +20,8 @@ from evermeans.streams.piece import Piece, not_a_number
 from evermeans.streams.records import Records, read_records, split
 from evermeans.streams.scanning import NO_QUOTES
 from evermeans.streams.selection import Kind, Selection, late_number
+
+FIRST_LINES = 20  # that tell JSON Lines from a table
 
 
 @dataclass(frozen=True)
@@ -143,6 +146,14 @@ class JsonReader:
 
     def _is_watched(self, key: str) -> bool:
         return key not in self._settled and self._selection.is_watching(key)
+
+
+def is_json_lines(head: bytes) -> bool:
+    """Tell whether text starts with an object, or has mostly objects under a comment or a broken first line."""
+    if re.match(rb"\s*\{", head):
+        return True
+    lines = [line for line in head.split(b"\n", FIRST_LINES)[:FIRST_LINES] if line.strip()]
+    return 2 * sum(_parse(line) is not None for line in lines) >= len(lines)
 
 
 def _parse(line: bytes) -> dict[str, Any] | None:

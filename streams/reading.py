@@ -4,12 +4,13 @@ import logging
 import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
+from typing import IO
 
 import pyarrow as pa
 
 from evermeans.arrow import read_batches
 from evermeans.errors import InputError, printable
-from evermeans.streams import csv_reader, dialect, json_reader, numbers, records, table_reader
+from evermeans.streams import csv_reader, dialect, json_reader, numbers, parquet_reader, records, table_reader
 from evermeans.streams.databases import Database
 from evermeans.streams.feed import Feed
 from evermeans.streams.inputs import Input, open_input
@@ -20,16 +21,13 @@ from evermeans.streams.selection import Selection
 from evermeans.streams.text_decoder import TextDecoder
 
 HEAD_BYTES = 2**20
-SEEKING_READERS = {
-    "arrow-file": (table_reader.arrow_file_batches, "arrow"),
-    "parquet": (table_reader.parquet_batches, "parquet"),
-    "npy": (table_reader.npy_batches, "csv"),
-}
 
 
 def read_input(given: Input, selection: Selection, options: ReadOptions, pipeline: Pipeline) -> Iterator[Piece]:
     if given.is_arrow:
-        batches = (batch for data in given.source for batch in read_batches(data, selection.needed, selection.tags))
+        batches: Iterator[pa.RecordBatch] = (
+            batch for data in given.source for batch in read_batches(data, selection.needed, selection.tags)
+        )
         yield from table_reader.table_pieces(batches, "arrow", selection)
         return
     if isinstance(given.source, Database):
@@ -41,13 +39,14 @@ def read_input(given: Input, selection: Selection, options: ReadOptions, pipelin
     try:
         opened = open_input(given, pipeline)
         if opened.format == "text":
-            yield from _text_pieces(opened.feed, given.name, selection, options)
+            yield from _text_pieces(opened.feed, given, selection, options)
         elif opened.format == "arrow":
-            yield from table_reader.table_pieces(table_reader.arrow_stream_batches(opened.feed), "arrow", selection)
+            needs_end_marker = options.needs_end_marker  # type: ignore[attr-defined]
+            batches = table_reader.arrow_stream_batches(opened.feed, given, needs_end_marker)
+            yield from table_reader.table_pieces(batches, "arrow", selection)
         else:
-            read, output_format = SEEKING_READERS[opened.format]
             with opened.seekable() as file:
-                for piece in table_reader.table_pieces(read(file), output_format, selection):
+                for piece in _file_pieces(file, opened.format, selection):
                     given.bytes_read = file.tell() if opened.path else given.bytes_read
                     yield piece
     except UnicodeError as error:
@@ -72,22 +71,35 @@ def unjudged_pieces(
         pipeline.stopped.set()
 
 
-def _text_pieces(feed: Feed, name: str, selection: Selection, options: ReadOptions) -> Iterator[Piece]:
+def _file_pieces(file: IO[bytes], file_format: str, selection: Selection) -> Iterator[Piece]:
+    """Read one of the formats that cannot be read from start to end."""
+    if file_format == "parquet":
+        return parquet_reader.parquet_pieces(file, selection)
+    if file_format == "npy":
+        return table_reader.table_pieces(table_reader.npy_batches(file), "csv", selection)
+    return table_reader.table_pieces(table_reader.arrow_file_batches(file), "arrow", selection)
+
+
+def _text_pieces(feed: Feed, given: Input, selection: Selection, options: ReadOptions) -> Iterator[Piece]:
     head = feed.take(HEAD_BYTES, options.flush_after)
     decoder = TextDecoder(head, options.encoding)
     number_reader = numbers.NumberReader(options.na)
     feed.put_back(head)
     feed.recode(decoder.decode)
     for head in _growing_heads(feed, options.flush_after):
-        if b"\0" in head[:HEAD_BYTES]:
-            raise InputError("this is not text, Arrow, Parquet or .npy. If it is text, name its --encoding.")
+        if (nul := head.find(b"\0", 0, HEAD_BYTES)) >= 0:
+            raise InputError(
+                "this is not text, Arrow, Parquet or .npy, since it has a NUL byte here. "
+                "If it is text, remove that, or name its --encoding.",
+                line=len(head[: nul + 1].splitlines()),
+            )
         if re.match(rb"\s*\[\s*([\[{]|-?[\d.]+\s*,)", head):
             raise InputError("this holds JSON arrays. Write it as JSON Lines, one object on each line.")
-        if re.match(rb"\s*\{", head):
+        if json_reader.is_json_lines(head):
             return (yield from json_reader.JsonReader(head, selection, number_reader.missing).pieces(feed))
         if found := dialect.detect(head, options, number_reader):
             if found.doubt:
-                logging.getLogger("evermeans").info(f"{name} {found.doubt}")
+                given.say(found.doubt, logging.INFO)
             return (yield from csv_reader.CsvReader(found, decoder, selection, number_reader).pieces(feed))
     # No row was found. Reading on says why, if an open quote or an endless line is the cause.
     is_all = len(feed.peek(3 * MOST_RECORD_BYTES)) < 3 * MOST_RECORD_BYTES

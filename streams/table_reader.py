@@ -1,8 +1,10 @@
-"""Reads the formats whose columns have types: Arrow, Parquet and .npy."""
+"""Makes pieces of batches whose columns have types, and reads such batches from Arrow and .npy."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import IO
+from tokenize import TokenError
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -13,9 +15,12 @@ from evermeans.errors import InputError
 from evermeans.features import is_numeric
 from evermeans.parameters import MOST_COLUMNS
 from evermeans.streams.feed import Feed
+from evermeans.streams.inputs import Input
+from evermeans.streams.joined_files import ARROW, refuse_joined
 from evermeans.streams.options import PIECE_BYTES
 from evermeans.streams.piece import Piece
 from evermeans.streams.selection import Kind, Selection, distinct_names, late_number
+from evermeans.streams.table_types import hashable_schema, recast
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,7 @@ class TableRows:
         return ", ".join(str(column[row]) for column in self.batch.columns)
 
     def content(self) -> tuple[Sequence[str], pa.RecordBatch]:
-        return self.batch.schema.names, self.batch
+        return self.batch.schema.names, recast(self.batch, hashable_schema(self.batch.schema))
 
     def table(self) -> pa.Table:
         return pa.Table.from_batches([self.batch])
@@ -81,7 +86,7 @@ def _kind(column: pa.Array, selection: Selection) -> Kind:
     )
 
 
-def arrow_stream_batches(feed: Feed) -> Iterator[pa.RecordBatch]:
+def arrow_stream_batches(feed: Feed, given: Input, needs_end_marker: bool) -> Iterator[pa.RecordBatch]:
     count = 0
     while feed.peek(1):  # streams may follow one another
         try:
@@ -89,48 +94,84 @@ def arrow_stream_batches(feed: Feed) -> Iterator[pa.RecordBatch]:
                 count += 1
                 yield batch
         except (pa.ArrowException, OSError) as error:
-            if not feed.ran_out:
-                raise InputError(f"the Arrow stream is damaged: {error}", source=f"batch {count + 1}") from None
-        if feed.ran_out:  # a whole stream stops at its end marker, before the end of the bytes is seen
-            cause = "the Arrow stream is cut off here, before its end marker. Check that its writer finished."
-            raise InputError(cause, source=f"batch {count + 1}")
+            cause = "cut off here. Check that its writer finished." if feed.ran_out else f"damaged: {error}"
+            raise InputError(f"the Arrow stream is {cause}", source=f"batch {count + 1}") from None
+    if not feed.ran_out:  # a stream with an end marker stops at it, before the end of the bytes is seen
+        return
+    if needs_end_marker:
+        raise InputError(
+            "the Arrow stream has no end marker, so it may be cut off here, and --snapshot would remove the keys that "
+            "it lacks. Have its writer close it, or give the table as Parquet or an Arrow file.",
+            source=f"batch {count + 1}",
+        )
+    if not feed.pipeline.finish.has_cut:
+        remark = f"has no end marker after batch {count:,}, so it is whole only if its writer finished"
+        given.say(remark, logging.WARNING)
 
 
 def arrow_file_batches(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
     reader = pa.ipc.open_file(file)
-    return (reader.get_batch(number) for number in range(reader.num_record_batches))
+    count = reader.num_record_batches
+    try:  # reading the last batch shows where the rows end
+        last = [reader.get_batch(count - 1)] if count else []
+    finally:
+        refuse_joined(file, ARROW, file.tell() if count else 0)
+    yield from map(reader.get_batch, range(count - 1))
+    yield from last
 
 
-def parquet_batches(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
-    import pyarrow.parquet
+class NpyArray(NamedTuple):
+    """Where an array lies in a .npy file, and what it holds."""
 
-    parquet = pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=2**20)
-    groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
-    values = sum(group.column(column).num_values for group in groups[:1] for column in range(group.num_columns))
-    row_bytes = max(
-        (max(group.total_byte_size, 8 * values) / max(group.num_rows, 1) for group in groups[:1]), default=1
-    )
-    yield from parquet.iter_batches(max(int(PIECE_BYTES / max(row_bytes, 16)), 1))
+    start: int
+    rows: int
+    width: int
+    dtype: np.dtype[Any]
+    is_by_column: bool
 
 
 def npy_batches(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
+    for start, rows, width, dtype, is_by_column in _npy_arrays(file):
+        names = distinct_names([None] * width)
+        step = max(PIECE_BYTES // (8 * width), 256)
+        for first in range(0, rows, step):
+            # Mapped afresh each time, so that the pages already read do not count as this process's memory.
+            mapped = np.memmap(file, dtype, "r", start, (rows, width), "F" if is_by_column else "C")
+            columns = mapped[first : first + step].T.astype("u1" if dtype.kind == "b" else dtype.newbyteorder("="), "C")
+            file.seek(start + first * width * dtype.itemsize)  # which is how progress is told
+            yield pa.RecordBatch.from_arrays([from_numpy(column) for column in columns], names)
+
+
+def _npy_arrays(file: IO[bytes]) -> list[NpyArray]:
+    """Find all the arrays, since each call of `np.save` on an open file adds one."""
+    arrays: list[NpyArray] = []
+    size = file.seek(0, 2)
+    position = 0
+    while file.seek(position) < size:
+        try:
+            array = _npy_header(file, size)
+            if arrays and array.width != arrays[0].width:
+                cause = f"expected {arrays[0].width:,} columns as in the first array, found {array.width:,}."
+                raise InputError(f"{cause} Save each array to a file of its own.")
+        except InputError as error:
+            raise error.within(f"array {len(arrays) + 1}" if arrays else "") from None
+        arrays.append(array)
+        position = array.start + array.rows * array.width * array.dtype.itemsize
+    return arrays
+
+
+def _npy_header(file: IO[bytes], file_size: int) -> NpyArray:
     try:
         version = np.lib.format.read_magic(file)
         read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
         shape, is_by_column, dtype = read_header(file)
-    except ValueError as error:
+    except (ValueError, TokenError) as error:
         raise InputError(f"the .npy header is damaged: {error}") from None
-    if dtype.kind not in "biuf" or len(shape) not in (1, 2) or dtype.itemsize > 8:
+    if dtype.kind not in "biuf" or len(shape) not in (1, 2) or dtype.itemsize > 8 or min(shape) < 0:
         raise InputError(f"expected a 1-D or 2-D array of numbers, found {dtype} of shape {shape}.")
-    (rows, width), start = (*shape, 1)[:2], file.tell()
+    rows, width = (*shape, 1)[:2]
     if not 0 < width <= MOST_COLUMNS:
         raise InputError(f"expected from 1 to {MOST_COLUMNS:,} columns, found {width:,}.")
-    if file.seek(0, 2) < start + rows * width * dtype.itemsize:
+    if file_size < file.tell() + rows * width * dtype.itemsize:
         raise InputError(f"the file is cut off: it is too short for its shape of {shape}.")
-    names, step = distinct_names([None] * width), max(PIECE_BYTES // (8 * width), 256)
-    for first in range(0, rows, step):
-        # Mapped afresh each time, so that the pages already read do not count as this process's memory.
-        mapped = np.memmap(file, dtype, "r", start, (rows, width), "F" if is_by_column else "C")
-        columns = mapped[first : first + step].T.astype("u1" if dtype.kind == "b" else dtype.newbyteorder("="), "C")
-        file.seek(start + first * width * dtype.itemsize)  # which is how progress is told
-        yield pa.RecordBatch.from_arrays([from_numpy(column) for column in columns], names)
+    return NpyArray(file.tell(), rows, width, dtype, is_by_column)

@@ -1,9 +1,13 @@
 """Every format, compression and way in, and how `ingest` cuts them into increments."""
 
 import bz2
+import codecs
 import gzip
 import io
 import json
+import os
+import struct
+import sys
 import threading
 
 import numpy as np
@@ -74,13 +78,103 @@ def test_data_cut_off_at_any_byte_is_refused(kind):
     data = gzip.compress(as_bytes(TABLE, "csv")) if kind == "gzip" else as_bytes(TABLE, kind, batch_rows=2)
     for size in [*range(8, len(data), 8), len(data) - 1]:
         with pytest.raises(InputError, match="cut off" if kind == "stream" else "."):
-            read(data[:size])
+            read(data[:size], needs_end_marker=True)
+
+
+def test_an_arrow_stream_without_its_end_marker_is_taken_only_if_it_ends_between_messages(run):
+    data = as_bytes(TABLE, "stream", batch_rows=2)
+    first_end = len(as_bytes(TABLE[:2], "stream")) - 8
+    for size in range(first_end - 9, len(data)):
+        if size in (first_end, len(data) - 8):
+            assert read(data[:size])[1] == (ROWS[:2] if size == first_end else ROWS)
+        else:
+            with pytest.raises(InputError, match="cut off"):
+                read(data[:size])
+
+    done = run("label -k 1 --missing skip open", {"open": data[:-8], "closed": data})
+    assert (done.status, done.messages.count("open has no end marker after batch 2")) == (0, 1)
+    assert "marker" not in run("fit -k 1 --missing skip closed").messages
+    with pytest.raises(InputError, match=r"batch 3: .*no end marker.*--snapshot"):
+        read(data[:-8], needs_end_marker=True)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "file"])
+@pytest.mark.parametrize("sizes", [(3, 3), (3, 5000), (5000, 3), (0, 3), (3, 0), (3, 3, 3)])
+def test_files_joined_end_to_end_are_refused(kind, sizes):
+    with pytest.raises(InputError, match="joined end to end"):
+        read(b"".join(as_bytes(pa.table({"x": np.arange(size)}), kind) for size in sizes))
+
+
+@pytest.mark.parametrize("kind", ["parquet", "file"])
+def test_joined_files_in_a_cell_are_only_a_cell(kind):
+    assert read(as_bytes(pa.table({"blob": [as_bytes(TABLE, kind) * 2], "x": [1]}), kind))[1] == [[1]]
+
+
+def test_every_array_saved_to_one_file_is_read():
+    first = as_bytes(TABLE, "npy-C")
+    assert read(first + as_bytes(TABLE[:0], "npy-C") + as_bytes(TABLE[:1], "npy-F"))[1] == [*ROWS, ROWS[0]]
+    for rest, cause in (
+        (b"1,2\n", "damaged"),
+        (first[:-1], "cut off"),
+        (as_bytes(TABLE.select([0]), "npy-C"), "found 1"),
+    ):
+        with pytest.raises(InputError, match=f"array 2: .*{cause}"):
+            read(first + rest)
+
+
+def test_zstd_may_start_with_a_skippable_frame_as_pzstd_writes_it():
+    frame = pa.compress(as_bytes(TABLE, "csv"), "zstd", True)
+    assert read((b"\x50\x2a\x4d\x18" + struct.pack("<II", 4, len(frame)) + frame) * 2)[1] == ROWS * 2
+
+
+@pytest.mark.parametrize("named", ["lake", "lake/sales", "lake/sales/data", "lake/sales/data/year=2024"])
+@pytest.mark.parametrize(
+    ("kind", "log"),
+    [("Delta", "_delta_log/0.json"), ("Hudi", ".hoodie/hoodie.properties"), ("Iceberg", "metadata/v1.metadata.json")],
+)
+def test_a_table_that_is_read_by_its_log_is_refused_by_name(tmp_path, named, kind, log):
+    table = tmp_path / "lake/sales"
+    for path, content in (log, b"{}"), ("data/year=2024/a.parquet", as_bytes(TABLE, "parquet")):
+        (table / path).parent.mkdir(parents=True)
+        (table / path).write_bytes(content)
+
+    with pytest.raises(InputError, match=f"sales: this is an? {kind} table"):
+        read(tmp_path / named)
+    assert read(table / "data/year=2024/a.parquet")[1] == ROWS
+
+
+def test_a_reader_from_the_codecs_module_loses_nothing_that_it_has_read_ahead():
+    file = codecs.getreader("cp1252")(io.BytesIO("title\nmé\n1\n2\n".encode("cp1252")))
+    file.readline()
+    assert read(file) == (["mé"], [[1], [2]])
+
+
+@pytest.mark.parametrize("take_title", [next, lambda file: file.readline(), lambda file: file.read(6)])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("way", ["file", "pipe", "standard input"])
+def test_a_text_file_that_has_been_read_from_gives_all_the_rest(tmp_path, monkeypatch, take_title, encoding, way):
+    data = ("title\nmé\n" + "".join(f"{row}\n" for row in range(5000))).encode(encoding)
+    if way == "file":
+        (source := tmp_path / "a.csv").write_bytes(data)
+    else:
+        source, writer = os.pipe()
+        os.write(writer, data)
+        os.close(writer)
+
+    with open(source, encoding=encoding) as file:
+        monkeypatch.setattr(sys, "stdin", file)
+        take_title(file)
+        model = StreamingKMeans(1)
+        list(ingest("-" if way == "standard input" else file, model))
+
+    assert (model.n_rows_, model.feature_names_in_.tolist()) == (5000, ["mé"])
 
 
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
         (['{"x": 1}', "", '{"x": "1O"}', '{"x": 2}'], 'line 3, column "x": expected a finite number, found "1O"'),
+        (["# exported", '{"v": [1, 2, 3]}', '{"v": [4, 5, 6]}'], "line 1: expected a JSON object"),
         (['{"x": 1}', '{"x": 2'], "line 2: expected a JSON object"),
         (['{"x": 1}', '{"x": 1e999}'], 'line 2, column "x"'),
         (['{"v": [1, 2]}', '{"v": [1]}'], 'line 2, column "v": expected a list of 2'),

@@ -121,6 +121,7 @@ def test_headers_options_and_missing_values(text, options, expected):
         ("a,b\nc,d\n", "no numeric column"),
         ("x,y\n1,2\n\x1b[2J,3\n4,5\n", r'found "\\x1b\[2J"'),
         (b"\0\1\2\3" * 9, "not text"),
+        ("x,y\n1,2\n3,4\0\n", "line 3: .* NUL"),
         (b"PK\3\4 and so on", "Excel"),
         ('[{"x": 1}]', "JSON Lines"),
     ],
