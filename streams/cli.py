@@ -170,6 +170,7 @@ def _job(arguments: dict[str, Any], flush_after: float) -> "Job":
     arguments |= {"columns": arguments["columns"] or None, "output": _file(arguments["output"])}
     if arguments["flush_after"] is None:
         arguments["flush_after"] = flush_after
+    arguments["needs_end_marker"] = arguments["is_snapshot"]
     parameters, options = (
         {field.name: arguments.pop(field.name) for field in fields(kind)} for kind in (Parameters, ReadOptions)
     )

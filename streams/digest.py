@@ -17,6 +17,7 @@ class Digest:
         self.rows, self._names = 0, ""
         self._counts: dict[str, int] = {}
         self._streams: dict[str, xxhash.xxh3_128] = {}
+        self._garbled_lines = xxhash.xxh3_128()
 
     @property
     def value(self) -> str:
@@ -32,7 +33,17 @@ class Digest:
             for position, column in enumerate(content.columns):
                 self._add_column(str(position), column)
         else:
-            self._update("lines", _lines_of(content))
+            lines = bytes(_lines_of(content))
+            self._update("lines", lines)
+            self._garbled_lines.update(binary.as_bytes(lines.decode("cp1252", "surrogateescape")))
+
+    @property
+    def garbled_value(self) -> str:
+        """What version 0.1 saved for UTF-8 text with a long ASCII start, which it took for Windows-1252."""
+        twin = Digest()
+        twin._names = self._names
+        twin._streams = {"lines": self._garbled_lines}
+        return twin.value
 
     def value_with(self, line: bytes) -> str:
         """What `value` would be after one more line of text."""

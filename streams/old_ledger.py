@@ -68,7 +68,7 @@ class OldLedger:
         return [
             self._as_stretch(name, preview, halves.get(self.entries[name]["hash"]))
             for name in names
-            if self.entries[name]["hash"] in (whole, *halves)
+            if self.entries[name]["hash"] in (whole, digest.garbled_value, *halves)
         ]
 
     def _as_stretch(self, name: str, preview: Preview, open_text: bytes | None) -> Stretch:

@@ -2,7 +2,7 @@
 
 import codecs
 from collections.abc import Sequence
-from dataclasses import InitVar, dataclass
+from dataclasses import dataclass
 
 from evermeans.errors import ParameterError
 
@@ -26,10 +26,9 @@ class ReadOptions:
     encoding: str | None = None
     header: bool | None = None
     skip_rows: int | None = None
-    needs_end_marker: InitVar[bool] = False  # of an Arrow stream; unlike the fields, it has no option of its own
+    needs_end_marker: bool = False  # whether an Arrow stream without one is refused
 
-    def __post_init__(self, needs_end_marker: bool) -> None:
-        object.__setattr__(self, "needs_end_marker", needs_end_marker)
+    def __post_init__(self) -> None:
         if self.batch_rows is not None and not self.batch_rows >= 1:
             raise ParameterError(f"batch_rows must be 1 or more, not {self.batch_rows!r}.")
         if not (self.flush_after >= 0 and (self.skip_rows or 0) >= 0):

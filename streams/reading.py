@@ -41,8 +41,7 @@ def read_input(given: Input, selection: Selection, options: ReadOptions, pipelin
         if opened.format == "text":
             yield from _text_pieces(opened.feed, given, selection, options)
         elif opened.format == "arrow":
-            needs_end_marker = options.needs_end_marker  # type: ignore[attr-defined]
-            batches = table_reader.arrow_stream_batches(opened.feed, given, needs_end_marker)
+            batches = table_reader.arrow_stream_batches(opened.feed, given, options.needs_end_marker)
             yield from table_reader.table_pieces(batches, "arrow", selection)
         else:
             with opened.seekable() as file:

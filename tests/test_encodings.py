@@ -1,11 +1,12 @@
 """Text whose first accent comes late, and files that were opened as text."""
 
 import json
+from pathlib import Path
 
 import pytest
 from tables import Trickle
 
-from evermeans import StreamingKMeans
+from evermeans import StreamingKMeans, load
 from evermeans.streams import ingest
 from evermeans.streams.text_decoder import TextDecoder
 
@@ -46,3 +47,17 @@ def test_where_the_bytes_are_cut_does_not_change_the_text(ending, encoding):
 def test_rows_in_any_script_may_follow_an_input_that_is_all_ascii(run):
     done = run("label -k 1 a.csv b.csv", {"a.csv": "city,x\nOslo,1\n", "b.csv": "city,x\n東京,1\n"})
     assert done.lines[1:] == ["Oslo,1,0,0", "東京,1,0,0"]
+
+
+def test_rows_that_version_0_1_garbled_are_still_known(run):
+    text = ASCII_ROWS + "José,2\nÁgata,3\n"
+    run("fit -k 1 first.csv --state s", {"first.csv": "name,x\nAnn,1\n"})
+    entry = {"rows": 20_002, "open_bytes": None, "last_is_learnt": True, "beside": "../late.csv"}
+    entry |= {"hash": "bdbc0f77ecaa0b357b0125d7c8cce6ad", "first_hash": "e4dd703d0f24e62fef9dc210ea192d6b"}
+    model = load("s")
+    model._model.notes["inputs"] = {f"file {Path('late.csv').resolve()}": entry}
+    model.save("s")
+
+    done = run("fit late.csv --state s", {"late.csv": text + "Zoë,4\n"})
+
+    assert "learnt 1 row, skipped 20,002" in done.messages

@@ -94,8 +94,8 @@ def test_an_arrow_stream_without_its_end_marker_is_taken_only_if_it_ends_between
     done = run("label -k 1 --missing skip open", {"open": data[:-8], "closed": data})
     assert (done.status, done.messages.count("open has no end marker after batch 2")) == (0, 1)
     assert "marker" not in run("fit -k 1 --missing skip closed").messages
-    with pytest.raises(InputError, match=r"batch 3: .*no end marker.*--snapshot"):
-        read(data[:-8], needs_end_marker=True)
+    refused = run("fit -k 1 --missing skip open --key name --state s --snapshot")
+    assert (refused.status, "open, batch 3: the Arrow stream has no end marker" in refused.messages) == (2, True)
 
 
 @pytest.mark.parametrize("kind", ["parquet", "file"])
