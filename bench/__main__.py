@@ -5,8 +5,8 @@ import os
 import platform
 from pathlib import Path
 
-QUICK = ["increments", "predict", "cold", "one_pass", "threads", "quality", "startup"]
-SECTIONS = [*QUICK, "endless", "throughput", "formats", "footprint", "pca", "state", "cluster"]
+QUICK = ["increments", "predict", "cold", "one_pass", "threads", "quality", "hard_rows", "pca", "startup"]
+SECTIONS = [*QUICK, "endless", "throughput", "formats", "footprint", "state", "cluster"]
 
 parser = argparse.ArgumentParser(prog="python -m bench")
 parser.add_argument("--data", type=Path, help="a folder of the public sets, as NAME.csv.gz")

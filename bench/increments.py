@@ -17,6 +17,7 @@ from bench.measuring import (
     public_set,
     race,
     sse,
+    unit,
 )
 from evermeans import StreamingKMeans
 
@@ -43,10 +44,6 @@ def seconds_of(model, batches):
 def ours(batches, clusters, **options):
     model = StreamingKMeans(clusters, **options)
     return seconds_of(model, batches), model.cluster_centers_
-
-
-def unit(points):
-    return points / np.linalg.norm(points, axis=1, keepdims=True)
 
 
 def compare(name, batches, clusters, tolerances, metric="euclidean"):

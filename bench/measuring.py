@@ -14,11 +14,19 @@ import pyarrow as pa
 EVERMEANS = f"{sys.executable} -m evermeans"
 
 
-def mixture(rows, width, clusters, spread, seed=0):
-    """Centres from N(0, spread²), and float32 rows at unit noise about them, in random order."""
+def labelled_mixture(rows, width, clusters, spread, seed=0):
+    """Centres from N(0, spread²), float32 rows at unit noise about them in random order, and each row's centre."""
     rng = np.random.default_rng(seed)
-    centers = rng.normal(0, spread, (clusters, width))
-    return (centers[rng.integers(clusters, size=rows)] + rng.normal(size=(rows, width))).astype(np.float32)
+    centers, labels = rng.normal(0, spread, (clusters, width)), rng.integers(clusters, size=rows)
+    return (centers[labels] + rng.normal(size=(rows, width))).astype(np.float32), labels
+
+
+def mixture(rows, width, clusters, spread, seed=0):
+    return labelled_mixture(rows, width, clusters, spread, seed)[0]
+
+
+def unit(points):
+    return points / np.linalg.norm(points, axis=1, keepdims=True)
 
 
 def public_set(folder, name):

@@ -33,13 +33,13 @@ def embedded(texts):
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.enable_padding()
+    tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json")).compile()
     session = onnxruntime.InferenceSession(hf_hub_download(MODEL, "onnx/model.onnx"))
     vectors = np.empty((len(texts), 384), np.float32)
     for some in np.array_split(np.argsort([len(text) for text in texts]), 1 + len(texts) // 64):
-        encoded = tokenizer.encode_batch([texts[place] for place in some])
-        ids, mask = np.array([one.ids for one in encoded]), np.array([one.attention_mask for one in encoded])
+        ids = np.array([tokenizer.encode(texts[place]).ids for place in some], np.int64)  # padded with zeros
+        ids = ids[:, ids.any(axis=0)]
+        mask = (ids > 0).astype(np.int64)
         (tokens,) = session.run(None, {"input_ids": ids, "attention_mask": mask, "token_type_ids": 0 * ids})
         vectors[some] = (tokens * mask[..., None]).sum(axis=1)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

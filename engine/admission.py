@@ -107,6 +107,9 @@ class Admission:
                 row = np.concatenate([block.row_numbers for block in blocks])[strays[0]] - self._first_row
                 raise InputError(cause, int(row), self._parameters.time_column)
             if times.max() <= self._forgetting.cutoffs(before)["times"] and before.time is not None:
+                forgetting.refuse_if_set_by_few(
+                    before.time, self._shard.census.rows, times, self._parameters.time_column
+                )
                 logging.getLogger("evermeans").warning(f"all {len(times):,} rows of an increment are too old to count")
         blocks, progress.clock = self._forgetting.stamp(blocks, before, self._arrivals.latest_time)
         if before.ordinal >= 0 and progress.clock.epoch != before.epoch:

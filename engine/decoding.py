@@ -47,9 +47,14 @@ class Part:
     def __contains__(self, name: str) -> bool:
         return name in self._arrays
 
-    def array(self, name: str, *shape: int, dtype: type = np.float64, has_gaps: bool = False) -> NDArray[Any]:
+    def array(
+        self, name: str, *shape: int, dtype: type = np.float64, has_gaps: bool = False, may_be_infinite: bool = False
+    ) -> NDArray[Any]:
         array: NDArray[Any] = to_numpy(self._arrays[name], 0).astype(dtype, casting="no").reshape(shape or -1)
-        _require(not np.isinf(array).any() and (has_gaps or not np.isnan(array).any()), f"{name} is not finite")
+        _require(
+            (may_be_infinite or not np.isinf(array).any()) and (has_gaps or not np.isnan(array).any()),
+            f"{name} is not finite",
+        )
         return array
 
     def keys(self) -> pa.Array | None:
@@ -120,7 +125,8 @@ def decode_learning(estimator: Estimator, plain: Snapshot, facts: Facts, learnin
         if "early_points" in learning:
             points = read_only(learning.array("early_points", -1, plain.columns.width))
             early = Cloud(points, learning.array("early_weights", len(points)))
-        return NgacSnapshot(**shared, radii=learning.array("radii", clusters), early=early)
+        radii = learning.array("radii", clusters, may_be_infinite=True)  # as that of a lone centroid is
+        return NgacSnapshot(**shared, radii=radii, early=early)
     _require(len(plain.generations) == estimator.most_clusters, "it has the wrong number of generations")
     rows, keys = last.array("rows", dtype=np.int64), last.keys()
     changes = Changes(rows, keys, *(last.array(name, len(rows), dtype=np.int32) for name in ("previous", "current")))

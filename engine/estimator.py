@@ -1,6 +1,7 @@
 """The base of the public estimators, which hold the parameters and delegate."""
 
 import os
+import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -51,6 +52,12 @@ class Estimator(Conventions, ABC):
         model.learn(self, X, sample_weight, None, self._threads(), is_bounded=False)
         if not model.snapshot:
             raise InputError("there are no rows to fit.")
+        if (
+            not isinstance(self.n_clusters, str)
+            and (live := int(model.snapshot.clustering.live.sum())) < self.n_clusters
+        ):
+            message = f"only {live:,} of the {self.n_clusters:,} clusters are live, as there are too few distinct rows."
+            warnings.warn(message, stacklevel=2)
         model.checkpoints, self._model = self._model.checkpoints, model
         return self
 
@@ -129,23 +136,23 @@ class Estimator(Conventions, ABC):
         """Each cluster's number of rows, or their total weight under weights or a half-life."""
         snapshot = self._snapshot
         masses = snapshot.clustering.masses[snapshot.ids] / snapshot.weight_unit
-        return masses if snapshot.weighted else masses.astype(np.int64)
+        return read_only(masses if snapshot.weighted else masses.astype(np.int64))
 
     @property
     def cluster_radii_(self) -> Doubles:
         """The root of each cluster's mean squared distance to its centre, in feature space."""
         snapshot = self._snapshot
-        return own_radii(snapshot.clustering)[snapshot.ids]
+        return read_only(own_radii(snapshot.clustering)[snapshot.ids])
 
     @property
     def generations_(self) -> Longs:
         """How many times each id has taken on a new meaning."""
         snapshot = self._snapshot
-        return np.maximum(snapshot.generations[snapshot.ids], 0)
+        return read_only(np.maximum(snapshot.generations[snapshot.ids], 0))
 
     @property
     def labels_(self) -> Indices:
-        """The clusters of the last call's rows, as a read-only array."""
+        """The clusters of the last call's rows."""
         return read_only(self._snapshot.labels)
 
     @property
@@ -191,7 +198,7 @@ class Estimator(Conventions, ABC):
         columns = self._snapshot.columns
         if not columns.names:
             raise AttributeError("the model was fitted on arrays, whose columns have no names")
-        return np.array(columns.feature_names, object)
+        return read_only(np.array(columns.feature_names, object))
 
     @property
     def columns_(self) -> Columns | None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evermeans.block import Block
+from evermeans.errors import InputError
 from evermeans.growing import GrowingArray
 from evermeans.kernels.arrays import Longs
 from evermeans.kernels.relabel import GONE
@@ -122,6 +123,16 @@ class Forgetting(NamedTuple):
                         f"forgotten. Correct it or, if the gap is real, give {HANDFUL + 1} rows from after it at once."
                     )
         return np.empty(0, np.int64), ""
+
+
+def refuse_if_set_by_few(now: int, rows: int, late_times: Longs, column: str | None) -> None:
+    """A model's first rows have none before them to be judged by, so they are judged by those that come after."""
+    if 0 < rows <= min(HANDFUL, len(late_times) // 2) and now - late_times.max() >= WRONG_DATE:
+        raise InputError(
+            f"all {len(late_times):,} rows would be forgotten at once, since the model has {rows} dated up to "
+            f"{time_text(now)}. If that time is wrong, correct it and start afresh.",
+            column=column,
+        )
 
 
 def expire(shard: LocalShard, cutoffs: dict[str, int]) -> int:

@@ -256,8 +256,8 @@ class Increment:
                 progress.note_departures()
                 progress.forget_spread()
                 self._key = derive_key(self._key, "review", review)
-                if (moved := self._refreshed(clustering)) is not clustering:
-                    self._prior = self._prior and moved
+                if (moved := self._refreshed(clustering)) is not clustering and self._prior:
+                    self._prior = moved and moved.without(self._solver.renewed)
                 clustering = self._relocate(self._settle(moved.centers) if moved else self._start())
             progress.review = Review(progress.turnover, self._shard.census.held)
         return clustering

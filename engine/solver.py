@@ -1,7 +1,7 @@
 """The one Lloyd loop: sweep, take the means, refill what is empty, and stop when nothing changes."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -38,6 +38,11 @@ class Clustering:
 
     def __post_init__(self) -> None:
         self.inertia, self.mass = math.fsum(self.errors.tolist()), math.fsum(self.masses.tolist())
+
+    def without(self, ids: set[int]) -> "Clustering":
+        """The same clusters, with no centre for those ids."""
+        is_left_out = np.isin(np.arange(len(self.centers)), list(ids))
+        return replace(self, centers=np.where(is_left_out[:, None], np.nan, self.centers))
 
 
 @dataclass

@@ -34,7 +34,7 @@ class StreamingKMeans(Estimator, Parameters):
         n_clusters: How many clusters, or "auto". Fewer are live while there are fewer distinct rows.
         max_clusters: The most that "auto" may choose; 128 if None.
         columns: The names of the feature columns. None takes every column but the key and the time.
-        key: A column of whole numbers or text. A row replaces the one that has its key.
+        key: A column of whole numbers, text or UUIDs. A row replaces the one that has its key.
         time_column: The rows' times, for a window or half-life in time.
         time_unit: "s", "ms", "us" or "ns", for times that are numbers from 1970.
         time_format: A `strptime` pattern, for times that are not ISO 8601.
@@ -136,7 +136,7 @@ class StreamingKMeans(Estimator, Parameters):
         with self._model.in_step() as (_, shard):
             return shard.each(listing.held)[0]
 
-    def _lone_times(self, times: Longs) -> tuple[Longs, str]:
+    def _stray_times(self, times: Longs) -> tuple[Longs, str]:
         """Which of an increment's times would be refused for lying far ahead, and why."""
         snapshot = self._model.snapshot
         clock, rows = (

@@ -129,29 +129,30 @@ class Reader:
             pieces.close()
 
     def _cut(self, parts: list[Screened], is_last: bool) -> Generator[Increment, None, list[Screened]]:
-        """Returns what waits for the next increment: a last row whose time only the next row can bear out."""
-        increment, waiting = Increment(parts, self.screen.tagged), []
+        """Returns what waits for the next increment: last rows whose times only the next ones can bear out."""
+        increment = Increment(parts, self.screen.tagged)
         if increment.tags.times is not None and isinstance(self.model, StreamingKMeans):
             times = increment.tags.times[increment.usable]
             if len(times) == 1 and not (is_last or self.model.columns_):
                 return parts
-            lone, cause = self.model._lone_times(times)
-            if len(lone) and lone[-1] == len(times) - 1 and not is_last:
-                part, row = increment.place(lone[-1])
+            strays, cause = self.model._stray_times(times)
+            at_the_end = strays[strays == np.arange(len(times) - len(strays), len(times))]
+            if len(at_the_end) and not is_last:
+                part, row = increment.place(at_the_end[0])
                 at = next(at for at, other in enumerate(parts) if other is part)
                 parts, waiting = (
                     [some for some in (*parts[:at], part[:row]) if len(some)],
                     [part[row:], *parts[at + 1 :]],
                 )
                 return waiting if not parts else [*(yield from self._cut(parts, is_last=False)), *waiting]
-            for part, row in [increment.place(usable_row) for usable_row in lone]:
+            for part, row in [increment.place(usable_row) for usable_row in strays]:
                 assert part.rows is not None
                 self.screen.refuse(part.rows, row, cause, self.model.time_column, part.source)
                 part.usable[row] = False
-            if len(lone):
+            if len(strays):
                 return (yield from self._cut(parts, is_last))
         yield increment
-        return waiting
+        return []
 
     def _size(self, piece: Screened) -> int:
         seen = self.model.n_samples_seen_ if self.model.columns_ else 0

@@ -11,7 +11,7 @@ import pytest
 import scipy.sparse
 from samples import assert_fixed_point, column, labels_of, mixture
 
-from evermeans import InputError, NotFittedError, ParameterError, StreamingKMeans
+from evermeans import NGAC, InputError, NotFittedError, ParameterError, StreamingKMeans
 
 VECTORS = [[1.0, 2.0], [3.0, 6.0]]
 
@@ -254,3 +254,24 @@ def test_a_null_uuid_is_no_key():
     keys = pa.array([None, UUIDS[0].bytes, None], pa.uuid())[1:]
     with pytest.raises(InputError, match=r"row 1 .*key is missing"):
         StreamingKMeans(1, key="id").fit(pa.table({"id": keys, "x": [1, 2]}))
+
+
+@pytest.mark.parametrize("kind", [StreamingKMeans, NGAC])
+def test_fit_warns_of_too_few_distinct_rows_and_partial_fit_waits_for_more(kind):
+    points = [[0], [1], [5], [5]]
+    with pytest.warns(UserWarning, match="only 3 of the 8 clusters") as caught:
+        assert len(kind(8).fit(points).cluster_centers_) == 3
+    assert caught[0].filename == __file__
+    assert kind(8).partial_fit(points).n_clusters_ == 3
+
+
+@pytest.mark.parametrize("options", [{}, {"scale": True}], ids=str)
+@pytest.mark.parametrize(
+    "name", ["cluster_centers_", "cluster_sizes_", "cluster_radii_", "generations_", "labels_", "feature_names_in_"]
+)
+def test_a_write_that_would_do_nothing_raises(name, options):
+    model = StreamingKMeans(2, **options).fit(pa.table({"x": [0, 1, 5]}))
+    with pytest.raises(ValueError, match="read-only"):
+        getattr(model, name)[:] = 0
+    with pytest.raises(AttributeError):
+        setattr(model, name, 0)

@@ -172,6 +172,14 @@ def test_a_handful_of_rows_never_sets_the_time(count, wrong, place):
     assert model.n_rows_ == 2000
 
 
+def test_first_rows_of_a_wrong_year_do_not_make_the_next_ones_vanish():
+    model = hourly(window="7d").partial_fit(timed([datetime(2062, 1, 1)] * 2))
+    with pytest.raises(
+        InputError, match="all 1,000 rows would be forgotten at once, since the model has 2 dated up to 2062"
+    ):
+        model.partial_fit(timed(MINUTES))
+
+
 def test_many_rows_of_a_wrong_year_are_refused_if_the_rest_go_on_without_them():
     times = [time.replace(year=2062) if row % 10 == 3 else time for row, time in enumerate(MINUTES)]
     with pytest.raises(InputError, match=r"row 3 .*far ahead"):

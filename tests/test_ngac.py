@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from samples import SEEDS, column, mixture, streams
 from sklearn.datasets import load_iris
 
-from evermeans import NGAC, InputError, StreamingKMeans
+from evermeans import NGAC, InputError, StreamingKMeans, load
 from evermeans.metrics import agreement, speedup
 
 
@@ -132,3 +132,8 @@ def test_given_centroids_wait_for_enough_rows_to_project():
 
 def test_rows_without_a_class_are_not_counted():
     assert agreement(["a", None, "a", "b"], [0, 0, 0, 1]) == agreement([1, np.nan, 1, 2], [0, 0, 0, 1]) == (1, 0, 0)
+
+
+def test_a_model_of_one_cluster_is_saved_and_loaded(tmp_path):
+    NGAC(1).fit([[0], [2]]).save(tmp_path)
+    assert load(tmp_path).partial_fit([[4]]).cluster_sizes_.tolist() == [3]
