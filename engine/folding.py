@@ -14,6 +14,7 @@ from evermeans.kernels.distance import own_errors
 from evermeans.kernels.draws import derive_key, uniforms
 from evermeans.kernels.summaries import by_group, nearest_seeds, summarize
 from evermeans.local_shard import LocalShard
+from evermeans.projection import Projection
 from evermeans.table import PointTable
 
 FULL = 0.7  # of the room, that summaries may take
@@ -22,7 +23,9 @@ HELD_SHARE = 1 / 8  # of the room; the oldest held rows beyond it are dropped
 LEAST_NEW, MOST_NEW = 1 / 16, 1 / 2  # of the seeds
 
 
-def fold(shard: LocalShard, centers: Doubles, slicing: Slicing | None, room: int, key: int) -> int:
+def fold(
+    shard: LocalShard, centers: Doubles, slicing: Slicing | None, room: int, key: int, projection: Projection | None
+) -> int:
     """Leave well under `room` points, and return how many rows were folded for the first time.
 
     A table of inputs gets summaries in input units, so that they can follow the feature space. It has no images then.
@@ -46,11 +49,17 @@ def fold(shard: LocalShard, centers: Doubles, slicing: Slicing | None, room: int
     quota = max(int(min(FULL * (room - len(held)), wanted)) - int(is_seed.sum()), 0)
     old = slots[is_old & ~is_seed[slots]]
     new = _new_seeds(shard, slots, is_old, centers, quota, quota - len(old), key)
-    is_seed[_survivors(cloud, old, np.flatnonzero(is_seed), groups, count, quota - len(new), key, threads)] = True
+    whole = cloud
+    if projection and table.source == "inputs" and projection.axes is not None and not projection.is_spherical:
+        # The components may yet turn, so neighbours are chosen by all the columns.
+        scaled = np.zeros(given.shape)  # a row that is gone may lie anywhere
+        np.divide(given, projection.scales, scaled, where=(shard.labels >= 0)[:, None])
+        whole = cloud._replace(points=read_only(scaled))
+    is_seed[_survivors(whole, old, np.flatnonzero(is_seed), groups, count, quota - len(new), key, threads)] = True
     is_seed[new] = True
 
     seeds = by_group(np.flatnonzero(is_seed).astype(np.int32), groups, count)
-    partners = nearest_seeds(cloud.points, members, seeds, threads)
+    partners = nearest_seeds(whole.points, members, seeds, threads)
     means, weights, scatters = summarize(cloud, members, partners, seeds, threads)
     if table.source == "inputs":
         means = summarize(Cloud(given, cloud.weights), members, partners, seeds, threads).points

@@ -312,7 +312,7 @@ class Increment:
         was_exact = not (progress.summaries or self._shard.census.summaries)
         held, key = self._shard.census.held, derive_key(self._key, "fold")
         folded = self._shard.each(
-            folding.fold, clustering.centers, self._forgetting.slicing, int(room / costs.summary), key
+            folding.fold, clustering.centers, self._forgetting.slicing, int(room / costs.summary), key, self._projection
         )
         if was_exact:
             logging.getLogger("evermeans").warning(
