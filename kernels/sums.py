@@ -130,7 +130,9 @@ def _add_values(
             if _any_left(term, square, square_low, term_low):
                 for part in term, term_low:
                     limbs.deposit(sums, cluster, column, first * DOWN, part, at[0] + 1)
-                for part in (square, square_low, *limbs.exact_product(term_low, values)):
+                # Not a starred tuple: Python 3.14 builds that from a list, and inlined code cannot allocate.
+                low_square, low_square_low = limbs.exact_product(term_low, values)
+                for part in square, square_low, low_square, low_square_low:
                     limbs.deposit(squares, cluster, 0, square_first * DOWN, part, at[1] + 1)
         for limb, total in enumerate((sum_1, sum_2, sum_3)):
             limbs.add_digits(sums, cluster, at[0] + limb, column, total)
