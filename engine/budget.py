@@ -10,6 +10,7 @@ from typing import NamedTuple
 from evermeans.errors import ParameterError
 from evermeans.forgetting import Forgetting
 from evermeans.history import FIELDS, MOST_ENTRIES
+from evermeans.kernels.cgroups import cgroup_folders
 from evermeans.key_column import INDEX_BYTES
 from evermeans.local_shard import LocalShard
 from evermeans.parameters import DEFAULT_MEMORY, Parameters
@@ -115,11 +116,5 @@ def _machine_bytes() -> float:
 
 
 def _cgroup_limits() -> list[Path]:
-    """Of this process's control group and those above it, in both versions of their layout."""
-    paths = []
-    with suppress(OSError):
-        for _, kinds, group in (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines()):
-            if kinds in ("", "memory"):
-                own, name = Path(group.lstrip("/")), "memory.limit_in_bytes" if kinds else "memory.max"
-                paths += [Path("/sys/fs/cgroup", kinds, folder, name) for folder in (own, *own.parents)]
-    return paths
+    """Return the files that may hold a limit on this process's memory, in either version of control groups."""
+    return [folder / name for folder in cgroup_folders("memory") for name in ("memory.max", "memory.limit_in_bytes")]

@@ -1,14 +1,15 @@
 """Runs ranges of rows on a thread pool that survives fork."""
 
 import os
-from _thread import RLock
+from _thread import RLock, start_new_thread
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from queue import SimpleQueue
-from threading import Thread
+from queue import Empty, SimpleQueue
 from typing import TypeVar
+
+from evermeans.kernels.cgroups import cpu_quota
 
 Result = TypeVar("Result")
 
@@ -17,6 +18,7 @@ MAX_THREADS = 1024
 LEAST_SHARE_NS = 60_000
 MOST_CHUNK_NS = 2_000_000
 CHUNK_MULTIPLE = 64  # whole tiles
+MOST_START_SECONDS = 1.0
 
 
 class _Pool:
@@ -28,14 +30,18 @@ class _Pool:
 
     def run(self, jobs: list[Callable[[], None]]) -> None:
         """Start as many of them as there are threads for."""
-        with suppress(RuntimeError):  # no thread to be had, as at interpreter exit
+        with suppress(RuntimeError, Empty):  # no thread to be had, as at interpreter exit
             while self._workers < len(jobs):
-                Thread(target=self._serve, name="evermeans", daemon=True).start()
+                # Thread.start would wait for good for a thread that has no memory for its first call.
+                has_started = SimpleQueue[None]()
+                start_new_thread(self._serve, (has_started,))
+                has_started.get(timeout=MOST_START_SECONDS)
                 self._workers += 1
         for job in jobs[: self._workers]:
             self._jobs.put(job)
 
-    def _serve(self) -> None:
+    def _serve(self, has_started: SimpleQueue[None]) -> None:
+        has_started.put(None)
         while True:
             self._jobs.get()()
 
@@ -52,7 +58,10 @@ if hasattr(os, "register_at_fork"):
 
 
 def available_threads() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Return how many cores this process may run on, or as many as its CPU quota keeps busy if that is fewer."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quota = cpu_quota()
+    return quota if quota and quota < cores else cores
 
 
 def run_chunks(
