@@ -258,14 +258,14 @@ def least_lane(_: Any, vector: Any) -> _Typed:
 @_operation
 def add_byte_products(_: Any, totals: Any, unsigned: Any, signed: Any) -> _Typed:
     """Add to each int32 lane the four products of the others' bytes. Needs HAS_BYTE_PRODUCTS."""
-    words, octets = ir.VectorType(_INT32, REGISTER_LANES), ir.VectorType(ir.IntType(8), 4 * REGISTER_LANES)
+    words = ir.VectorType(_INT32, REGISTER_LANES)  # newer LLVMs take bytes too, but older ones only words
     name = f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER_LANES}"
 
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         parts = []
         for start in range(0, totals.lanes, REGISTER_LANES):
-            total, *factors = (_shuffle(builder, x, x, list(range(start, start + REGISTER_LANES))) for x in values)
-            parts.append(_call(builder, name, words, [total, *(builder.bitcast(x, octets) for x in factors)]))
+            operands = [_shuffle(builder, x, x, list(range(start, start + REGISTER_LANES))) for x in values]
+            parts.append(_call(builder, name, words, operands))
         while len(parts) > 1:
             order = list(range(2 * parts[0].type.count))
             parts = [_shuffle(builder, parts[pair], parts[pair + 1], order) for pair in range(0, len(parts), 2)]
@@ -342,7 +342,7 @@ def load_first(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> _Typed
     vector = _VectorType(array.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        address = _address(context, builder, signature.args, values)
+        address = builder.bitcast(_address(context, builder, signature.args, values), vector.llvm.as_pointer())
         mask = _first_lanes(context, builder, values[2], vector.lanes)
         name = f"llvm.masked.load.{vector.suffix}.p0"
         return _call(builder, name, vector.llvm, [address, _INT32(1), mask, vector.llvm(None)])
@@ -355,7 +355,7 @@ def store_first(_: Any, array: Any, index: Any, count: Any, vector: Any) -> _Typ
     """Like `store`, but writes at most `count` elements."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        address = _address(context, builder, signature.args, values)
+        address = builder.bitcast(_address(context, builder, signature.args, values), vector.llvm.as_pointer())
         mask = _first_lanes(context, builder, values[2], vector.lanes)
         name = f"llvm.masked.store.{vector.suffix}.p0"
         _call(builder, name, ir.VoidType(), [values[3], address, _INT32(1), mask])
