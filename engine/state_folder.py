@@ -1,5 +1,6 @@
 """A folder of checksummed Arrow files and the manifest that names them. Renaming the manifest is the commit."""
 
+import errno
 import json
 import os
 import re
@@ -13,10 +14,14 @@ import pyarrow as pa
 import xxhash
 
 from evermeans.errors import StateError, printable
+from evermeans.folder_lock import holding_lock
+from evermeans.permissions import create_file, make_private_folder
 
 FORMAT = 2  # which differs from 1 only in having several lanes
 MANIFEST, NEXT_MANIFEST, LOCK = "manifest.json", "evermeans-manifest.part", "evermeans.lock"
 DATA_FILE = re.compile(r"([0-9a-f]{12})-[a-z]+-[0-9a-f]{12}\.arrow")  # the state's id, a kind, and a token
+# How a file system says that it does not sync folders, as opposed to having tried and failed.
+CANNOT_SYNC = {errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM}
 
 Entry: TypeAlias = dict[str, Any]  # a file's "name", "bytes" and "checksum", and what else its kind needs
 Manifest: TypeAlias = dict[str, Any]
@@ -43,18 +48,10 @@ class StateFolder:
         if self._locks:
             yield
             return
-        import filelock
-
         if self.path.exists() and not self.path.is_dir():
             raise self.error("this is a file, and a state is a folder.")
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(
-                self.path / LOCK, blocking=False, fallback_to_soft=False, preserve_lock_file=True
-            ).acquire()
-        except filelock.Timeout:
-            raise self.error("another process is writing to this state. Wait until it has ended.") from None
-        with lock:
+        make_private_folder(self.path)
+        with holding_lock(self.path / LOCK):
             self._locks = 1
             try:
                 yield
@@ -100,11 +97,12 @@ class StateFolder:
             with (self.path / name).open("r+b") as file:
                 os.fsync(file.fileno())
                 if frees_cache and hasattr(os, "posix_fadvise"):
-                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                    with suppress(OSError):  # it is only advice, which not every file system takes
+                        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         version = FORMAT if len(manifest.get("lanes", ())) > 1 else 1  # so that earlier releases open what they can
         outer = {"product": "evermeans", "format": version, "checksum": _checksum(manifest), "state": manifest}
         (self.path / NEXT_MANIFEST).unlink(missing_ok=True)
-        with (self.path / NEXT_MANIFEST).open("xb") as file:
+        with create_file(self.path / NEXT_MANIFEST) as file:
             file.write(json.dumps(outer, indent=1).encode() + b"\n")
             file.flush()
             os.fsync(file.fileno())
@@ -112,8 +110,7 @@ class StateFolder:
         os.replace(self.path / NEXT_MANIFEST, self.path / MANIFEST)
         _sync_folder(self.path)
         if "model" not in manifest:  # the folder itself may be new
-            with suppress(PermissionError):
-                _sync_folder(self.path.resolve().parent)
+            _sync_folder(self.path.resolve().parent)
 
     def sweep(self, manifest: Manifest) -> None:
         """Delete this state's own files that the manifest does not name."""
@@ -126,7 +123,7 @@ class StateFolder:
 
     def write(self, state_id: str, kind: str, batch: pa.RecordBatch) -> Entry:
         name = f"{state_id}-{kind}-{secrets.token_hex(6)}.arrow"
-        with (self.path / name).open("xb") as file:
+        with create_file(self.path / name) as file:
             with pa.ipc.new_file(summed := _SummedFile(file), batch.schema) as writer:
                 writer.write_batch(batch)
             return {"name": name, "bytes": file.tell(), "checksum": summed.digest.hexdigest()}
@@ -153,6 +150,8 @@ class StateFolder:
         try:
             batch = pa.ipc.open_file(data).get_batch(0)
             batch.validate(full=True)
+        except MemoryError:  # Arrow's is also an ArrowException, and says nothing about the file
+            raise
         except (pa.ArrowException, OSError, ValueError) as error:
             raise self.damage(entry["name"], error) from None
         return batch
@@ -179,9 +178,15 @@ def _checksum(manifest: Manifest) -> str:
 
 
 def _sync_folder(path: Path) -> None:
-    if os.name == "posix":
+    """Make the folder's list of files durable. Many network file systems refuse, and leave that to their server."""
+    if os.name != "posix":
+        return
+    try:
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+    except OSError as error:
+        if error.errno not in CANNOT_SYNC:
+            raise

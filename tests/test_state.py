@@ -5,18 +5,22 @@ import json
 import os
 import pickle
 import shutil
+import stat
 import threading
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
+from pretend_ray import pretend_ray
 from samples import column, feed, fingerprint, mixture
 
 from evermeans import NotFittedError, ParameterError, StateError, StreamingKMeans, load, segments, state_folder
+from evermeans.checkpoint import stage
 from evermeans.state_folder import StateFolder
 
 POINTS = mixture(40_000, 8, 4, 5)
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs modes, flock and syncing of folders")
 
 
 def contents(folder):
@@ -128,9 +132,12 @@ def test_a_reader_always_sees_a_whole_checkpoint(tmp_path):
     (model := StreamingKMeans(2, window=300).fit(POINTS[:100])).save(tmp_path)
     writer = threading.Thread(target=lambda: [model.partial_fit(b).save(tmp_path) for b in np.split(POINTS[:6000], 60)])
     writer.start()
-    while writer.is_alive():
+    is_writing = True
+    while is_writing:
+        is_writing = writer.is_alive()
         found = load(tmp_path)
         assert len(found.assignments()) == min(found.n_samples_seen_, 300)
+    assert found.n_samples_seen_ == 6100
 
 
 DAMAGE = {
@@ -194,7 +201,13 @@ def test_each_write_fsync_and_rename_may_fail_and_a_whole_checkpoint_is_left(tmp
 
         return call
 
-    for owner, name in (os, "fsync"), (os, "replace"), (state_folder._SummedFile, "write"), (Path, "open"):
+    for owner, name in (
+        (os, "fsync"),
+        (os, "replace"),
+        (state_folder._SummedFile, "write"),
+        (Path, "open"),
+        (os, "open"),
+    ):
         monkeypatch.setattr(owner, name, fallible(getattr(owner, name)))
     for step in range(1, 1000):
         model, folder, failing = StreamingKMeans(2, key="id").fit(customers(range(20))), tmp_path / str(step), 0
@@ -210,6 +223,105 @@ def test_each_write_fsync_and_rename_may_fail_and_a_whole_checkpoint_is_left(tmp
         assert fingerprint(load(folder)) == new
         assert len(contents(folder)) <= 8
     assert step > calls > 30
+
+
+def modes(folder):
+    """Return the folder's permissions, and the set of its files'."""
+    return stat.S_IMODE(folder.stat().st_mode), {stat.S_IMODE(path.stat().st_mode) for path in folder.iterdir()}
+
+
+@pytest.fixture(params=[0o000, 0o022, 0o077], ids=oct)
+def _any_umask(request):
+    earlier = os.umask(request.param)
+    yield
+    os.umask(earlier)
+
+
+@posix_only
+@pytest.mark.usefixtures("_any_umask")
+def test_a_new_state_is_its_owners_alone_however_it_is_made(tmp_path, monkeypatch, run):
+    pretend_ray(monkeypatch)
+    StreamingKMeans(2, shards=2).fit(POINTS).save(tmp_path / "sharded")
+    StreamingKMeans(2, key="id").partial_fit(customers(range(9)), batch_id="first").save(tmp_path / "new" / "saved")
+    for command in (
+        "fit -k 2 a.csv --key id --state fitted",
+        "label -k 2 a.csv --key id --learn --state labelled",
+        "show fitted --export exported",
+        "merge fitted labelled --state merged",
+    ):
+        assert run(command, {"a.csv": "id,x\na,1\nb,9\n"}).status == 0
+
+    for name in "sharded", "new/saved", "fitted", "labelled", "exported", "merged":
+        assert modes(tmp_path / name) == (0o700, {0o600})
+
+
+@posix_only
+@pytest.mark.usefixtures("_any_umask")
+@pytest.mark.parametrize(
+    ("folder_mode", "file_mode"),
+    [(0o700, 0o600), (0o711, 0o600), (0o750, 0o640), (0o755, 0o644), (0o2770, 0o660), (0o1777, 0o644)],
+    ids=oct,
+)
+def test_new_files_follow_the_mode_of_a_folder_that_exists(tmp_path, folder_mode, file_mode):
+    tmp_path.chmod(folder_mode)
+    StreamingKMeans(2).fit(column(0, 9)).save(tmp_path)
+    load(tmp_path).partial_fit(column(4)).save(tmp_path)
+    assert modes(tmp_path) == (folder_mode, {file_mode})
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="only root can give a folder away")
+def test_files_that_root_writes_belong_to_the_folders_owner_and_group(tmp_path):
+    (folder := tmp_path / "theirs").mkdir()
+    os.chown(folder, 4321, 8765)
+    StreamingKMeans(2).fit(column(0, 9)).save(folder)
+    assert {(path.stat().st_uid, path.stat().st_gid) for path in folder.iterdir()} == {(4321, 8765)}
+
+
+def refusing(code):
+    def refuse(*_arguments):
+        raise OSError(code, os.strerror(code))
+
+    return refuse
+
+
+def refuse_to_sync_folders(monkeypatch, code, fsync=os.fsync):
+    monkeypatch.setattr(os, "fsync", lambda file: refusing(code)() if os.path.isdir(file) else fsync(file))
+
+
+@posix_only
+@pytest.mark.parametrize("code", ["EINVAL", "ENOTSUP", "ENOSYS", "EBADF", "EACCES"])
+def test_a_folder_that_cannot_be_synced_or_given_modes_is_still_saved_to(tmp_path, monkeypatch, code):
+    refuse_to_sync_folders(monkeypatch, getattr(errno, code))
+    for name in "fchmod", "fchown", "posix_fadvise":
+        monkeypatch.setattr(os, name, refusing(getattr(errno, code)), raising=False)
+    model = StreamingKMeans(2).fit(column(0, 9))
+
+    with (folder := StateFolder(tmp_path / "state")).locked():
+        stage(model, folder).publish(frees_cache=True)
+
+    assert fingerprint(load(folder.path)) == fingerprint(model)
+
+
+@posix_only
+def test_a_folder_sync_that_is_tried_and_fails_is_an_error(tmp_path, monkeypatch):
+    refuse_to_sync_folders(monkeypatch, errno.EIO)
+    with pytest.raises(OSError, match=os.strerror(errno.EIO)):
+        StreamingKMeans(2).fit(column(0, 9)).save(tmp_path)
+
+
+@posix_only
+@pytest.mark.parametrize("code", ["ENOSYS", "ENOLCK", "ENOTSUP", "EINVAL"])
+def test_a_folder_without_locks_is_refused_by_the_locks_name(tmp_path, monkeypatch, run, code):
+    monkeypatch.setattr("fcntl.flock", refusing(getattr(errno, code)))
+    cause = f"evermeans.lock: this lock cannot be taken ({os.strerror(getattr(errno, code))})"
+
+    with pytest.raises(StateError) as refusal:
+        StreamingKMeans(2).fit(column(0, 9)).save(tmp_path / "state")
+    outcome = run("fit -k 2 a.csv --state state", {"a.csv": "x\n1\n9\n"})
+
+    assert cause in str(refusal.value)
+    assert (outcome.status, cause in outcome.messages) == (2, True)
+    assert list(contents(tmp_path / "state")) == ["evermeans.lock"]
 
 
 def test_a_state_of_every_format_opens_whole_and_goes_on(tmp_path):
