@@ -1,6 +1,8 @@
 """The Ray actors that hold a model's points, and the messages between them and the driver."""
 
+import os
 import pickle
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -31,6 +33,7 @@ class Keeper:
         self.objects: Sequence[Any] = ()  # that came with this request
         self.shared: Sequence[Any] = ()  # that go back with its reply
         self.parked: list[Block] = []  # checked, and not yet stored
+        self._orders: deque[bytes] = deque()  # messages that it was told, and has not yet had the memory to obey
 
     def run(self, message: bytes, objects: list[Any], threads: int) -> tuple[bytes, Sequence[Any]]:
         """Errors go back as values, since Ray would wrap them in its own."""
@@ -38,13 +41,32 @@ class Keeper:
 
         self.threads = min(threads, available_threads())
         try:
+            self._follow_orders()
             self.objects = ray.get(objects)
-            step, arguments = pickle.loads(message)
-            return _packed((step(self, *arguments), None)), self.shared
+            return _packed((self._step(message), None)), self.shared
         except Exception as error:
             return _packed((None, error)), ()
         finally:
             self.objects = self.shared = ()
+
+    def obey(self, message: bytes) -> tuple[bytes, Sequence[Any]]:
+        """Run a request that nobody waits for. Without the memory for it, it is run before the next one."""
+        try:
+            self._orders.append(message)
+            with suppress(MemoryError):
+                self._follow_orders()
+        except Exception as error:
+            return _packed((None, error)), ()
+        return _packed((None, None)), ()
+
+    def _follow_orders(self) -> None:
+        while self._orders:
+            self._step(self._orders[0])
+            self._orders.popleft()
+
+    def _step(self, message: bytes) -> Any:
+        step, arguments = pickle.loads(message)
+        return step(self, *arguments)
 
 
 @dataclass
@@ -81,6 +103,15 @@ class Crew:
         self._fair_threads = [max(cores[home] // homes.count(home), 1) for home in homes]
         self._unheard: list[Any] = []
         self._session = self._current_session()
+        self._process = os.getpid()
+
+    def check_process(self) -> None:
+        """Refuse a forked child, which has no line to Ray of its own and would change its parent's rows."""
+        if os.getpid() != self._process:
+            raise ShardError(
+                "the shards belong to the process that this one was forked from, so here the model only predicts. "
+                "Save it there, and load it here without shards."
+            )
 
     def ask(self, requests: Sequence[Request]) -> list[Any]:
         """One request for each actor, and their results."""
@@ -93,20 +124,27 @@ class Crew:
         return [result for result, _ in replies]
 
     def tell(self, request: Request) -> None:
-        """For all of them, with no wait. If it fails, the next `ask` does."""
+        """For all of them, with no wait. It must be safe to run again. If it fails, the next `ask` does."""
         with suppress(ShardError):
-            self._unheard += self._send([request] * self.size)
+            self._check_reachable()
+            message = _packed((request.step, request.arguments))
+            self._unheard += [actor.obey.remote(message) for actor in self.actors]
+            self.traffic.bytes += self.size * len(message)
 
     def _send(self, requests: Sequence[Request]) -> list[Any]:
-        if self._current_session() != self._session:  # where a call would start Ray again, with its own defaults
-            self.loss = "Ray was shut down, and the shards' actors with it"
-        if self.loss:
-            raise ShardError(self.loss)
+        self._check_reachable()
         calls = []
         for actor, fair, (step, arguments, objects) in zip(self.actors, self._fair_threads, requests, strict=True):
             calls.append(actor.run.remote(message := _packed((step, arguments)), list(objects), self.threads or fair))
             self.traffic.bytes += len(message)
         return calls
+
+    def _check_reachable(self) -> None:
+        self.check_process()
+        if self._current_session() != self._session:  # where a call would start Ray again, with its own defaults
+            self.loss = "Ray was shut down, and the shards' actors with it"
+        if self.loss:
+            raise ShardError(self.loss)
 
     def _current_session(self) -> tuple[str, str] | None:
         context = self.ray.is_initialized() and self.ray.get_runtime_context()

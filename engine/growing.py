@@ -56,7 +56,7 @@ class GrowingArray:
         """With None for the values, the new rows may hold anything. Threads need a row of values for each."""
         start, end = self._length, self._length + count
         if (size := end * self.row_bytes) > len(self._memory):
-            self._grow(size + size // 2)
+            self._grow(size)
         rows, resident = self._all_rows()[start:end], self._resident
         if size > resident:
             self._resident = min(size + READ_AHEAD, len(self._memory))
@@ -77,7 +77,13 @@ class GrowingArray:
         self._length = end
 
     def truncate(self, length: int) -> None:
+        """Keep at most that many rows. Pages that were mapped for the others go back to the system."""
         self._length = min(length, self._length)
+        if isinstance(self._memory, mmap.mmap):
+            size = max(self._length * self.row_bytes, 1)
+            self._rows = None
+            self._resident = min(self._resident, size)
+            _remap(self._memory, size)
 
     def trim(self) -> None:
         """Give back any spare room that takes memory."""
@@ -107,6 +113,13 @@ class GrowingArray:
         return self._rows
 
     def _grow(self, size: int) -> None:
+        """Make room for that many bytes, and for half as many again if there is the memory."""
+        try:
+            self._resize(size + size // 2)
+        except MemoryError:
+            self._resize(size)
+
+    def _resize(self, size: int) -> None:
         self._rows = None
         if not _remap(self._memory, size):
             self._move(_allocate(size), 0)
@@ -125,12 +138,16 @@ def _madvise() -> Callable[[int, int, int], int]:
 
 
 def _allocate(size: int) -> Memory:
-    is_mapped = sys.platform == "linux" and size >= LEAST_MAPPED
-    return mmap.mmap(-1, size, mmap.MAP_PRIVATE) if is_mapped else bytearray(size)
+    if sys.platform != "linux" or size < LEAST_MAPPED:
+        return bytearray(size)
+    try:
+        return mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except OSError as error:
+        raise MemoryError(f"{size:,} bytes cannot be mapped") from error
 
 
 def _remap(memory: Memory, size: int) -> bool:
     if isinstance(memory, mmap.mmap):
-        with suppress(BufferError):  # a view of the rows is still alive, so they may not move
+        with suppress(BufferError, OSError):  # a view of the rows is still alive, or there is no memory
             memory.resize(size)
     return len(memory) == size

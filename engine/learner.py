@@ -10,8 +10,10 @@ import numpy as np
 from evermeans.batch_ids import BatchIds
 from evermeans.datasets import is_dataset
 from evermeans.errors import ParameterError, not_fitted
+from evermeans.forking import renew_lock_after_fork
 from evermeans.inference import Inference
 from evermeans.kernels.arrays import Doubles, Indices
+from evermeans.out_of_memory import raise_if_out_of_memory
 from evermeans.parameters import CommonParameters
 from evermeans.snapshot import Snapshot
 
@@ -28,12 +30,14 @@ class Learner(ABC, Generic[Kind]):
         self.lineage = secrets.token_hex(8)  # shared with the states that this model has come from, or saved
         self.checkpoints: dict[str, list[str]] = {}  # the last that it loaded or wrote, for each folder
         self.notes: dict[str, Any] = {}  # saved for the command line
+        renew_lock_after_fork(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"lock": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, lock=threading.RLock())
+        renew_lock_after_fork(self)
 
     @property
     def published(self) -> Snapshot:
@@ -45,19 +49,20 @@ class Learner(ABC, Generic[Kind]):
         self, parameters: Any, data: Any, sample_weight: Any, batch_id: Any, threads: int, is_bounded: bool = True
     ) -> None:
         with self.lock:
-            before = self.resumed(parameters)
-            batch_ids = before.batch_ids if before else BatchIds()
-            if batch_id is not None and batch_ids.has(batch_id):
-                assert before
-                labels = (
-                    np.empty(0, np.int32)
-                    if before.is_empty or is_dataset(data)
-                    else Inference(before, parameters, threads).predict(data)
-                )
-                self.snapshot = before.passed_by(labels, duplicate=True)
-            else:
-                self._learn(parameters, before, data, sample_weight, batch_ids.including(batch_id), threads, is_bounded)
-            self.batches += 1
+            batches = self.batches + 1  # now, since nothing may fail after the commit
+            try:
+                before = self.resumed(parameters)
+                batch_ids = before.batch_ids if before else BatchIds()
+                if batch_id is not None and batch_ids.has(batch_id):
+                    assert before
+                    self.snapshot = _with_duplicate(before, parameters, data, threads)
+                else:
+                    batch_ids = batch_ids.including(batch_id)
+                    self._learn(parameters, before, data, sample_weight, batch_ids, threads, is_bounded)
+            except Exception as error:
+                raise_if_out_of_memory(error)
+                raise
+            self.batches = batches
 
     def sample(self, size: int) -> tuple[Doubles, Doubles, Indices]:
         """About that many of the points that it keeps, in feature space, with their weights and labels."""
@@ -82,3 +87,10 @@ class Learner(ABC, Generic[Kind]):
         threads: int,
         is_bounded: bool,
     ) -> None: ...
+
+
+def _with_duplicate(before: Snapshot, parameters: Any, data: Any, threads: int) -> Snapshot:
+    """Return the snapshot after a batch that was learnt earlier, whose rows are only labelled."""
+    if before.is_empty or is_dataset(data):
+        return before.passed_by(np.empty(0, np.int32), duplicate=True)
+    return before.passed_by(Inference(before, parameters, threads).predict(data), duplicate=True)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Concatenate
 
 import numpy as np
@@ -125,7 +126,12 @@ class LocalShard:
             self.unlabel()
             self._clusters = len(centers)
         self.sweeper = self.sweeper or Sweeper(*centers.shape)
-        return self.sweeper.sweep(self, centers)
+        try:
+            return self.sweeper.sweep(self, centers)
+        except MemoryError:  # the caches may lag behind the labels, and an actor will sweep again
+            self.drop_caches()
+            self.labelling.note_all()
+            raise
 
     def unlabel(self) -> None:
         """Take every point out of its cluster."""
@@ -175,19 +181,23 @@ class LocalShard:
         return [step(self, block, *arguments, **keywords) for block in blocks]
 
     def commit(self, most_bytes: float) -> None:
+        # Tidying up takes memory for a while. Without enough, it is left to a later commit.
         gaps, self._most_bytes = len(self.table) - self.census.points, most_bytes
         if gaps and (gaps > self.census.points or self._nbytes > most_bytes):
-            slots = self.slots()
-            self.adopt(self.table.compacted(slots), self.labels[slots])
+            with suppress(MemoryError):
+                slots = self.slots()
+                self.adopt(self.table.compacted(slots), self.labels[slots])
         self.labelling.commit()
         (old, old_labelling, _), self._kept = self._kept, (self.table.twin(), self.labelling, self._clusters)
         if old_labelling is not self.labelling and old.layout == self.table.layout and self.census.summaries:
-            for name in old.columns.keys() & self.table.columns.keys():
-                self.table.columns[name].take_over(old.columns[name], len(old_labelling.committed))
+            with suppress(MemoryError):
+                for name in old.columns.keys() & self.table.columns.keys():
+                    self.table.columns[name].take_over(old.columns[name], len(old_labelling.committed))
         if self._nbytes > most_bytes and not (self.sweeper and self.sweeper.drop_bounds() and self.spare_bytes >= 0):
             self.drop_caches()
-            for array in *self.table.columns.values(), self.labelling.current, self.labelling.committed:
-                array.trim()
+            with suppress(MemoryError):
+                for array in *self.table.columns.values(), self.labelling.current, self.labelling.committed:
+                    array.trim()
 
     def roll_back(self) -> None:
         table, labelling, self._clusters = self._kept

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -19,6 +19,7 @@ from evermeans.intake import Arrivals, Intake
 from evermeans.kernels.arrays import Doubles, Indices, read_only
 from evermeans.kernels.assign import nearest_centers
 from evermeans.learner import Learner
+from evermeans.out_of_memory import SafeToLeave, raise_if_out_of_memory
 from evermeans.parameters import Parameters
 from evermeans.sample import weighted_points
 from evermeans.shard import Shard
@@ -48,25 +49,34 @@ class Model(Learner[StreamSnapshot]):
         if state["shard"]:
             self.shard = self.housing.restocked(state["shard"], state["snapshot"])
 
-    @contextmanager
-    def in_step(self) -> Iterator[tuple[StreamSnapshot, Shard]]:
+    def in_step(self) -> AbstractContextManager[tuple[StreamSnapshot, Shard]]:
         """No increment runs meanwhile."""
+        return SafeToLeave(self._in_step())
+
+    def recovering(self) -> AbstractContextManager[None]:
+        """If an actor is lost or memory runs out meanwhile, the error says what can be done."""
+        return SafeToLeave(self._recovering())
+
+    @contextmanager
+    def _in_step(self) -> Iterator[tuple[StreamSnapshot, Shard]]:
         with self.lock:
             self._catch_up()
             self._revive()
             if not isinstance(snapshot := self.published, StreamSnapshot) or not self.shard:
                 raise NotFittedError("this model has no rows, so it only predicts. Load the whole state to list them.")
-            with self.recovering():
+            with self._recovering():
                 yield snapshot, self.shard
 
     @contextmanager
-    def recovering(self) -> Iterator[None]:
-        """If an actor is lost meanwhile, the error says what can be done."""
+    def _recovering(self) -> Iterator[None]:
         try:
             yield
         except ShardError as error:
             self._revive()
             raise _call_again(error) from error
+        except Exception as error:
+            raise_if_out_of_memory(error)
+            raise
 
     def sample(self, size: int) -> tuple[Doubles, Doubles, Indices]:
         if not self.shard:
@@ -107,8 +117,14 @@ class Model(Learner[StreamSnapshot]):
             increment = Increment(parameters, before, progress, self.shard, arrivals)
             snapshot = increment.take(chain([first] if first else [], blocks), batch_ids, is_bounded)
             self._most_bytes, self.snapshot = increment.most_bytes, snapshot
+        except Exception as error:
+            raise_if_out_of_memory(error)  # before the rollback, which needs the memory that this frees
+            raise
         finally:
-            self._catch_up()
+            try:  # noqa: SIM105, as `suppress` could itself fail for lack of memory
+                self._catch_up()
+            except Exception:  # the snapshot has decided the outcome, and the shard's next user tries again
+                pass
 
     def _learn(
         self,
@@ -152,6 +168,7 @@ class Model(Learner[StreamSnapshot]):
         )
 
     def _catch_up(self) -> None:
+        """Commit the shard or roll it back, to match the snapshot. If that fails, it can be done again."""
         if self._pending is None:
             return
         if self.snapshot is None or self.shard is None:
@@ -163,13 +180,15 @@ class Model(Learner[StreamSnapshot]):
         self._pending = None
 
     def _revive(self) -> None:
+        if self.housing.crew:
+            self.housing.crew.check_process()
         if self.housing.loss:
             housing, shard = self.housing.rebuilt(self.snapshot)
             vars(self).update(housing=housing, shard=shard)
 
     def resumed(self, parameters: Any) -> StreamSnapshot | None:
         """With the points where the parameters want them."""
-        self._catch_up()  # in case an interrupt cut the last increment short
+        self._catch_up()  # in case an interrupt, a fork or a lack of memory cut the last increment short
         before = super().resumed(parameters)
         self._revive()
         if parameters.shards != self.housing.shards:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import os
 import pickle
 import tempfile
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
@@ -20,6 +22,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The triple, the CPU's name and its features, after any NUMBA_CPU_NAME or NUMBA_CPU_FEATURES.
 TARGET: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
+
+if hasattr(os, "register_at_fork"):
+    # A child forked while another thread compiles or loads a kernel would wait for that thread for good.
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 def kernel(function: Function) -> Function:
