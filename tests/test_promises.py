@@ -5,9 +5,11 @@ import itertools
 import pickle
 import sys
 import threading
+from concurrent.futures import wait
 
 import numpy as np
 import pytest
+from midway import as_table, halfway_through
 from samples import assert_fixed_point, column, feed, fingerprint, labels_of, mixture
 from sklearn.cluster import KMeans
 
@@ -178,12 +180,13 @@ def test_predict_sees_whole_snapshots_while_other_threads_learn():
     points = mixture(40_000, 3, 5, 20)
     model = StreamingKMeans(5).partial_fit(points[:2000])
     expected = model.predict(points[:100])
-    learners = [threading.Thread(target=feed, args=(model, part, 40)) for part in np.array_split(points[2000:], 2)]
-    for learner in learners:
-        learner.start()
-    while any(learner.is_alive() for learner in learners):
-        np.testing.assert_array_equal(model.predict(points[:100]), expected)
-        learners[0].join(0.0005)
+    for rows in range(2000, 40_000, 1000):
+        with halfway_through(model, *map(as_table, np.split(points[rows : rows + 1000], 2))) as (go_on, increments):
+            assert model.n_samples_seen_ == rows
+            np.testing.assert_array_equal(model.predict(points[:100]), expected)
+            go_on()
+            while wait(increments, 0.0005).not_done:
+                np.testing.assert_array_equal(model.predict(points[:100]), expected)
 
     assert model.cluster_sizes_.sum() == 40_000
 
@@ -191,11 +194,13 @@ def test_predict_sees_whole_snapshots_while_other_threads_learn():
 def test_a_copy_taken_while_another_thread_learns_is_whole():
     points = mixture(50_000, 3, 5, 2)
     model = StreamingKMeans(5).partial_fit(points[:49_000])
-    learner = threading.Thread(target=feed, args=(model, points[49_000:], 200))
-    learner.start()
-    while learner.is_alive():
-        twin = copy.deepcopy(model)
-        np.testing.assert_array_equal(labels_of(twin), twin.predict(points[: twin.n_samples_seen_]))
+    for rows in range(49_000, 50_000, 100):
+        with halfway_through(model, as_table(points[rows : rows + 100])) as (go_on, _):
+            threading.Timer(0.02, go_on).start()  # so that the copy is asked for in mid-increment
+            twin = copy.deepcopy(model)
+
+        assert twin.n_samples_seen_ == rows + 100
+        np.testing.assert_array_equal(labels_of(twin), twin.predict(points[: rows + 100]))
 
 
 def test_the_scale_of_the_weights_does_not_stop_relocation():
