@@ -1,7 +1,9 @@
 """Memory follows the rows kept. The peak is the process's own, since the rows lie outside Python's heap."""
 
 import ctypes
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +32,15 @@ def peak_growth(action):
     return resident("VmHWM:") - before
 
 
+def sizes_while_learning(rows, width, clusters, increments, order):
+    """Return the bytes of the rows, and how far the process grew at its peak."""
+    points = mixture(rows, width, clusters, 5)
+    batches = np.array_split(points[np.argsort(points[:, 0])] if order == "sorted" else points, increments)
+    StreamingKMeans(clusters).fit(points[:5000])  # compiling is not the model's memory
+    model = StreamingKMeans(clusters)
+    return points.nbytes, peak_growth(lambda: [model.partial_fit(batch) for batch in batches])
+
+
 @pytest.mark.parametrize(
     ("rows", "width", "clusters", "increments", "order"),
     [
@@ -41,14 +52,13 @@ def peak_growth(action):
     ],
 )
 def test_the_peak_is_at_most_one_and_a_half_times_the_rows_plus_32_bytes_each(rows, width, clusters, increments, order):
-    points = mixture(rows, width, clusters, 5)
-    batches = np.array_split(points[np.argsort(points[:, 0])] if order == "sorted" else points, increments)
-    StreamingKMeans(clusters).fit(points[:5000])  # compiling is not the model's memory
-    model = StreamingKMeans(clusters)
+    case = rows, width, clusters, increments, order
+    sizes_while_learning(*case)  # so that the kernels are in the cache on disk
+    # In a new process, since how much freed memory malloc keeps depends on what earlier tests have freed.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        given, peak = pool.submit(sizes_while_learning, *case).result()
 
-    peak = peak_growth(lambda: [model.partial_fit(batch) for batch in batches])
-
-    assert points.nbytes < peak <= 1.5 * points.nbytes + 32 * rows + CONSTANT
+    assert given < peak <= 1.5 * given + 32 * rows + CONSTANT
 
 
 def test_float64_rows_that_float32_holds_exactly_are_stored_in_half_the_space():
