@@ -4,7 +4,7 @@ SOURCES := $(sort $(wildcard engine/*.py kernels/*.py streams/*.py))
 # A strict editable install links each file, so it is redone when the list of files changes.
 INSTALLED := build/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo test test-ray lint bench bench-full chart papers clean
+.PHONY: install demo test test-ray test-installs lint bench bench-full chart papers clean
 
 install: $(INSTALLED)
 
@@ -29,6 +29,9 @@ test: install
 
 test-ray: install .venv/extra-test-ray
 	$(BIN)/pytest tests/on_ray
+
+test-installs: install
+	.ci/test-installs
 
 lint: install .venv/extra-lint
 	$(BIN)/ruff check .
