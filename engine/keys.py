@@ -66,6 +66,8 @@ def keys_in(data: Any, name: str) -> pa.Array:
     else:
         try:
             arrays = _key_arrays(data)
+        except MemoryError:  # Arrow's is also an ArrowException, and says nothing about the keys
+            raise
         except (pa.ArrowException, TypeError, OverflowError) as error:
             raise InputError(f"expected whole numbers, text or UUIDs as keys: {error}") from None
     return pa.chunked_array([read_keys(array, name)[0] for array in arrays], pa.large_string()).combine_chunks()

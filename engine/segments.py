@@ -100,6 +100,8 @@ def read_lane(
             block = _as_block(batch, entry["first_row"], width, lane["layout"], threads)
             if not (block.rows[0] > last_row and (isinstance(block.rows, range) or (np.diff(block.rows) > 0).all())):
                 raise ValueError("its rows are out of order")
+        except MemoryError:  # Arrow's is also an ArrowException, and says nothing about the file
+            raise
         except (ValueError, KeyError, TypeError, IndexError, AttributeError, pa.ArrowException) as error:
             raise folder.damage(entry["name"], error) from None
         last_row = int(block.rows[-1])
