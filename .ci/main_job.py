@@ -69,6 +69,7 @@ def library_results() -> Results:
         "far from zero": (StreamingKMeans(6), narrow + 1e9),
         "wide": (StreamingKMeans(200), wide),
         "auto": (StreamingKMeans("auto"), narrow),
+        "small": (StreamingKMeans(6), narrow[::40]),
         "random start": (StreamingKMeans(6, init="random"), narrow),
         "cosine": (StreamingKMeans(6, metric="cosine"), narrow),
         "scale": (StreamingKMeans(6, scale=True), narrow),

@@ -76,7 +76,7 @@ class Admission:
     def _embedding(self) -> tuple[Projection | None, bool]:
         """What takes new rows to feature space: a projection, or unit length. Neither, if the shard keeps inputs."""
         is_projected = self._parameters.scale or self._parameters.pca
-        if self._arrivals.are_images or (is_projected and not self._progress.has_folded):
+        if self._arrivals.are_images or (is_projected and not self._progress.is_space_fixed):
             return None, False
         return self._projection, self._parameters.is_spherical
 

@@ -11,9 +11,6 @@ from evermeans.columns import column_name, find_columns
 from evermeans.datasets import in_order, is_dataset
 from evermeans.errors import InputError
 
-# Before pyarrow 26, a type's own `to_pandas_dtype` needs pandas.
-NUMPY_TYPES = {pa.from_numpy_dtype(np.dtype(code)): np.dtype(code) for code in np.typecodes["AllInteger"] + "efd"}
-
 
 def is_arrow(data: Any) -> bool:
     return hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__") or _is_lazy(data)
@@ -106,11 +103,7 @@ def decoded(array: pa.Array) -> pa.Array:
 
 def to_matrix(arrays: list[pa.Array]) -> NDArray[Any]:
     """Numeric arrays as the columns of a floating-point matrix, with NaN for null."""
-    kind = pa.Table
-    if not hasattr(kind, "to_tensor"):  # before pyarrow 25, only a record batch has it
-        kind = pa.RecordBatch
-        arrays = [array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array for array in arrays]
-    batch = kind.from_arrays(arrays, [""] * len(arrays))
+    batch = pa.Table.from_arrays(arrays, [""] * len(arrays))
     matrix: NDArray[Any] = batch.to_tensor(null_to_nan=True).to_numpy()
     return matrix
 
@@ -118,7 +111,7 @@ def to_matrix(arrays: list[pa.Array]) -> NDArray[Any]:
 def to_numpy(array: pa.Array, null: float) -> NDArray[Any]:
     """A read-only view of numbers, or a copy with `null` put in."""
     validity, data = array.buffers()
-    dtype = NUMPY_TYPES[array.type]
+    dtype = np.dtype(array.type.to_pandas_dtype())
     values = np.frombuffer(data or b"", dtype, len(array), array.offset * dtype.itemsize)
     if not array.null_count:
         return values

@@ -140,7 +140,7 @@ def _progress(facts: Facts, arrays: Part, plain: Snapshot, has_pca: bool) -> Pro
     time = clock.pop("time")
     progress = Progress(
         **{name: int(facts[name]) for name in COUNTS},  # type: ignore[arg-type]
-        has_folded=bool(facts["has_folded"]),
+        is_space_fixed=bool(plain.projection and facts.get("has_folded", facts.get("is_space_fixed"))),
         dropped=float(facts["dropped"]),
         key_type=facts["key_type"],
         budget=_record(Budget, facts["budget"]) if facts["budget"] else Budget(math.inf, math.inf),

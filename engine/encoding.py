@@ -89,7 +89,7 @@ def _plain(name: str, value: Any) -> Any:
 def _progress(snapshot: StreamSnapshot) -> tuple[Facts, Arrays]:
     progress, arrays = snapshot.progress, Arrays()
     assert progress.budget
-    facts: Facts = {name: getattr(progress, name) for name in (*COUNTS, "has_folded", "dropped", "key_type")}
+    facts: Facts = {name: getattr(progress, name) for name in (*COUNTS, "is_space_fixed", "dropped", "key_type")}
     facts |= {"clock": progress.clock._asdict(), "review": progress.review._asdict(), "lists_new": snapshot.lists_new}
     facts["budget"] = None if progress.budget.total == np.inf else progress.budget._asdict()
     for name, record in ("baseline", progress.baseline), ("homes", progress.homes), ("space", progress.space):

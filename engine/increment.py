@@ -146,7 +146,7 @@ class Increment:
     def _refreshed(self, clustering: Clustering | None) -> Clustering | None:
         """These clusters or, if the feature space has to be made anew, the same rows' clusters there."""
         parameters, shard, progress = self._parameters, self._shard, self._progress
-        if not (parameters.scale or parameters.pca) or progress.has_folded:
+        if not (parameters.scale or parameters.pca) or progress.is_space_fixed:
             return clustering
         progress.space = space = (progress.space or Space()).following(shard, parameters, self._columns.width)
         if clustering and not space.is_due(

@@ -82,7 +82,7 @@ def _restore(
 
 
 def _check_layout(layout: dict[str, str], snapshot: StreamSnapshot) -> None:
-    source = "inputs" if snapshot.projection and not snapshot.progress.has_folded else "points"
+    source = "inputs" if snapshot.projection and not snapshot.progress.is_space_fixed else "points"
     dtypes = {name: np.dtype(kind).name for name, kind in COLUMN_TYPES.items()}
     if layout[source] not in ("float32", "float64") or any(
         dtypes[name] != layout[name] for name in layout.keys() - {source}

@@ -93,8 +93,13 @@ def _check_same_space(
     """The other has only images of its rows, or summaries' scatters, so those must be under our own map."""
     if not (parameters.scale or parameters.pca or theirs.projection):
         return
-    is_folded_alike = ours and ours.progress.has_folded == theirs.progress.has_folded
-    if not (ours and is_folded_alike and order is None and _is_same(ours.projection, theirs.projection)):
+    keeps_images = theirs.progress.is_space_fixed
+    if not (
+        ours
+        and ours.progress.is_space_fixed == keeps_images
+        and order is None
+        and _is_same(ours.projection, theirs.projection)
+    ):
         raise ParameterError(
             "the other model is folded, or at unit length, under a different projection (scale or pca), so its rows "
             "cannot be brought into this one's. Merge the other way round, or before either folds."

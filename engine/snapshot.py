@@ -102,13 +102,13 @@ class Progress:
     turnover: int = 0  # rows that have come or gone
     era: int = 0  # rises when the points are changed other than by coming and going
     removals: int = 0  # rises when keys are removed
-    has_folded: bool = False  # in formats 1 and 2, whose summaries are images: their space can never be refreshed
+    is_space_fixed: bool = False  # it folded under format 1 or 2, whose summaries are images and cannot follow
     dropped: float = 0.0  # held rows that there was no room for; it fades as rows expire
     summaries: int = 0
     key_type: str | None = None
     budget: Budget | None = None
     clock: Clock = Clock()  # noqa: RUF009, as it is immutable
-    space: Space | None = None  # None without a projection, or if it can never be refreshed
+    space: Space | None = None  # None without a projection, or if that is fixed
     baseline: Baseline | None = None
     homes: Homes | None = None
     review: Review = Review()  # noqa: RUF009

@@ -17,7 +17,7 @@ from evermeans.errors import StateError, printable
 from evermeans.folder_lock import holding_lock
 from evermeans.permissions import create_file, make_private_folder
 
-FORMAT = 2  # which differs from 1 only in having several lanes
+FORMAT = 3
 MANIFEST, NEXT_MANIFEST, LOCK = "manifest.json", "evermeans-manifest.part", "evermeans.lock"
 DATA_FILE = re.compile(r"([0-9a-f]{12})-[a-z]+-[0-9a-f]{12}\.arrow")  # the state's id, a kind, and a token
 # How a file system says that it does not sync folders, as opposed to having tried and failed.
@@ -99,8 +99,7 @@ class StateFolder:
                 if frees_cache and hasattr(os, "posix_fadvise"):
                     with suppress(OSError):  # it is only advice, which not every file system takes
                         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        version = FORMAT if len(manifest.get("lanes", ())) > 1 else 1  # so that earlier releases open what they can
-        outer = {"product": "evermeans", "format": version, "checksum": _checksum(manifest), "state": manifest}
+        outer = {"product": "evermeans", "format": FORMAT, "checksum": _checksum(manifest), "state": manifest}
         (self.path / NEXT_MANIFEST).unlink(missing_ok=True)
         with create_file(self.path / NEXT_MANIFEST) as file:
             file.write(json.dumps(outer, indent=1).encode() + b"\n")

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from evermeans.arrow import NUMPY_TYPES
 from evermeans.streams.table_types import retyped, unviewed
 
 SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
@@ -97,7 +96,7 @@ class OneDictionaryWriter:
         schema = self._schema
         for position, dictionary in self._dictionaries.items():
             field = schema.field(position)
-            if len(dictionary) - 1 > np.iinfo(NUMPY_TYPES[field.type.index_type]).max:
+            if len(dictionary) - 1 > np.iinfo(field.type.index_type.to_pandas_dtype()).max:
                 wider = pa.dictionary(pa.int32(), dictionary.type, field.type.ordered)
                 schema = schema.set(position, field.with_type(wider))
         with self._waiting, pa.ipc.new_file(self._file, schema) as writer:

@@ -44,7 +44,7 @@ def test_shards_on_a_running_cluster_or_a_private_one_print_what_one_process_doe
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # or joining looks for a route out of this machine
     first = evermeans("fit", "-k", 5, files[0], "--state", state, "--shards", 2, "--ray", cluster.address, "-q")
     assert (first.returncode, first.stderr) == (0, "")
-    assert json.loads((state / "manifest.json").read_text())["format"] == 2
+    assert len(json.loads((state / "manifest.json").read_text())["state"]["lanes"]) == 2
 
     second = evermeans("fit", *files, "--state", state, "--shards", 3)
 
