@@ -73,7 +73,8 @@ def run_short(call, model, failing_line=None, stays_short=False):
     sys.setprofile(trace_again if stays_short else None)
     sys.settrace(trace)
     try:
-        call(model)
+        # In a generator, which has its own error in hand: failing a handler's last line would leave ours set for good.
+        next(call(model) for _ in range(1))
     finally:
         sys.setprofile(None)
         sys.settrace(None)
@@ -108,6 +109,7 @@ def test_an_allocation_may_fail_on_any_line(monkeypatch, lines_tried, name):
             is_taken = False
         assert (fingerprint(model), fingerprint(teach(model))) == expected[is_taken], line
         assert is_taken or not line[2], line
+    assert sys.exception() is None
 
 
 @pytest.mark.parametrize("lack", [pa.ArrowMemoryError("malloc of size 64 failed"), MemoryError(), OSError(12, "No")])

@@ -109,7 +109,7 @@ def test_only_a_model_that_continues_a_state_may_write_over_it(tmp_path):
     ahead, stale = load(tmp_path), load(tmp_path)
     ahead.partial_fit(column(1)).save(tmp_path)
     before = contents(tmp_path)
-    for model in stale, StreamingKMeans(2).fit(column(5)), ahead.without_rows(), load(tmp_path, rows=False):
+    for model in stale, StreamingKMeans(2).fit(column(5, 6)), ahead.without_rows(), load(tmp_path, rows=False):
         with pytest.raises(StateError, match="does not continue"):
             model.save(tmp_path)
     assert contents(tmp_path) == before
