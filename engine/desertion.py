@@ -11,6 +11,8 @@ from evermeans.kernels.arrays import Doubles, Longs
 from evermeans.local_shard import LocalShard
 from evermeans.shard import Shard
 
+STEP = 2**16  # labels compared at a time, so that scratch space stays small
+
 
 class Flows(NamedTuple):
     """The weight of the earlier rows that went from one id to another, or stayed, for each pair that has any."""
@@ -61,27 +63,32 @@ def reordering(returns: dict[int, int], ids: int) -> Longs:
 
 def _outflow(shard: LocalShard, ids: int) -> Doubles:
     """Two rows: the weight that may have left each id for another, and the weight that has left the clusters."""
-    slots = shard.labelling.changed()
-    previous, weights = shard.labelling.committed.view()[slots], shard.table.view("weights")
-    is_out = (shard.labels[slots] < 0) & (shard.table.keys is None)  # a row with a key may have been replaced
-    places = np.where(previous < 0, 2 * ids, previous + ids * is_out)
-    sums = np.bincount(places, weights[slots] if len(weights) else None, 2 * ids)
-    return sums[: 2 * ids].reshape(2, ids).astype(np.float64)
+    changed, weights, sums = shard.labelling.changed(), shard.table.view("weights"), np.zeros(2 * ids)
+    for slots in (changed[start : start + STEP] for start in range(0, len(changed), STEP)):
+        previous = shard.labelling.committed.view()[slots]
+        is_out = (shard.labels[slots] < 0) & (shard.table.keys is None)  # a row with a key may have been replaced
+        places = np.where(previous < 0, 2 * ids, previous + ids * is_out)
+        sums += np.bincount(places, weights[slots] if len(weights) else None, 2 * ids)[: 2 * ids]
+    return sums.reshape(2, ids)
 
 
 def _flows(shard: LocalShard) -> Flows:
-    previous = shard.labelling.committed.view()
-    current = shard.labels[: len(previous)].copy()
+    previous, weights = shard.labelling.committed.view(), shard.table.view("weights")
+    current = shard.labels[: len(previous)]
     if shard.table.keys is not None:
         replaced, heirs = listing.heirs(shard, shard.labelling.changed())
+        current = current.copy()
         current[replaced] = shard.labels[heirs]
-    weights = shard.table.view("weights")[: len(previous)] if "weights" in shard.table.columns else 1.0
-    weights = weights * ((previous >= 0) & (current >= 0))
-    stayed = np.bincount(np.maximum(previous, 0), weights * (previous == current))
-    ids, moved = np.flatnonzero(stayed), np.flatnonzero((previous != current) & (weights > 0))
-    return _added_up(
-        np.append(ids, previous[moved]), np.append(ids, current[moved]), np.append(stayed[ids], weights[moved])
-    )
+    parts = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0))]
+    for start in range(0, len(previous), STEP):
+        old, new = previous[start : start + STEP], current[start : start + STEP]
+        own = ((old >= 0) & (new >= 0)) * (weights[start : start + len(old)] if len(weights) else 1.0)
+        stayed = np.bincount(np.maximum(old, 0), own * (old == new))
+        ids, moved = np.flatnonzero(stayed), np.flatnonzero((old != new) & (own > 0))
+        parts.append(
+            _added_up(np.append(ids, old[moved]), np.append(ids, new[moved]), np.append(stayed[ids], own[moved]))
+        )
+    return _added_up(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _added_up(previous: Longs, current: Longs, weights: Doubles) -> Flows:

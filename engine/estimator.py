@@ -52,10 +52,8 @@ class Estimator(Conventions, ABC):
         model.learn(self, X, sample_weight, None, self._threads(), is_bounded=False)
         if not model.snapshot:
             raise InputError("there are no rows to fit.")
-        if (
-            not isinstance(self.n_clusters, str)
-            and (live := int(model.snapshot.clustering.live.sum())) < self.n_clusters
-        ):
+        live = int(model.snapshot.clustering.live.sum())
+        if not isinstance(self.n_clusters, str) and live < self.n_clusters:
             message = f"only {live:,} of the {self.n_clusters:,} clusters are live, as there are too few distinct rows."
             warnings.warn(message, stacklevel=2)
         model.checkpoints, self._model = self._model.checkpoints, model

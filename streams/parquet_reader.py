@@ -94,13 +94,19 @@ def _batches(parquet: Any, stored_row_bytes: float) -> Iterator[pa.RecordBatch]:
     if not any(leaf.max_repetition_level or "BYTE_ARRAY" in leaf.physical_type for leaf in leaves):
         yield from parquet.iter_batches(piece_rows)
         return
-    if not (probe := next(parquet.iter_batches(PROBE_ROWS), None)):
+    if not (probe := next(_steps(parquet, PROBE_ROWS), None)):
         return
     row_bytes = _decoded_bytes(probe) / len(probe)
     step_bytes = REPEATED_STEP_BYTES if row_bytes > LARGE_EXPANSION * stored_row_bytes else piece_bytes
     step = min(max(int(step_bytes / row_bytes), 1), MOST_STEP_ROWS, piece_rows)
-    for batches in _runs(parquet.iter_batches(step), piece_rows, piece_bytes):
+    for batches in _runs(_steps(parquet, step), piece_rows, piece_bytes):
         yield from pa.Table.from_batches(batches).combine_chunks().to_batches()
+
+
+def _steps(parquet: Any, rows: int) -> Iterator[pa.RecordBatch]:
+    """Yield batches that stay within a row group, since pyarrow 26 cannot join categories in lists across them."""
+    for group in range(parquet.num_row_groups):
+        yield from parquet.iter_batches(rows, row_groups=[group])
 
 
 def _runs(batches: Iterable[pa.RecordBatch], most_rows: int, most_bytes: int) -> Iterator[list[pa.RecordBatch]]:

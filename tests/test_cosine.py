@@ -46,7 +46,7 @@ def test_length_does_not_count():
 
 
 def test_multiples_of_a_row_are_one_cluster_and_rows_that_cancel_still_have_a_unit_centre():
-    assert cosine(4).fit(np.outer(np.arange(1, 50), [3, 7, 11])).n_clusters_ == 1
+    assert cosine(4).partial_fit(np.outer(np.arange(1, 50), [3, 7, 11])).n_clusters_ == 1
     assert cosine(1).fit([[0, 2], [0, -5]]).cluster_centers_.tolist() == [[1, 0]]
 
 

@@ -31,6 +31,7 @@ EXPECTED_FAILURES = {
 
 
 @pytest.mark.filterwarnings("ignore:.*does not inherit from", "ignore::sklearn.exceptions.SkipTestWarning")
+@pytest.mark.filterwarnings("ignore:.*too few distinct rows")  # as KMeans warns of on the same data
 @pytest.mark.parametrize("kind", [StreamingKMeans, NGAC])
 def test_check_estimator_passes(kind):
     results = estimator_checks.check_estimator(kind(), expected_failed_checks=EXPECTED_FAILURES, on_fail=None)

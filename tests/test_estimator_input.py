@@ -179,7 +179,7 @@ def test_mean_fills_from_the_values_seen_so_far_and_skips_rows_with_none():
 
 
 def test_a_mean_filled_in_is_rounded_once():
-    assert StreamingKMeans(3, missing="mean").fit([[0.1, 1]] * 3 + [[np.nan, 1]]).n_clusters_ == 1
+    assert StreamingKMeans(3, missing="mean").partial_fit([[0.1, 1]] * 3 + [[np.nan, 1]]).n_clusters_ == 1
 
 
 def test_a_dataframes_other_columns_and_index_may_hold_anything():

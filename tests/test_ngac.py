@@ -120,7 +120,7 @@ def test_ngac_on_the_command_line(run):
 
 
 def test_distinct_rows_with_one_image_make_no_more_centroids_than_asked_for():
-    model = NGAC(3, pca=1).fit([[far, near] for far in (0, 1024) for near in range(4)])
+    model = NGAC(3, pca=1).partial_fit([[far, near] for far in (0, 1024) for near in range(4)])
     assert model.cluster_sizes_.tolist() == [4, 4]
 
 

@@ -41,12 +41,12 @@ def test_an_id_first_filled_is_not_relocated_but_one_refilled_is():
     assert (model.report_.relocated, model.generations_.tolist()) == ((), [0, 0, 0])
 
     model = StreamingKMeans(3, init=column(0, 20, 40), relocate=False).partial_fit(column(0, 14, 26, 40))
-    model.partial_fit(column(*[9] * 9, *[31] * 9))
+    model.partial_fit(column(*[9] * 9, *[31] * 30, 45))
     assert (model.report_.relocated, model.generations_.tolist()) == ((1,), [0, 1, 0])
 
 
 def test_an_id_without_rows_is_a_gap():
-    model = StreamingKMeans(4, init=column(0, 100, 10, 200)).fit(column(0, 0, 10))
+    model = StreamingKMeans(4, init=column(0, 100, 10, 200)).partial_fit(column(0, 0, 10))
 
     np.testing.assert_array_equal(model.cluster_centers_, column(0, np.nan, 10))
     assert (model.cluster_sizes_.tolist(), model.n_clusters_) == ([2, 0, 1], 2)

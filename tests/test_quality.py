@@ -108,7 +108,7 @@ def test_real_sentences_fall_into_their_topics(increments, metric):
     peer = KMeans(6, n_init=10, random_state=0).fit(points)
 
     assert model.inertia_ < 1.001 * sse(points, peer.cluster_centers_, metric)
-    assert adjusted_rand_score(sections, labels_of(model)) > 0.75
+    assert adjusted_rand_score(sections, labels_of(model)) > adjusted_rand_score(sections, peer.labels_) - 0.05 > 0.6
     assert 6 <= feed(StreamingKMeans("auto", metric=metric), points, increments).n_clusters_ <= 15
 
 

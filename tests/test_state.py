@@ -172,7 +172,7 @@ def rewrite(folder, change):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda outer: outer.update(format=3), "format 3.*Upgrade"),
+        (lambda outer: outer.update(format=4), "format 4.*Upgrade"),
         (lambda outer: outer["state"]["parts"]["model"].update(name="../x"), "not a state's"),
         (lambda outer: outer["state"]["model"]["columns"].update(width=4), "damaged"),
         (lambda outer: outer["state"]["model"]["parameters"].update(n_clusters=1), "number of centres"),
