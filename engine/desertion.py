@@ -49,7 +49,9 @@ class Flows(NamedTuple):
 
 def may_be_deserted(shard: Shard, masses: Doubles) -> bool:
     """Whether any id, of those masses at the last commit, may have lost too much. It looks only at what has changed."""
-    moved, gone = functools.reduce(np.add, shard.each(_outflow, len(masses)))
+    if not (parts := [part for part in shard.each(_outflow, len(masses)) if part is not None]):
+        return False
+    moved, gone = functools.reduce(np.add, parts)
     return bool(((moved > 0) & (moved + gone > (0.99 - LEAST_SHARED) * masses)).any())
 
 
@@ -61,9 +63,11 @@ def reordering(returns: dict[int, int], ids: int) -> Longs:
     return order
 
 
-def _outflow(shard: LocalShard, ids: int) -> Doubles:
+def _outflow(shard: LocalShard, ids: int) -> Doubles | None:
     """Two rows: the weight that may have left each id for another, and the weight that has left the clusters."""
-    changed, weights, sums = shard.labelling.changed(), shard.table.view("weights"), np.zeros(2 * ids)
+    if not len(changed := shard.labelling.changed()):
+        return None
+    weights, sums = shard.table.view("weights"), np.zeros(2 * ids)
     for slots in (changed[start : start + STEP] for start in range(0, len(changed), STEP)):
         previous = shard.labelling.committed.view()[slots]
         is_out = (shard.labels[slots] < 0) & (shard.table.keys is None)  # a row with a key may have been replaced

@@ -83,9 +83,10 @@ class Increment:
         if not self._before and parameters.is_auto and not clustering.masses.all():  # no id has a meaning yet
             clustering = self._settle(clustering.centers[clustering.masses > 0])
 
-        if self._before and clustering.mass:
-            clustering = self._with_ids_kept(clustering, self._before)
         changes, labels = self._listed()
+        if self._before and clustering.mass and self._may_have_lost_ids(self._before, changes):
+            clustering = self._with_ids_kept(clustering)
+            changes, labels = self._listed()
         if is_bounded:
             clustering = self._fold(clustering, costs, progress.budget)
         return self._snapshot(clustering, changes, labels, batch_ids, costs.history_entries)
@@ -262,12 +263,18 @@ class Increment:
             progress.review = Review(progress.turnover, self._shard.census.held)
         return clustering
 
-    def _with_ids_kept(self, clustering: Clustering, before: StreamSnapshot) -> Clustering:
+    def _may_have_lost_ids(self, before: StreamSnapshot, changes: listing.Changes) -> bool:
+        masses = before.clustering.masses
+        has_all = self._arrivals.is_listed and not before.progress.summaries  # whether `changes` has every point
+        are_few = not self._counts["moved"] or (not before.weighted and 2 * len(changes.rows) < masses.min())
+        if has_all and are_few:
+            return False
+        is_rescaled = self._progress.clock.epoch != before.progress.clock.epoch
+        return is_rescaled or may_be_deserted(self._shard, masses)
+
+    def _with_ids_kept(self, clustering: Clustering) -> Clustering:
         """An id that has lost its rows goes after them where it can, and otherwise counts as renewed."""
         solver, progress = self._solver, self._progress
-        is_rescaled = progress.clock.epoch != before.progress.clock.epoch
-        if not (is_rescaled or may_be_deserted(self._shard, before.clustering.masses)):
-            return clustering
         flows = Flows.since_commit(self._shard)
         # A model that forgets gives ids back by their old places, which outlast their rows.
         if self._relocates and not (progress.homes and solver.renewed):

@@ -27,6 +27,7 @@ SMALL_ROWS, SMALL_WORK = 512, 2**16  # points, and those times the centres' valu
 NARROW = 16  # rows in a cluster for each column, past which a row's pull on its own centre is of no account
 NOISY_SHARE = 0.12  # of the rows, that lean on this pull; from here on, searches go by Hartigan's rule
 MOST_POLISHED = 2**27  # values
+LEAST_NOISY, WIDE = 32, 128  # columns; between the two, a model soon has enough rows to outgrow this
 FEW_CLUSTERS, MODEST_WORK = 32, 2**26  # up to here, every trial of such a search is worth going by that rule
 SOON = 1 / 12  # of the rows, after which a small or noisy model searches again
 LATEST_ROWS = 64  # for each cluster, that show where the stream is going
@@ -108,11 +109,12 @@ class Relocator:
         search = Search(trials, settled.centers, self.key)
         if is_small or is_noisy:
             search.polish()
-        trials.polishes = is_noisy and is_thorough and clusters <= FEW_CLUSTERS and work <= MODEST_WORK
+        stays_noisy = is_noisy and settled.centers.shape[1] >= WIDE
+        trials.polishes = stays_noisy and is_thorough and clusters <= FEW_CLUSTERS and work <= MODEST_WORK
         search.run(THOROUGH if trials.polishes else patience)
         if is_small and (is_thorough or not self.forgets):
             search.shake()
-        self.is_due_soon = is_small or is_noisy
+        self.is_due_soon = is_small or stays_noisy
         if not worthwhile(search.start, search.best.clustering, clusters):
             if not self.is_due_soon or search.best.clustering is search.start:
                 return settled
@@ -142,7 +144,7 @@ class Relocator:
         return Trials(sample, settled.centers if self.most_clusters else with_spares(settled.centers))
 
     def _is_noisy(self, trials: Trials, settled: Clustering) -> bool:
-        if self.rows > NARROW * settled.centers.size:
+        if settled.centers.shape[1] < LEAST_NOISY or self.rows > NARROW * settled.centers.size:
             return False
         return trials.self_held_share(settled, settled.mass / self.rows) >= NOISY_SHARE
 

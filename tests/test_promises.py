@@ -40,8 +40,8 @@ def test_an_id_first_filled_is_not_relocated_but_one_refilled_is():
     model = StreamingKMeans(3, relocate=False).partial_fit(column(20)).partial_fit(column(0, 21, 40))
     assert (model.report_.relocated, model.generations_.tolist()) == ((), [0, 0, 0])
 
-    model = StreamingKMeans(3, init=column(0, 20, 40), relocate=False).partial_fit(column(0, 14, 26, 40))
-    model.partial_fit(column(*[9] * 9, *[31] * 30, 45))
+    model = StreamingKMeans(3, init=column(7, 20, 33), relocate=False).partial_fit(column(7, 14, 26, 33))
+    model.partial_fit(column(*[9] * 9, *[31] * 9, 0))
     assert (model.report_.relocated, model.generations_.tolist()) == ((1,), [0, 1, 0])
 
 
