@@ -1,12 +1,15 @@
 """Recognises a lack of memory in the many errors that it comes as, and reports it in one way."""
 
 import errno
+import os
 import traceback
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Generic, TypeVar
 
 Value = TypeVar("Value")
+# What the loader, Python and Arrow say when they get no memory for a library, a thread or a mapped file.
+NO_MEMORY_WORDS = ("failed to map segment", "can't start new thread", "launch worker thread", os.strerror(errno.ENOMEM))
 
 
 class OutOfMemoryError(MemoryError):
@@ -32,17 +35,25 @@ class SafeToLeave(Generic[Value]):
 
 def raise_if_out_of_memory(error: BaseException) -> None:
     """Raise an OutOfMemoryError in place of an error that a lack of memory caused."""
-    if isinstance(error, OutOfMemoryError):
-        return
+    if not isinstance(error, OutOfMemoryError) and (cause := lack_of_memory(error)):
+        traceback.clear_frames(error.__traceback__)  # they hold the arrays that filled the memory
+        traceback.clear_frames(cause.__traceback__)
+        detail = f" ({cause})" if str(cause) else ""
+        raise OutOfMemoryError(
+            f"out of memory{detail}. The model is as it was before this call. Send fewer rows at a time, give it "
+            "a smaller `memory`, or free some."
+        ) from cause
+
+
+def lack_of_memory(error: BaseException) -> BaseException | None:
+    """Return the lack of memory behind this error, if any, even where a reader has put the blame on its file."""
     for cause in _causes(error):
         if isinstance(cause, MemoryError) or (isinstance(cause, OSError) and cause.errno == errno.ENOMEM):
-            traceback.clear_frames(error.__traceback__)  # they hold the arrays that filled the memory
-            traceback.clear_frames(cause.__traceback__)
-            detail = f" ({cause})" if str(cause) else ""
-            raise OutOfMemoryError(
-                f"out of memory{detail}. The model is as it was before this call. Send fewer rows at a time, give it "
-                "a smaller `memory`, or free some."
-            ) from cause
+            return cause
+        # A ValueError may quote the user's own text.
+        if not isinstance(cause, ValueError) and any(words in str(cause) for words in NO_MEMORY_WORDS):
+            return cause
+    return None
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

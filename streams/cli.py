@@ -1,7 +1,6 @@
 """The command line: it parses, calls the commands, and turns what goes wrong into a message and a status."""
 
 import atexit
-import errno
 import gc
 import logging
 import os
@@ -15,6 +14,7 @@ import click
 
 from evermeans.columns import loosely
 from evermeans.errors import EvermeansError, printable
+from evermeans.out_of_memory import lack_of_memory
 from evermeans.parameters import Parameters
 from evermeans.streams.arguments import FILE, FOLDER, OUTPUT, QUIET, LearningCommand
 from evermeans.streams.options import OUTPUT_FORMATS, ReadOptions
@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 
 INPUTS = click.argument("sources", nargs=-1, metavar="[INPUT]...")
 LEARNING_ONLY = ("log", "truth", "source_id", "again", "remove", "is_snapshot", "changes", "batch_rows", "shards")
-# What the loader, Python and Arrow say when they get no memory for a library, a thread or a mapped file.
-NO_MEMORY_WORDS = ("failed to map segment", "can't start new thread", "launch worker thread", os.strerror(errno.ENOMEM))
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -214,7 +212,7 @@ def main() -> NoReturn:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the flush at exit would complain
     except Exception as error:
-        if not (isinstance(error, EvermeansError | OSError) or _is_out_of_memory(error)):
+        if not (isinstance(error, EvermeansError | OSError) or lack_of_memory(error)):
             raise
         logger.error(printable(_describe(error)))
         sys.exit(2)
@@ -222,17 +220,8 @@ def main() -> NoReturn:
 
 
 def _describe(error: Exception) -> str:
-    if _is_out_of_memory(error):
+    if lack_of_memory(error):
         return "out of memory. Give a smaller --memory, fewer --threads or fewer --batch-rows."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename or 'the output'} cannot be written: {error.strerror}."
     return str(error)
-
-
-def _is_out_of_memory(error: BaseException | None) -> bool:
-    """Whether that is the cause, even where a reader or a writer has put the blame on its file."""
-    while isinstance(error, EvermeansError) and not isinstance(error, MemoryError):
-        error = error.__cause__ or error.__context__
-    if isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM:
-        return True
-    return not isinstance(error, ValueError) and any(words in str(error) for words in NO_MEMORY_WORDS)
