@@ -5,16 +5,19 @@ expire, of its own slice of their lifetime. New seeds are drawn by squared error
 new groups. The old summaries that cost least to join to a neighbour make room for them.
 """
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
 from evermeans.block import Block
 from evermeans.forgetting import Slicing
-from evermeans.kernels.arrays import Cloud, Doubles, Flags, Indices, Longs, read_only
+from evermeans.kernels.arrays import Cloud, Doubles, Flags, Indices, Longs, Points, read_only
 from evermeans.kernels.distance import own_errors
 from evermeans.kernels.draws import derive_key, uniforms
 from evermeans.kernels.summaries import by_group, nearest_seeds, summarize
 from evermeans.local_shard import LocalShard
-from evermeans.projection import Projection
+from evermeans.projection import Projection, Spread
 from evermeans.table import PointTable
 
 FULL = 0.7  # of the room, that summaries may take
@@ -23,10 +26,15 @@ HELD_SHARE = 1 / 8  # of the room; the oldest held rows beyond it are dropped
 LEAST_NEW, MOST_NEW = 1 / 16, 1 / 2  # of the seeds
 
 
+class Folded(NamedTuple):
+    rows: int  # that became parts of summaries for the first time
+    residuals: Spread | None  # of the points about their new summaries, in input units, if those are kept
+
+
 def fold(
     shard: LocalShard, centers: Doubles, slicing: Slicing | None, room: int, key: int, projection: Projection | None
-) -> int:
-    """Leave well under `room` points, and return how many rows were folded for the first time.
+) -> Folded:
+    """Leave well under `room` points.
 
     A table of inputs gets summaries in input units, so that they can follow the feature space. It has no images then.
     """
@@ -35,7 +43,7 @@ def fold(
     folded = PointTable.empty(given.shape[1], {table.source: "float64"})
     if not len(slots):  # one of several shards
         shard.adopt(folded, slots)
-        return 0
+        return Folded(0, None)
     groups, count, held = shard.labels, len(centers), shard.held[max(len(shard.held) - int(room * HELD_SHARE), 0) :]
     if slicing:
         slices = table.view(slicing.tag) // slicing.length % slicing.slices
@@ -61,8 +69,11 @@ def fold(
     seeds = by_group(np.flatnonzero(is_seed).astype(np.int32), groups, count)
     partners = nearest_seeds(whole.points, members, seeds, threads)
     means, weights, scatters = summarize(cloud, members, partners, seeds, threads)
-    if table.source == "inputs":
+    residuals = None
+    if projection and table.source == "inputs":
         means = summarize(Cloud(given, cloud.weights), members, partners, seeds, threads).points
+        nothing = Spread.of_nothing(given.shape[1], projection.axes is not None).about_mean()
+        residuals = nothing.extended(_residuals(table, members.rows, means, partners))
     counts = np.maximum(table.view("folded")[members.rows], 1) if shard.census.summaries else None
     tags = {"scatters": scatters, "folded": np.bincount(partners, counts, len(means)).astype(np.int64)}
     for name in table.columns.keys() & {"ordinals", "times"}:  # a summary leaves with its latest row
@@ -76,7 +87,16 @@ def fold(
     if len(held):
         folded.extend(table.block(held))
     shard.adopt(folded, shard.labels[np.append(seeds.rows[used], held)])
-    return len(slots) - int(np.count_nonzero(is_old))
+    return Folded(len(slots) - int(np.count_nonzero(is_old)), residuals)
+
+
+def _residuals(table: PointTable, slots: Indices, means: Points, partners: Indices) -> Iterator[Cloud]:
+    """Each point less its summary. They are summed as such, since a difference of totals could be all rounding."""
+    weights = table.view("weights")
+    for start in range(0, len(slots), table.step):
+        some = slots[start : start + table.step]
+        offsets = table.view("inputs")[some] - means[partners[start : start + table.step]]
+        yield Cloud(read_only(offsets), weights[some] if len(weights) else weights)
 
 
 def _new_seeds(

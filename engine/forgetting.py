@@ -17,9 +17,10 @@ from evermeans.units import Span
 LIFETIME = 64  # half-lives, after which a row leaves
 FADED = 8  # half-lives, after which it hardly counts
 WINDOW_SLICES = 32
-HANDFUL = 16  # rows, which never set the time by themselves
+HANDFUL = 8  # rows, which never set the time by themselves
 WRONG_DATE = 28 * 86_400 * 10**6  # microseconds; many rows may be off by a month or a year
-USUAL_GAPS = 64  # no gap between rows that come at random is this many times the mean
+# No gap between rows that come at random is this many times the mean. Fewer rows than the first tell the mean poorly.
+USUAL_GAPS, SPARSE_GAPS = 16, 64
 RUN = 512  # slots that share one note of their oldest stamp
 NEVER = 2**63 - 1
 
@@ -114,20 +115,23 @@ class Forgetting(NamedTuple):
             # The rows that each gap would put out of reach.
             behind = rungs + 1 - (start := np.searchsorted(ladder, below - horizon, side="right"))
             behind += (start == 0) * max(rows + int(np.count_nonzero(times <= now)) - 1, 0)
-            is_far = (gaps > horizon * (1 + USUAL_GAPS / behind)) & (ahead <= np.maximum(behind // 2, 1))
-            for rung in np.flatnonzero(is_far & (ahead <= max(HANDFUL, len(times) // 4))).tolist():
+            is_far = gaps > horizon * (1 + np.where(behind > USUAL_GAPS, USUAL_GAPS, SPARSE_GAPS) / behind)
+            are_few = ahead <= np.clip(behind // 2, 1, max(2 * HANDFUL, len(times) // 4))
+            for rung in np.flatnonzero(is_far & are_few).tolist():
                 far = np.flatnonzero(times > below[rung])
-                if len(far) <= max(HANDFUL, (len(times) - far[0]) // 4 if gaps[rung] >= WRONG_DATE else 0):
+                # A wrong month or year can be on many rows, so it takes more to show that such a gap is real.
+                most = max(2 * HANDFUL, len(times) // 100, (len(times) - far[0]) // 4)
+                if len(far) <= (most := most if gaps[rung] >= WRONG_DATE else HANDFUL):
                     return far, (
                         f"this time is far ahead of the rest, which reach {time_text(below[rung])}, and they would be "
-                        f"forgotten. Correct it or, if the gap is real, give {HANDFUL + 1} rows from after it at once."
+                        f"forgotten. Correct it or, if the gap is real, give {most + 1:,} rows from after it at once."
                     )
         return np.empty(0, np.int64), ""
 
 
 def refuse_if_set_by_few(now: int, rows: int, late_times: Longs, column: str | None) -> None:
     """A model's first rows have none before them to be judged by, so they are judged by those that come after."""
-    if 0 < rows <= min(HANDFUL, len(late_times) // 2) and now - late_times.max() >= WRONG_DATE:
+    if 0 < rows <= min(2 * HANDFUL, len(late_times) // 2) and now - late_times.max() >= WRONG_DATE:
         raise InputError(
             f"all {len(late_times):,} rows would be forgotten at once, since the model has {rows} dated up to "
             f"{time_text(now)}. If that time is wrong, correct it and start afresh.",

@@ -264,6 +264,8 @@ class Increment:
         return clustering
 
     def _may_have_lost_ids(self, before: StreamSnapshot, changes: listing.Changes) -> bool:
+        if self._solver.renewed and self._counts.get("replaced"):  # the new rows may have brought those ids back
+            return True
         masses = before.clustering.masses
         has_all = self._arrivals.is_listed and not before.progress.summaries  # whether `changes` has every point
         are_few = not self._counts["moved"] or (not before.weighted and 2 * len(changes.rows) < masses.min())
@@ -328,8 +330,10 @@ class Increment:
             )
         if progress.space and self._projection:
             self._shard.each(project, self._projection, is_new=True)
-            progress.space = progress.space.after_fold(self._shard, self._parameters, self._columns.width)
-        self._counts["folded"] = sum(folded)
+            progress.space = progress.space.after_fold(
+                self._shard, self._parameters, [part.residuals for part in folded]
+            )
+        self._counts["folded"] = sum(part.rows for part in folded)
         progress.era, progress.dropped = progress.era + 1, progress.dropped + held - self._shard.census.held
         progress.review = progress.review._replace(held=min(progress.review.held, self._shard.census.held))
         iterations = self._solver.iterations

@@ -64,13 +64,11 @@ class Within(NamedTuple):
     products: Doubles  # empty without PCA
 
     @classmethod
-    def between(cls, rows: "Spread", summaries: "Spread") -> "Within | None":
-        if not summaries.scatter > 0:
+    def of(cls, hidden: "Spread", scatter: float) -> "Within | None":
+        if not scatter > 0:
             return None
-        rows, summaries = rows.about_mean(), summaries.about_mean()
         with np.errstate(over="ignore"):
-            within = cls(np.maximum(rows.squares - summaries.squares, 0), rows.products - summaries.products)
-            within = within.over(summaries.scatter)
+            within = cls(hidden.squares, hidden.products).over(scatter)
         return within if all(np.isfinite(sums).all() for sums in within) else None
 
     def over(self, divisor: float) -> "Within":

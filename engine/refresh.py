@@ -49,12 +49,14 @@ class Space(NamedTuple):
         spread = reduce(Spread.joined, shard.each(_summed, nothing)).about_mean()
         return Space(spread, self.within, spread.sizes)
 
-    def after_fold(self, shard: Shard, parameters: Parameters, width: int) -> "Space":
-        """The same rows, now that other points stand for them."""
-        folded = Space().following(shard, parameters, width)
+    def after_fold(self, shard: Shard, parameters: Parameters, residuals: list[Spread | None]) -> "Space":
+        """The same rows, now that new summaries stand for them. Each shard's `residuals` are what those hide."""
         assert self.spread
+        folded = Space().following(shard, parameters, len(self.spread.origin))
         assert folded.spread
-        within = Within.between(self.spread.with_hidden(self.within), folded.spread)
+        hidden_before = self.spread.emptied()._replace(scatter=self.spread.scatter).with_hidden(self.within)
+        hidden = reduce(Spread.plus, filter(None, residuals), hidden_before)
+        within = Within.of(hidden, folded.spread.scatter)
         return folded._replace(within=within, variances=self.variances, looked_at=self.looked_at)
 
     def is_due(self, is_scaled: bool, rows: float, turnover: int) -> bool:

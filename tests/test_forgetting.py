@@ -156,7 +156,7 @@ def test_one_wrong_year_cannot_empty_the_window_but_a_real_gap_does(span):
 MINUTES = [datetime(2026, 1, 1) + timedelta(minutes=minute) for minute in range(1000)]
 
 
-@pytest.mark.parametrize("count", [1, 2, 5, 16])
+@pytest.mark.parametrize("count", [1, 2, 5, 8])
 @pytest.mark.parametrize("wrong", [datetime(2062, 1, 1), datetime(2026, 1, 20)], ids=["year", "day"])
 @pytest.mark.parametrize("place", [0, 400, 1000])
 def test_a_handful_of_rows_never_sets_the_time(count, wrong, place):
@@ -184,6 +184,22 @@ def test_many_rows_of_a_wrong_year_are_refused_if_the_rest_go_on_without_them():
     times = [time.replace(year=2062) if row % 10 == 3 else time for row, time in enumerate(MINUTES)]
     with pytest.raises(InputError, match=r"row 3 .*far ahead"):
         hourly(window="7d").partial_fit(timed(times))
+
+
+def test_one_row_two_windows_ahead_of_hourly_rows_is_refused():
+    hours = [datetime(2026, 1, 1) + timedelta(hours=hour) for hour in range(240)]
+    with pytest.raises(InputError, match=r"row 240 .*far ahead"):
+        hourly(window="1d").partial_fit(timed([*hours, hours[-1] + timedelta(days=2)]))
+
+
+def test_a_wrong_year_on_the_last_hundredth_of_the_rows_is_refused():
+    with pytest.raises(InputError, match=r"row 5000 .*give 51 rows"):
+        hourly(window="7d").partial_fit(timed([*MINUTES * 5, *[datetime(2062, 1, 1)] * 50]))
+
+
+def test_nine_rows_bear_out_a_pause_of_days():
+    model = hourly(window="1d").partial_fit(timed(MINUTES))
+    assert model.partial_fit(timed([time.replace(day=4) for time in MINUTES[:9]])).n_rows_ == 9
 
 
 def test_rows_in_falling_order_may_span_a_weekend():

@@ -34,7 +34,9 @@ def test_an_id_whose_centre_is_dragged_away_goes_back_to_its_rows():
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(
-    "options", [{"scale": True}, {"scale": True, "pca": 2}, {"scale": True, "window": 2000}], ids=str
+    "options",
+    [{"scale": True}, {"scale": True, "pca": 2}, {"scale": True, "window": 2000}, {"scale": True, "outliers": 0.02}],
+    ids=str,
 )
 def test_a_column_that_goes_from_dollars_to_cents_moves_no_key(options, seed):
     points = mixture(2000, 3, 5, 2, seed) + np.float64(20)

@@ -221,6 +221,15 @@ def test_summaries_follow_the_space(options, tmp_path):
     np.testing.assert_array_equal(*(each.cluster_centers_ for each in models))
 
 
+@pytest.mark.parametrize("spike", [1e9, 9.97e36])
+def test_a_spike_that_has_expired_leaves_no_trace_in_a_folded_models_space(spike):
+    points = np.random.default_rng(0).permutation(blobs([[0, 0, 0], [100, 0, 0]], 30_000))
+    points[0, 0] = spike
+    model = feed(StreamingKMeans(2, scale=True, window=20_000, memory="300KiB"), points, 30)
+    assert not model.exact_
+    assert sorted(model.cluster_centers_[:, 0]) == pytest.approx([0, 100], abs=0.1)
+
+
 def test_folding_loses_none_of_the_variance_that_sets_the_scale():
     points = by_month()
     model = feed(StreamingKMeans(1, scale=True, memory="40kB"), points, 30)
