@@ -19,8 +19,8 @@ FADED = 8  # half-lives, after which it hardly counts
 WINDOW_SLICES = 32
 HANDFUL = 8  # rows, which never set the time by themselves
 WRONG_DATE = 28 * 86_400 * 10**6  # microseconds; many rows may be off by a month or a year
-# No gap between rows that come at random is this many times the mean. Fewer rows than the first tell the mean poorly.
-USUAL_GAPS, SPARSE_GAPS = 16, 64
+USUAL_GAPS = 64  # a pause of up to this many times the mean gap between rows is no cause for doubt
+LONE_GAPS = 16  # nor is this, where only one row follows it and more than as many tell the mean
 RUN = 512  # slots that share one note of their oldest stamp
 NEVER = 2**63 - 1
 
@@ -115,7 +115,8 @@ class Forgetting(NamedTuple):
             # The rows that each gap would put out of reach.
             behind = rungs + 1 - (start := np.searchsorted(ladder, below - horizon, side="right"))
             behind += (start == 0) * max(rows + int(np.count_nonzero(times <= now)) - 1, 0)
-            is_far = gaps > horizon * (1 + np.where(behind > USUAL_GAPS, USUAL_GAPS, SPARSE_GAPS) / behind)
+            usual_gaps = np.where((ahead == 1) & (behind > LONE_GAPS), LONE_GAPS, USUAL_GAPS)
+            is_far = gaps > horizon * (1 + usual_gaps / behind)
             are_few = ahead <= np.clip(behind // 2, 1, max(2 * HANDFUL, len(times) // 4))
             for rung in np.flatnonzero(is_far & are_few).tolist():
                 far = np.flatnonzero(times > below[rung])
