@@ -1,23 +1,26 @@
 """Finds the learnt stretches further on in a file that was made by joining others end to end, as an archive may be."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from evermeans.streams.fingerprints import TOKEN
 from evermeans.streams.preview import Preview
 from evermeans.streams.recognition import Fit, Match, Recognition
-from evermeans.streams.resemblance import TELLING_ROWS, distinct_rows, tokens_in
-from evermeans.streams.stretches import OPENING_ROWS, Catalogue, Stretch
+from evermeans.streams.stretches import OPENING_ROWS, Catalogue
 
 SEARCHED_ROWS = 2**20  # at a time
 
 
 class JoinedInput:
-    """A file that starts with the `first` match. Each stretch that `may_match` lets by is found in it at most once."""
+    """A file that starts with the `first` match. Any stretch is found in it at most once.
+
+    `may_match` judges each later match, given the row where it starts.
+    """
 
     def __init__(
-        self, preview: Preview, name: str, catalogue: Catalogue, first: Match, may_match: Callable[[Stretch], bool]
+        self, preview: Preview, name: str, catalogue: Catalogue, first: Match, may_match: Callable[[Match, int], bool]
     ) -> None:
         self._preview = preview
         self._name = name
@@ -27,9 +30,8 @@ class JoinedInput:
         self._rows = first.stretch.rows  # that the matches cover
         self.matches = [first]  # one straight after another
         while self.matches[-1].fit is Fit.WHOLE and preview.has(self._rows + 1):
-            if not (
-                match := Recognition(preview, self._rows, name, catalogue).match(self._is_free, refuses_edits=True)
-            ):
+            recognition = Recognition(preview, self._rows, name, catalogue)
+            if not (match := recognition.match(partial(self._is_free, row=self._rows), refuses_edits=True)):
                 break
             self.matches.append(match)
             self._used.add(match.stretch)
@@ -41,7 +43,7 @@ class JoinedInput:
             return
         for row in self._rows_that_open_a_stretch():
             repeated = Recognition(self._preview, row, self._name, self._catalogue).repeated
-            if any(self._is_free(match.stretch) for match in repeated):
+            if any(self._is_free(match, row) for match in repeated):
                 cause = (
                     "the rows from here on have been learnt from another file, but some before them are new. Give the "
                     "parts of this file one by one or, if it is all new input, give it alone with --again."
@@ -58,6 +60,5 @@ class JoinedInput:
             yield from (start + np.flatnonzero(np.isin(runs, openings))).tolist()
             start += SEARCHED_ROWS
 
-    def _is_free(self, stretch: Stretch) -> bool:
-        is_telling = distinct_rows(tokens_in(stretch.fingerprint.head)) >= TELLING_ROWS
-        return is_telling and stretch not in self._used and self._may_match(stretch)
+    def _is_free(self, match: Match, row: int) -> bool:
+        return match.stretch not in self._used and self._may_match(match, row)

@@ -11,13 +11,13 @@ import xxhash
 
 from evermeans.columns import loosely
 from evermeans.errors import InputError
+from evermeans.streams.copies import Copies
 from evermeans.streams.cursor import Cursor
 from evermeans.streams.databases import Database
 from evermeans.streams.fingerprints import HEAD_ROWS
 from evermeans.streams.increments import Increment
 from evermeans.streams.inputs import Input
 from evermeans.streams.job import Job
-from evermeans.streams.joined_inputs import JoinedInput
 from evermeans.streams.old_ledger import OldLedger
 from evermeans.streams.originals import FILE_NAME, Originals, as_shown
 from evermeans.streams.preview import Preview
@@ -124,27 +124,19 @@ class Ledger:
             for stretch in self._old.convert(preview, name, by_name_only=not is_known_by_rows):
                 self._catalogue.add(stretch)
         catalogue = self._catalogue if is_known_by_rows else Catalogue(self._catalogue.named(name))
-        originals: list[str] = []
-
-        def may_match(stretch: Stretch) -> bool:
-            if original := self._originals.beside(name, stretch):
-                originals.append(original)
-            return not original
-
+        copies = Copies(preview, name, catalogue, self._originals)
         recognition = Recognition(preview, 0, name, catalogue)
-        match = recognition.match(may_match, refuses_edits=not self._is_keyed)
+        match = recognition.match(copies.may_start, refuses_edits=not self._is_keyed)
         if not match:
-            if originals:
-                original = as_shown(originals[0])
-                _logger.warning(f"{preview.given.name} repeats rows of {original}, which is still there, so both count")
-            elif is_new_name and not self._is_keyed:
+            if is_new_name and not self._is_keyed:
                 self._old.refuse_if_cut_short(preview, name)
+            copies.warn(known_rows=0)
             return Cursor(name)
 
         first = match.stretch
         matches = [match]
         if is_known_by_rows:
-            joined = JoinedInput(preview, name, catalogue, match, may_match)
+            joined = copies.joined(match)
             matches = joined.matches
             if len(matches) > 1 or name not in first.names:  # a log that has only grown is spared a second reading
                 joined.refuse_learnt_rows_after_new_ones()
@@ -153,6 +145,9 @@ class Ledger:
         self._add_name(first, name)
         self._originals.holds[name, first] = match.fit is not Fit.CUT_SHORT
         cursor = self._cursor_after(matches, preview, name)
+        copies.warn(cursor.known_rows)
+        if len(matches) > 1 and self._originals.find(name, first, must_be_near=False):
+            cursor.grown = None  # the first part's own file may yet grow, so its stretch stays
         # A first line that was learnt half written has a stretch of its own, even if the whole line was known.
         own = [some for some in recognition.repeated if some is not match and some.stretch.rows == 1]
         cursor.completed = [some.stretch for some in (matches[-1], *own) if some.fit is Fit.LAST_LINE_COMPLETED]

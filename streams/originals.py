@@ -23,13 +23,11 @@ class Originals:
         self._given_names = set(given_names)
         self.holds: dict[tuple[str, Stretch], bool] = {}  # whether that file starts with that stretch, where known
 
-    def beside(self, name: str, stretch: Stretch) -> str | None:
-        """The name of another file, in the same folder or the same run, that the stretch belongs to."""
-        if name in stretch.names:
-            return None
+    def find(self, name: str, stretch: Stretch, must_be_near: bool) -> str | None:
+        """The name of another file that still has the stretch. A near one is in the same folder or the same run."""
         for other in stretch.names:
             is_near = other in self._given_names or os.path.dirname(other) == os.path.dirname(name)
-            if other.startswith(FILE_NAME) and is_near:
+            if other != name and other.startswith(FILE_NAME) and (is_near or not must_be_near):
                 if (other, stretch) not in self.holds:
                     self.holds[other, stretch] = self._starts_with(other, stretch)
                 if self.holds[other, stretch]:

@@ -63,6 +63,18 @@ class Preview:
             sums = sums.plus(hashes)
         return sums
 
+    def distinct_rows(self, start: int, stop: int, most: int) -> int:
+        """How many different rows that range has, counting no further than `most`."""
+        seen: list[np.uint64] = []
+        for hashes in self.blocks(start, stop):
+            others = hashes[~np.isin(hashes, np.array(seen, np.uint64))]
+            while len(others):
+                seen.append(others[0])
+                if len(seen) == most:
+                    return most
+                others = others[others != others[0]]
+        return len(seen)
+
     def rows_from(self, row: int) -> Rows:
         """That row, which has been read, and the rest of its piece. An earlier piece is read again."""
         assert self._latest is not None

@@ -12,7 +12,7 @@ from evermeans.streams.resemblance import TELLING_ROWS, Tokens, common_start, di
 from evermeans.streams.row_hashes import hash_lines
 from evermeans.streams.stretches import Catalogue, Stretch
 
-TELLING_ROWS_FURTHER_ON = 8  # after other known rows, where a file's ordinary growth must not be refused by chance
+VARIED_ROWS = 8  # different ones; unrelated inputs may have fewer in common, as when both start idle
 
 
 class Fit(enum.Enum):
@@ -21,11 +21,18 @@ class Fit(enum.Enum):
     WHOLE = enum.auto()
     LAST_LINE_COMPLETED = enum.auto()
     CUT_SHORT = enum.auto()
+    EDITED = enum.auto()
 
 
 class Match(NamedTuple):
     stretch: Stretch
     fit: Fit
+    variety: int  # how many different rows the input has in the stretch's place, up to VARIED_ROWS
+
+    @property
+    def is_proof(self) -> bool:
+        """Whether the rows can only have come from the stretch's input."""
+        return self.fit is not Fit.EDITED and self.variety == VARIED_ROWS
 
 
 class Recognition:
@@ -39,23 +46,25 @@ class Recognition:
         self._last_mark = Sums()  # that the rows share with any stretch
         self.repeated = self._follow_rows()  # the stretches that the rows start with, the best first
 
-    def match(self, may_match: Callable[[Stretch], bool], refuses_edits: bool) -> Match | None:
-        """The best match among the stretches that `may_match` lets by, or None if the rows are new."""
-        best = next((match for match in self.repeated if may_match(match.stretch)), None)
+    def match(self, may_match: Callable[[Match], bool], refuses_edits: bool) -> Match | None:
+        """The best match among those that `may_match` lets by, or None if the rows are new."""
+        best = next((match for match in self.repeated if may_match(match)), None)
         # A live pipe is judged by what it has brought, and is not waited for.
         self._preview.has(self._start + (HEAD_ROWS if self._preview.given.is_file else 1))
         head = self._tokens(0, HEAD_ROWS)
-        if not len(head) or (self._start and distinct_rows(head) < TELLING_ROWS_FURTHER_ON):
+        if not len(head) or (self._start and distinct_rows(head) < VARIED_ROWS):
             return best
         alike = self._catalogue.alike(None if self._start else self._name, self._last_mark, head.tobytes())
         longer = [stretch for stretch in alike if not best or _goes_on_from(stretch, best.stretch)]
+        if best and not self._start and self._name in best.stretch.names:  # it is no cut or edit of another file
+            longer = [stretch for stretch in longer if self._name in stretch.names]
         for stretch in longer:
-            if self._is_cut_short(stretch, head) and may_match(stretch):
+            if self._is_cut_short(stretch, head) and may_match(cut := self._as_match(stretch, Fit.CUT_SHORT)):
                 if not self._preview.given.is_repeatable:
                     raise self._preview.ends_too_soon(stretch.rows, self._start)
-                return Match(stretch, Fit.CUT_SHORT)
+                return cut
         for stretch in longer if refuses_edits else ():
-            if self._is_edited(stretch, head) and may_match(stretch):
+            if self._is_edited(stretch, head) and may_match(self._as_match(stretch, Fit.EDITED)):
                 raise self._refusal(stretch, head)
         return best
 
@@ -79,8 +88,9 @@ class Recognition:
 
     def _ending_at(self, sums: Sums) -> list[Match]:
         stretches = self._catalogue.ending_at(sums) if sums.rows else self._latest_if_one_open_line()
+        variety = self._variety(0, sums.rows) if stretches else 0
         return [
-            Match(stretch, Fit.WHOLE if stretch.rows == sums.rows else Fit.LAST_LINE_COMPLETED)
+            Match(stretch, Fit.WHOLE if stretch.rows == sums.rows else Fit.LAST_LINE_COMPLETED, variety)
             for stretch in stretches
             if stretch.rows == sums.rows or self._completes(stretch)
         ]
@@ -183,6 +193,12 @@ class Recognition:
             "rows in another file; or start a new state. If it is all new input, give it alone with --again."
         )
         return self._preview.error(cause, self._start + row)
+
+    def _as_match(self, stretch: Stretch, fit: Fit) -> Match:
+        return Match(stretch, fit, self._variety(0, stretch.rows))
+
+    def _variety(self, first: int, stop: int) -> int:
+        return self._preview.distinct_rows(self._start + first, self._start + stop, VARIED_ROWS)
 
     def _tokens(self, first: int, stop: int) -> Tokens:
         return tokens_in(as_tokens(self._preview.hashes(self._start + first, self._start + stop)))

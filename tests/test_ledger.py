@@ -94,6 +94,57 @@ def test_a_copy_beside_its_original_is_a_second_file(learn, run):
     assert learn("old") == 200
 
 
+IDLE = "0,0\n"
+
+
+@pytest.mark.parametrize(
+    "days", [(IDLE * 300, IDLE * 360 + rows(1, 601)), (IDLE, IDLE + "5,1\n7,3\n"), (IDLE * 9, IDLE * 9)], ids="abc"
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_idle_rows_do_not_make_a_file_the_copy_of_one_that_is_still_there(learn, run, days, order):
+    first, second = days[::order]
+    learn("day=1/p", {"day=1/p": HEADER + first})
+    assert "which is still there, so both count" in run(FIT + "day=2/p", {"day=2/p": HEADER + second}).messages
+    assert "both count" not in run(FIT + "day=2/p").messages
+    assert learn("day=1/p") == learn("day=2/p") == (first + second).count("\n")
+
+
+def test_a_copy_elsewhere_is_known_by_varied_rows_however_late_they_come(learn):
+    text = HEADER + IDLE * 1100 + rows(1, 9) + IDLE * 1100
+    assert learn("a", {"a": text}) == learn("old/a", {"old/a": text}) == 2208
+
+
+@pytest.mark.parametrize("removed", ["", "a", "b", "ab"])
+@pytest.mark.parametrize("more", [0, 5])
+def test_the_parts_of_a_joined_file_are_known_while_their_originals_are_still_there(learn, removed, more):
+    learn("a b", {"a": table(0, 100), "b": table(100, 200)})
+    for name in removed:
+        Path(name).unlink()
+    assert learn("all", {"all": table(0, 100) + table(100, 200 + more)}) == learn("all") == 200 + more
+
+
+@pytest.mark.parametrize("joined", ["all", "old/all"])
+def test_the_first_part_of_a_joined_file_may_go_on_growing(learn, joined):
+    learn("a b", {"a": table(0, 100), "b": table(100, 200)})
+    assert learn(joined, {joined: table(0, 205)}) == learn("a") == 205
+    assert learn("a", {"a": table(0, 100) + rows(500, 510)}) == learn(f"{joined} a b") == 215
+
+
+def test_an_archive_beside_the_last_log_has_nothing_new(learn):
+    for night in range(4):
+        learn("log", {"log": table(100 * night, 100 * night + 100)})
+    assert learn("archive", {"archive": table(0, 400)}) == learn("archive log") == 400
+
+
+@pytest.mark.parametrize("removed", ["a", "ab"])
+def test_an_idle_part_of_a_joined_file_counts_again_with_a_warning(learn, run, removed):
+    learn("a b", {"a": table(1, 101), "b": HEADER + IDLE * 50})
+    for name in removed:
+        Path(name).unlink()
+    assert "so both count" in run(FIT + "all", {"all": table(1, 101) + IDLE * 50}).messages
+    assert learn("all") == 200
+
+
 @pytest.mark.parametrize("options", ["--rejects bad", "--rejects bad --key x"])
 @pytest.mark.parametrize("end", ["\n", ""])
 def test_a_file_may_be_cut_short_at_any_byte_and_then_be_whole_again(learn, run, options, end):
