@@ -2,13 +2,14 @@
 
 import enum
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 from evermeans.errors import InputError
 from evermeans.streams import binary, resemblance
-from evermeans.streams.fingerprints import HEAD_ROWS, TAIL_ROWS, Sums, as_tokens, next_mark
+from evermeans.streams.fingerprints import HEAD_ROWS, TAIL_ROWS, TOKEN, Sums, as_tokens, next_mark
 from evermeans.streams.preview import Preview
-from evermeans.streams.resemblance import TELLING_ROWS, Tokens, common_start, distinct_rows, tokens_in
+from evermeans.streams.resemblance import Tokens, common_start, distinct_rows, tokens_in
 from evermeans.streams.row_hashes import hash_lines
 from evermeans.streams.stretches import Catalogue, Stretch
 
@@ -137,23 +138,44 @@ class Recognition:
         return any(mark.rows == rows and mark == self._sums(rows) for mark in stretch.fingerprint.marks)
 
     def _is_edited(self, stretch: Stretch, head: Tokens) -> bool:
-        """Whether about half of the rows are the stretch's: up to the first difference, or after it."""
+        """Whether nearly all of the rows that can be compared are the stretch's. Idle rows alone show nothing."""
         old = tokens_in(stretch.fingerprint.head)
+        starts_alike = resemblance.are_nearly_same(old, head)
         same = common_start(old, head)
-        if resemblance.differ_in_one_row(old, head) or resemblance.are_mostly_same(old[same:], head[same:]):
+        if starts_alike and (same < min(len(old), len(head)) or same == stretch.rows):
             return True
-        if same < TELLING_ROWS or 2 * same < min(len(old), len(head)):
+        if not resemblance.agree_in_place(old, head):
             return False
-        self._preview.has(self._start + stretch.rows)
-        shorter = min(stretch.rows, self._preview.rows - self._start)
-        if same == min(len(old), len(head)) and same < shorter:
-            agreed, differing = self._marks_around_difference(stretch)
-            if differing.rows > shorter or self._only_difference(agreed, differing) is not None:
-                return True  # no difference has been seen, or just one
-            same = differing.rows - 1  # at most
-        if 2 * same >= shorter and distinct_rows(old[:same]) >= TELLING_ROWS:
+        if self._has_one_changed_row(stretch) or self._agrees_between_marks(stretch):
             return True
-        return stretch.rows > len(old) and self._has_same_end(stretch)
+        agreed, differing = self._marks_around_difference(stretch)
+        if not starts_alike and (agreed.rows <= len(old) or self._variety(0, agreed.rows) < VARIED_ROWS):
+            return False
+        # Half of the rows may be the same, for all that the marks can show.
+        shorter = min(stretch.rows, self._preview.rows - self._start)
+        if 2 * (differing.rows - 1) >= shorter or self._only_difference(agreed, differing) is not None:
+            return True
+        return self._has_same_end(stretch)
+
+    def _has_one_changed_row(self, stretch: Stretch) -> bool:
+        """Whether the input has just the stretch's rows but for one, however alike they are."""
+        end = self._start + stretch.rows
+        if not self._preview.has(end) or (self._preview.given.is_file and self._preview.has(end + 1)):
+            return False
+        return self._only_difference(Sums(), stretch.fingerprint.sums) is not None
+
+    def _agrees_between_marks(self, stretch: Stretch) -> bool:
+        """Whether half of the rows lie between marks where at most one differs, and some beyond the head are varied."""
+        same, is_varied = 0, False
+        for before, mark in pairwise((Sums(), *stretch.fingerprint.marks, stretch.fingerprint.sums)):
+            if not self._preview.has(self._start + mark.rows):
+                break
+            sums = self._preview.summed(self._start, before, mark.rows)
+            if sums == mark or mark.only_difference(sums, before.rows) is not None:
+                same += mark.rows - before.rows
+                is_beyond_head = mark.rows * TOKEN.itemsize > len(stretch.fingerprint.head)
+                is_varied = is_varied or (is_beyond_head and self._variety(before.rows, mark.rows) == VARIED_ROWS)
+        return is_varied and 2 * same >= min(stretch.rows, self._preview.rows - self._start)
 
     def _has_same_end(self, stretch: Stretch) -> bool:
         if self._preview.given.is_file:
@@ -161,7 +183,7 @@ class Recognition:
         in_place = self._tokens(max(stretch.rows - TAIL_ROWS, 0), stretch.rows)
         nearby = self._tokens(max(stretch.rows - HEAD_ROWS, 0), stretch.rows + HEAD_ROWS)
         tail = tokens_in(stretch.fingerprint.tail)
-        return any(resemblance.are_mostly_same(tail, rows) for rows in (in_place, nearby))
+        return any(resemblance.are_nearly_same(tail, rows) for rows in (in_place, nearby))
 
     def _marks_around_difference(self, stretch: Stretch) -> tuple[Sums, Sums]:
         """The last of the stretch's marks that the rows agree with, and the next."""

@@ -188,6 +188,8 @@ EDITS = {
     "a row deleted": (table(0, 300) + rows(301, 9000), "line 302: this row"),
     "a row put in": (table(0, 1) + "-1,0\n" + rows(1, 9000), "line 3: this row"),
     "the first rows deleted": (table(100, 9000), "line 2: this row"),
+    "many first rows deleted": (table(400, 9000), "line 2: this row"),
+    "many rows put first": (table(-400, 9000), "line 2: this row"),
     "every tenth row changed": (table(0, 9000).replace(",7\n", ",8\n"), "line 3: this row"),
     "cut and then grown": (table(0, 500) + rows(-10, 0), "line 502: this row"),
     "a later row deleted": (table(0, 1500) + rows(1501, 9000), "line 1026: some of the 1,024 rows from here"),
@@ -212,6 +214,52 @@ def test_an_edit_is_told_from_a_new_export_where_rows_repeat(learn, run, chances
         assert learn("a", {"a": pd.DataFrame({"x": values}).to_csv(index=False)}) == export * size
     values[[size // 2]] += 1
     assert f"line {size // 2 + 2}:" in run(FIT + "a", {"a": pd.DataFrame({"x": values}).to_csv(index=False)}).messages
+
+
+def pairs(values):
+    return "".join(f"{x},{y}\n" for x, y in values)
+
+
+EXPORTS = {
+    "stores": lambda rng: pairs(enumerate(rng.integers(1, 10_000, 100) * (rng.random(100) < 0.2))),
+    "idle nights": lambda rng: IDLE * 1100 + pairs(rng.integers(1000, size=(2400, 2))) + IDLE * 1100,
+    "sorted": lambda rng: pairs(sorted(rng.integers(5, size=(350, 2)).tolist())),
+    "sparse": lambda rng: pairs(rng.integers(1, 50, (2000, 2)) * (rng.random((2000, 1)) < 0.002)),
+}
+
+
+@pytest.mark.parametrize("kind", EXPORTS)
+@pytest.mark.parametrize("name", ["today", "day={}/p"])
+def test_exports_that_are_merely_alike_are_new_input(learn, kind, name):
+    rng = np.random.default_rng(0)
+    for day in range(1, 9):
+        text, path = EXPORTS[kind](rng), name.format(day)
+        assert learn(path, {path: HEADER + text}) == day * text.count("\n")
+
+
+@pytest.mark.parametrize(
+    ("kind", "changed", "place"),
+    [
+        ("stores", [10, 40, 41, 90], "line 12: this row"),
+        ("idle nights", [10], "line 12: this row"),
+        ("idle nights", [1500], "line 1502: this row"),
+        ("idle nights", [10, 1500, 3000], "line 12: this row"),
+        ("idle nights", [1500, 1600, 1700], "line 1026: some of"),
+        ("sorted", [100, 200], "line 102: this row"),
+        ("sparse", [1500], "line 1502: this row"),
+    ],
+)
+def test_corrections_to_such_exports_are_refused(learn, run, kind, changed, place):
+    lines = EXPORTS[kind](np.random.default_rng(0)).splitlines(keepends=True)
+    learn("a", {"a": HEADER + "".join(lines)})
+    text = HEADER + "".join("-1,-1\n" if row in changed else line for row, line in enumerate(lines))
+    assert f"a, {place}" in run(FIT + "a", {"a": text}).messages
+
+
+def test_an_edited_copy_of_a_file_that_is_still_there_is_a_second_file(learn, run):
+    learn("a", {"a": table(0, 100)})
+    assert "so both count" in run(FIT + "new/a", {"new/a": table(0, 100).replace("\n50,", "\n5,")}).messages
+    assert learn("a new") == 200
 
 
 def test_a_corrected_cell_is_found_in_typed_files_and_pipes(learn, run):
