@@ -49,6 +49,7 @@ class Run:
         self._checkpoints = Checkpoints(job.state, job.model, self._describe, bool(job.changes)) if job.state else None
         self._log: IO[bytes] | None = None
         self._may_save = True  # False in the middle of a step that is saved whole or not at all
+        self._has_unchecked_keys = False  # that a snapshot has added, and that would be wrong if it is refused
 
     def increments(self) -> Generator[Increment, None, None]:
         """Each one once it is learnt, or known to have been."""
@@ -99,11 +100,7 @@ class Run:
         if not is_resumed or len(names) > 1 or job.remove:
             for name in filter(None, names):
                 self._ledger.forget(name)
-        # Or the keys that a broken export has added would let it pass when it is given again.
-        keys_before = last_run.get("keys_before") if was_cut_short else None
-        if keys_before is None:
-            keys_before = self._model.n_rows_ + self._model.report_.held if self._model.columns_ else 0
-        self._run["keys_before"] = keys_before
+        keys_before = self._model.n_rows_ + self._model.report_.held if self._model.columns_ else 0
         most_removed = DEFAULT_MAX_REMOVED if job.max_removed is None else job.max_removed
         self._whole_table = WholeTable(self._reader.screen, keys_before, most_removed)
 
@@ -114,6 +111,7 @@ class Run:
             source = inputs[0].name if len(inputs) == 1 else ""
             self._may_save = False  # what has yet to be saved of a broken export never is
             removals = [*removals, self._whole_table.keys_to_remove(self._keyed.assignments(), removals, source)]
+            self._has_unchecked_keys = False
         self._may_save = not any(map(len, removals))
         for keys in filter(len, removals):
             self._note(report := self._keyed.remove(keys).report_)
@@ -128,7 +126,8 @@ class Run:
             yield from self._learn_increments(given, None)
         elif isinstance(given.source, Database):
             self._ledger.check_query(given, name)
-            self._checkpoints.save()
+            if self._can_save:
+                self._checkpoints.save()
             self._may_save = False
             yield from self._learn_increments(given, None)
             signals.raise_if_caught()
@@ -159,6 +158,8 @@ class Run:
                         report = learn(self._model, increment)
                         if cursor:
                             self._ledger.note(cursor, increment)
+                        if report and self._whole_table and self._whole_table.is_added_to(report):
+                            self._has_unchecked_keys = True
                 self._summary.add_rows(increment, report)
                 if report:
                     self._note(report, increment)
@@ -226,7 +227,7 @@ class Run:
             try:
                 yield
             finally:
-                if self._may_save and not signals.is_repeated():
+                if self._can_save and not signals.is_repeated():
                     checkpoints.save()
 
     def _mark_unsaved(self) -> None:
@@ -234,7 +235,7 @@ class Run:
             self._checkpoints.is_stale = True
 
     def _save_if_due(self) -> None:
-        if self._checkpoints and self._may_save:
+        if self._checkpoints and self._can_save:
             self._checkpoints.save_if_due()
 
     def _save_now(self) -> None:
@@ -247,6 +248,10 @@ class Run:
             self._ledger.write_notes()
             self._notes["last_run"] = self._run | {"increments": self._increments}
         return replace(self._summary.tally)
+
+    @property
+    def _can_save(self) -> bool:
+        return self._may_save and not self._has_unchecked_keys
 
     @property
     def _increments(self) -> int:

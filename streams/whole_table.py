@@ -10,6 +10,7 @@ from evermeans import keys
 from evermeans.errors import InputError
 from evermeans.kernels.arrays import Flags
 from evermeans.key_column import KeyColumn
+from evermeans.report import Report
 from evermeans.streams.increments import Increment
 from evermeans.streams.screening import Screen
 
@@ -35,6 +36,10 @@ class WholeTable:
             return increment
         pairs = zip(increment.parts, are_skipped, strict=True)
         return replace(increment, parts=[replace(part, usable=part.usable & ~skipped) for part, skipped in pairs])
+
+    def is_added_to(self, report: Report) -> bool:
+        """Whether that increment has put new keys among those of an earlier table."""
+        return self._keys_before > 0 and report.rows > report.replaced
 
     def keys_to_remove(self, assignments: pa.Table, named: list[pa.Array], source: str) -> pa.Array:
         """Once the input has been read to its end. `named` are the keys that go as well, by --remove."""

@@ -62,6 +62,25 @@ def test_a_broken_export_removes_nothing(run, damage):
     assert run(f"{FIT} a --snapshot {options} --max-removed 1").status == 0
 
 
+@pytest.mark.parametrize("inputs", ["a", "a bad"], ids=["refused", "cut short"])
+def test_the_keys_of_a_wrong_export_do_not_hold_up_the_next_one(run, inputs):
+    run(FIT + "a --snapshot", {"a": WHOLE})
+    before = labels()
+    files = {"a": WHOLE.replace("key", "KEY"), "bad": "id,x,y\nz,oops,1\n"}
+    assert run(f"{FIT} {inputs} --snapshot", files).status == 2
+    assert "remove 300 of the 1,000 keys" in run(FIT + "a --snapshot", {"a": export(range(700))}).messages
+    assert run(FIT + "a --snapshot", {"a": WHOLE}).status == 0
+    assert labels() == before
+
+
+def test_a_snapshot_that_has_added_no_key_is_taken_up_where_it_stopped(run, monkeypatch):
+    run(FIT + "a --snapshot", {"a": WHOLE})
+    with monkeypatch.context() as patch:
+        patch.setattr(Run, "_save_if_due", lambda _: signal.raise_signal(signal.SIGTERM))
+        assert run(FIT + "a --snapshot", {"a": export(range(1000), shift=1)}).status != 0
+    assert "100 learnt before" in run(FIT + "a --snapshot").messages
+
+
 @pytest.mark.parametrize(
     ("keys", "kept", "options", "status"),
     [(1000, 750, "", 0), (1000, 749, "", 2), (11, 1, "", 0), (12, 1, "", 2), (1000, 980, "--max-removed 0.01", 2)],
@@ -156,7 +175,7 @@ def test_a_list_has_the_changes_of_the_failed_runs_before_it(run, monkeypatch, f
     assert (run(LISTING).status, follower.apply()) == (0, [])
 
 
-@pytest.mark.parametrize("step", range(1, 14))
+@pytest.mark.parametrize("step", range(1, 12))
 @pytest.mark.parametrize("next_night", [export(range(300)), export(range(20, 320), shift=1)], ids=["undone", "same"])
 def test_a_kill_at_any_step_of_the_saving_loses_no_change(run, monkeypatch, step, next_night):
     follower, steps = Follower(), 0
@@ -177,7 +196,7 @@ def test_a_kill_at_any_step_of_the_saving_loses_no_change(run, monkeypatch, step
         patch.setattr(StateFolder, "publish", dying(StateFolder.publish))
         patch.setattr(OutputFile, "publish", dying(OutputFile.publish))
         killed = run(LISTING + "--snapshot", {"a": export(range(20, 320), shift=1)})
-    assert killed.status == (2 if step <= 12 else 0)
+    assert killed.status == (2 if step <= 10 else 0)
     follower.apply()
 
     assert run(LISTING + "--snapshot", {"a": next_night}).status == 0
