@@ -14,6 +14,7 @@ from evermeans.streams.row_hashes import hash_lines
 from evermeans.streams.stretches import Catalogue, Stretch
 
 VARIED_ROWS = 8  # different ones; unrelated inputs may have fewer in common, as when both start idle
+MOST_MOVED = HEAD_ROWS // 2  # rows lost or gained at the start, that a whole head would show
 
 
 class Fit(enum.Enum):
@@ -145,7 +146,7 @@ class Recognition:
         if starts_alike and (same < min(len(old), len(head)) or same == stretch.rows):
             return True
         if not resemblance.agree_in_place(old, head):
-            return False
+            return self._has_moved_beyond_short_head(stretch)
         if self._has_one_changed_row(stretch) or self._agrees_between_marks(stretch):
             return True
         agreed, differing = self._marks_around_difference(stretch)
@@ -156,6 +157,20 @@ class Recognition:
         if 2 * (differing.rows - 1) >= shorter or self._only_difference(agreed, differing) is not None:
             return True
         return self._has_same_end(stretch)
+
+    def _has_moved_beyond_short_head(self, stretch: Stretch) -> bool:
+        """An earlier stretch keeps few first rows, so only its last ones show that more have gone or come before."""
+        is_short = len(tokens_in(stretch.fingerprint.head)) < min(stretch.rows, HEAD_ROWS)
+        tail = tokens_in(stretch.fingerprint.tail)
+        is_own = self._preview.given.is_file and self._name in stretch.names
+        if not (is_short and is_own and distinct_rows(tail) >= VARIED_ROWS):
+            return False
+        self._preview.has(self._start + stretch.rows + MOST_MOVED)
+        moved = min(MOST_MOVED, stretch.rows // 2)
+        nearby = self._tokens(max(stretch.rows - moved - TAIL_ROWS, 0), stretch.rows + moved)
+        in_place = self._tokens(stretch.rows - TAIL_ROWS, stretch.rows)
+        # An end that has not moved may be one that every export has.
+        return tail.tobytes() in nearby.tobytes() and tail.tobytes() != in_place.tobytes()
 
     def _has_one_changed_row(self, stretch: Stretch) -> bool:
         """Whether the input has just the stretch's rows but for one, however alike they are."""

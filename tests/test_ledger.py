@@ -331,6 +331,14 @@ def test_the_notes_stay_small_and_earlier_files_are_still_known(learn, run, monk
     assert "line 79: this row" in run(FIT + "logs/0", {"logs/0": table(0, 10_000).replace("\n77,", "\n7,")}).messages
 
 
+@pytest.mark.parametrize("start", [40, 500, -40, -500])
+def test_an_earlier_file_that_has_lost_or_gained_first_rows_is_refused(learn, run, monkeypatch, start):
+    monkeypatch.setattr(ledger, "FULL_HEADS_BYTES", 0)
+    learn("a", {"a": table(0, 1100)})
+    assert "a, line 2: this row" in run(FIT + "a", {"a": table(start, 1100)}).messages
+    assert learn("a", {"a": table(2000, 3000) + rows(1000, 1100)}) == 2200
+
+
 def released_state(name):
     """A state that version 0.1 saved, as if it had been made in this folder."""
     shutil.copytree(Path(__file__).parent / "released_states" / name, "state")
