@@ -173,9 +173,8 @@ class Recognition:
         return tail.tobytes() in nearby.tobytes() and tail.tobytes() != in_place.tobytes()
 
     def _has_one_changed_row(self, stretch: Stretch) -> bool:
-        """Whether the input has just the stretch's rows but for one, however alike they are."""
-        end = self._start + stretch.rows
-        if not self._preview.has(end) or (self._preview.given.is_file and self._preview.has(end + 1)):
+        """Whether the input starts with all the stretch's rows but one, however alike they are."""
+        if not self._preview.has(self._start + stretch.rows):
             return False
         return self._only_difference(Sums(), stretch.fingerprint.sums) is not None
 

@@ -34,7 +34,7 @@ def common_start(old: Tokens, new: Tokens) -> int:
 def agree_in_place(old: Tokens, new: Tokens) -> bool:
     """Whether nearly all the rows of the shorter are the same in the other, if only because both are idle."""
     rows = min(len(old), len(new))
-    is_enough = rows >= MANY_ROWS or distinct_rows(old[:rows]) >= TELLING_ROWS
+    is_enough = rows >= MANY_ROWS or distinct_rows(old[:rows]) >= TELLING_ROWS + (len(old) != len(new))
     return is_enough and _is_nearly_all(int(np.count_nonzero(old[:rows] == new[:rows])), rows)
 
 

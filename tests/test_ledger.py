@@ -249,11 +249,12 @@ def test_exports_that_are_merely_alike_are_new_input(learn, kind, name):
         ("sparse", [1500], "line 1502: this row"),
     ],
 )
-def test_corrections_to_such_exports_are_refused(learn, run, kind, changed, place):
+@pytest.mark.parametrize("more", [0, 10])
+def test_corrections_to_such_exports_are_refused(learn, run, kind, changed, place, more):
     lines = EXPORTS[kind](np.random.default_rng(0)).splitlines(keepends=True)
     learn("a", {"a": HEADER + "".join(lines)})
     text = HEADER + "".join("-1,-1\n" if row in changed else line for row, line in enumerate(lines))
-    assert f"a, {place}" in run(FIT + "a", {"a": text}).messages
+    assert f"a, {place}" in run(FIT + "a", {"a": text + IDLE * more}).messages
 
 
 def test_an_edited_copy_of_a_file_that_is_still_there_is_a_second_file(learn, run):
