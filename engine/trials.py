@@ -18,7 +18,6 @@ MOST_ITERATIONS = 30  # in one trial
 TOLERANCE = 5e-4
 TRIFLE = 1e-4  # of the error; a round of Hartigan's moves that saves less is the last
 PROBED_ROWS, PROBED_DISTANCES = 256, 2**22
-TINY = float(np.finfo(float).tiny)
 
 
 class Trial(NamedTuple):
@@ -76,7 +75,7 @@ class Trials:
         return self._solver.settle(self._solver.centers_of(means), self.limits)
 
     def self_held_share(self, clustering: Clustering, row_weight: float) -> float:
-        """About what share of the rows have a margin under twice what their own pull on a centre accounts for.
+        """About what share of the rows have a margin under twice what their pull on the two centres accounts for.
 
         The clustering is of all the rows, and `row_weight` is what one of those weighs.
         """
@@ -85,9 +84,12 @@ class Trials:
         step = -(-len(points) // min(PROBED_ROWS, PROBED_DISTANCES // len(live)))
         squared = pairwise_distances(read_only(points[::step].copy()), clustering.centers[live], threads)
         across = squared * (1 - squared / 4) if is_spherical else squared  # a unit centre can only turn
-        pulls = 2 * across / np.maximum(self._join_masses(clustering)[live] / row_weight, 1)
+        sizes = np.maximum(self._join_masses(clustering)[live] / row_weight, 1)
         own = np.arange(len(squared)), squared.argmin(axis=1)
-        staying, leaving = squared[own] + pulls[own], squared - pulls / (1 + pulls / np.maximum(squared, TINY))
+        staying = squared[own] + 3 * across[own] / sizes[own[1]]
+        # A cluster of one stray row draws every row. Among large clusters, that is for a split and a join to mend.
+        least_size = sizes.mean() if 4 * sizes.mean() > points.shape[1] else 1
+        leaving = squared - across / (np.maximum(sizes, least_size) + 1)
         leaving[own] = np.inf
         return float(np.average(leaving.min(axis=1) < staying, weights=weights[::step]))
 
