@@ -120,9 +120,11 @@ class Forgetting(NamedTuple):
             are_few = ahead <= np.clip(behind // 2, 1, max(2 * HANDFUL, len(times) // 4))
             for rung in np.flatnonzero(is_far & are_few).tolist():
                 far = np.flatnonzero(times > below[rung])
+                most = HANDFUL
                 # A wrong month or year can be on many rows, so it takes more to show that such a gap is real.
-                most = max(2 * HANDFUL, len(times) // 100, (len(times) - far[0]) // 4)
-                if len(far) <= (most := most if gaps[rung] >= WRONG_DATE else HANDFUL):
+                if gaps[rung] >= WRONG_DATE:
+                    most = max(2 * HANDFUL, len(times) // 100, (len(times) - far[0]) // 4)
+                if len(far) <= most:
                     return far, (
                         f"this time is far ahead of the rest, which reach {time_text(below[rung])}, and they would be "
                         f"forgotten. Correct it or, if the gap is real, give {most + 1:,} rows from after it at once."
