@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SOURCES := $(sort $(wildcard engine/*.py kernels/*.py streams/*.py))
+SOURCES := $(sort $(shell find engine kernels streams -name '*.py'))
 # A strict editable install links each file, so it is redone when the list of files changes.
 INSTALLED := build/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
@@ -28,7 +28,7 @@ test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-ray: install .venv/extra-test-ray
-	$(BIN)/pytest tests/on_ray
+	$(BIN)/pytest tests/distributed
 
 test-installs: install
 	.ci/test-installs

@@ -30,11 +30,12 @@ from numba.core.dispatcher import Dispatcher
 
 import evermeans
 from evermeans import NGAC, StreamingKMeans, load
-from evermeans.kernels import sieve, simd
-from evermeans.streams.cli import main
+from evermeans.kernels.nearest import discard_set
+from evermeans.kernels.runtime import simd
+from evermeans.streams.cli.main import main
 
 Results = Iterator[tuple[str, bytes]]
-INT8_SCREEN = "evermeans.kernels.quantized.", "evermeans.kernels.rowwise._bound"  # compiled only on CPUs with VNNI
+INT8_SCREEN = "evermeans.kernels.nearest.int8.", "evermeans.kernels.nearest.few_rows._bound"  # only with VNNI
 
 
 def mixture(rows: int, width: int, clusters: int) -> Any:
@@ -84,7 +85,7 @@ def library_results() -> Results:
     for model in StreamingKMeans(6, pca=3), StreamingKMeans(6, half_life=50_000):
         assert len(np.unique(streamed(model, narrow).predict(narrow))) == 6
 
-    assert sieve.slack(narrow[:6], narrow[6:12]) > 0  # only a model on Ray calls it
+    assert discard_set.slack(narrow[:6], narrow[6:12]) > 0  # only a model on Ray calls it
 
     model = StreamingKMeans(2, key="id").fit(pa.table({"id": list("abcd"), "x": [0, 2, 10, 12]}))
     model.partial_fit(pa.table({"id": ["b", "e"], "x": [4, 50]})).remove(["c", "e"])

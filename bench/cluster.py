@@ -12,7 +12,7 @@ import pyarrow.parquet
 
 from bench.measuring import as_table, fed, mixture, print_header, print_row, race, sse
 from evermeans import StreamingKMeans
-from evermeans.ray_session import connect
+from evermeans.distributed.session import connect
 
 CLUSTERS, SHARDS = 32, 2
 
@@ -28,12 +28,12 @@ def on_ray(datasets):
     model, figures = StreamingKMeans(CLUSTERS, shards=SHARDS), []
     began = time.perf_counter()
     model.partial_fit(np.empty((0, 16)))
-    crew = model._model.housing.crew
-    crew.ray.get([actor.__ray_ready__.remote() for actor in crew.actors])
+    pool = model._model.backend.pool
+    pool.ray.get([actor.__ray_ready__.remote() for actor in pool.actors])
     started = time.perf_counter()
     for dataset in datasets:
         model.partial_fit(dataset)
-        figures.append([time.perf_counter() - started, *astuple(crew.traffic), model.n_iter_, private_megabytes()])
+        figures.append([time.perf_counter() - started, *astuple(pool.traffic), model.n_iter_, private_megabytes()])
     assert model.exact_
     return started - began, model.cluster_centers_, np.array(figures)
 

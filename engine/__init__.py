@@ -13,10 +13,10 @@ if TYPE_CHECKING:
         ShardError,
         StateError,
     )
-    from evermeans.loading import load
-    from evermeans.ngac import NGAC
+    from evermeans.estimators.kmeans import StreamingKMeans
+    from evermeans.estimators.load import load
+    from evermeans.estimators.ngac import NGAC
     from evermeans.report import Report
-    from evermeans.streaming import StreamingKMeans
 
 __all__ = [
     "NGAC",
@@ -31,14 +31,19 @@ __all__ = [
     "StreamingKMeans",
     "load",
 ]
-_HOMES = {"NGAC": "ngac", "StreamingKMeans": "streaming", "Report": "report", "load": "loading"}
+_MODULES = {
+    "NGAC": "estimators.ngac",
+    "StreamingKMeans": "estimators.kmeans",
+    "Report": "report",
+    "load": "estimators.load",
+}
 
 
 def __getattr__(name: str) -> object:
     """Import on first use, so that `evermeans --help` does not wait for Numba."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'errors')}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'errors')}"), name)
 
 
 def __dir__() -> list[str]:

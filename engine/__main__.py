@@ -1,3 +1,3 @@
-from evermeans.streams.cli import main
+from evermeans.streams.cli.main import main
 
 main()

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evermeans.errors import InputError, MissingExtraError
-from evermeans.kernels.arrays import Longs
+from evermeans.kernels.runtime.arrays import Longs
 
 MOST_CLASSES = 10_000
 

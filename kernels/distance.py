@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from evermeans.kernels import simd
-from evermeans.kernels.arrays import Cloud, Doubles, Indices, Points
-from evermeans.kernels.jit import inline, kernel
-from evermeans.kernels.simd import Vector
-from evermeans.kernels.threads import run_chunks
+from evermeans.kernels.runtime import simd
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, WeightedPoints
+from evermeans.kernels.runtime.jit import inline, kernel
+from evermeans.kernels.runtime.simd import Vector
+from evermeans.kernels.runtime.threads import run_chunks
 
 LANES = 8
 PANEL = 2 * simd.REGISTER_LANES  # four registers of float64 keep the adders busy
@@ -84,11 +84,11 @@ def own_distances(points: Points, labels: Indices, centers: Doubles, threads: in
     return distances
 
 
-def own_errors(cloud: Cloud, rows: Indices, labels: Indices, centers: Doubles, threads: int) -> Doubles:
+def own_errors(weighted: WeightedPoints, rows: Indices, labels: Indices, centers: Doubles, threads: int) -> Doubles:
     """Those rows' weights times their squared distances to the centres that `labels` gives for them."""
     errors = np.empty(len(rows))
     run_chunks(
-        lambda part: _fill_errors(cloud.points, cloud.weights, rows[part], labels[part], centers, errors[part]),
+        lambda part: _fill_errors(weighted.points, weighted.weights, rows[part], labels[part], centers, errors[part]),
         len(rows),
         1 + centers.shape[1] / 8,
         threads,

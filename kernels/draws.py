@@ -5,15 +5,15 @@ import math
 
 import numpy as np
 
-from evermeans.kernels.arrays import Cloud, Doubles, Indices, Longs, Points
 from evermeans.kernels.distance import quick_distance
-from evermeans.kernels.jit import inline, kernel
-from evermeans.kernels.threads import run_chunks
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points, WeightedPoints
+from evermeans.kernels.runtime.jit import inline, kernel
+from evermeans.kernels.runtime.threads import run_chunks
 
 NO_NUMBERS = np.empty(0, np.int64)
 
 
-def derive_key(*parts: int | str) -> int:
+def derive_seed(*parts: int | str) -> int:
     """One key for each different list of parts, the same in every process."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), signed=True)
 
@@ -27,27 +27,27 @@ def scramble(bits: np.uint64) -> np.uint64:
 
 
 @inline
-def uniform(key: int, counter: int) -> float:
+def uniform(seed: int, counter: int) -> float:
     """The draw in [0, 1) at one position of a key's stream."""
-    bits = scramble(np.uint64(key) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15))
+    bits = scramble(np.uint64(seed) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15))
     return np.int64(bits >> np.uint64(11)) * 2.0**-53
 
 
 @kernel
-def uniforms(key: int, count: int) -> Doubles:
+def uniforms(seed: int, count: int) -> Doubles:
     draws = np.empty(count)
     for counter in range(count):
-        draws[counter] = uniform(key, counter)
+        draws[counter] = uniform(seed, counter)
     return draws
 
 
 def sample_rows(
-    cloud: Cloud,
+    weighted: WeightedPoints,
     labels: Indices,
     centers: Doubles,
     per_weight: Doubles,
     per_error: float,
-    key: int,
+    seed: int,
     threads: int,
     numbers: Longs = NO_NUMBERS,
 ) -> tuple[Indices, Doubles]:
@@ -56,14 +56,14 @@ def sample_rows(
     A row's chance is at least its weight times per_weight[label] + per_error · (its squared distance). Its draw is
     keyed by its number, if those are given, and else by its place among those points, so that gaps decide nothing.
     """
-    points, weights, _ = cloud
+    points, weights, _ = weighted
     outside = np.flatnonzero(labels < 0) if labels.min(initial=0) < 0 else np.empty(0, np.int64)
 
     def sample_part(part: slice) -> tuple[Indices, Doubles]:
         rows, scaled = np.empty(part.stop - part.start, np.int32), np.empty(part.stop - part.start)
         place = part.start - int(np.searchsorted(outside, part.start))
         count = _sample(
-            points, weights, labels, numbers, centers, per_weight, per_error, key, place, part.start, rows, scaled
+            points, weights, labels, numbers, centers, per_weight, per_error, seed, place, part.start, rows, scaled
         )
         return rows[:count].copy(), scaled[:count].copy()
 
@@ -80,7 +80,7 @@ def _sample(
     centers: Doubles,
     per_weight: Doubles,
     per_error: float,
-    key: int,
+    seed: int,
     place: int,
     first: int,
     rows: Indices,
@@ -92,7 +92,7 @@ def _sample(
             continue
         weight = weights[row] if len(weights) else 1.0
         chance = weight * (per_weight[labels[row]] + per_error * quick_distance(points, row, centers, labels[row]))
-        draw, place = uniform(key, numbers[row] if len(numbers) else place), place + 1
+        draw, place = uniform(seed, numbers[row] if len(numbers) else place), place + 1
         if draw > 2 * chance:
             continue
         # A whole-number stride keeps weighted float32 products exact in one float64, and so quick to sum.

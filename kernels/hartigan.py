@@ -8,9 +8,9 @@ import math
 
 import numpy as np
 
-from evermeans.kernels.arrays import Doubles, Indices, Points
 from evermeans.kernels.distance import pairwise_distances, quick_distance
-from evermeans.kernels.jit import inline, kernel
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Points
+from evermeans.kernels.runtime.jit import inline, kernel
 
 RIVALS = 4  # other clusters that a row is offered in one round
 MOST_PASSES = 16  # over the rows, in one round

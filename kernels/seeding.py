@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from evermeans.kernels import simd
-from evermeans.kernels.arrays import Doubles, Indices, Points, Singles
 from evermeans.kernels.draws import uniform
-from evermeans.kernels.jit import kernel
-from evermeans.kernels.threads import CHUNK_MULTIPLE, run_chunks
+from evermeans.kernels.runtime import simd
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, Singles
+from evermeans.kernels.runtime.jit import kernel
+from evermeans.kernels.runtime.threads import CHUNK_MULTIPLE, run_chunks
 
 BLOCK = CHUNK_MULTIPLE  # points whose errors are added first, in an order that no thread count or CPU changes
 LANES = 8
@@ -26,14 +26,14 @@ class GreedySeeder:
         self._panels = np.zeros((len(self._weights) // BLOCK, points.shape[1], BLOCK), np.float32)
         _lay_out(points, origin, scale, self._panels)
 
-    def choose(self, count: int, trials: int, key: int) -> Indices:
+    def choose(self, count: int, trials: int, seed: int) -> Indices:
         """Up to `count` rows, fewer if every point lies on a centre by then, as far as float32 can tell."""
         errors = self._weights
         chosen: list[int] = []
         for step in range(count):
             is_first = step == 0
             candidates = np.empty(1 if is_first else trials, np.int32)
-            if not _draw(errors, key, step * trials, candidates):
+            if not _draw(errors, seed, step * trials, candidates):
                 break
             outcomes, totals = self._try(candidates, np.full_like(errors, np.inf) if is_first else errors)
             best = int(totals.sum(axis=0).argmin())
@@ -63,14 +63,14 @@ def _lay_out(points: Points, origin: Doubles, scale: float, panels: Singles) -> 
 
 
 @kernel
-def _draw(errors: Doubles, key: int, counter: int, candidates: Indices) -> bool:
+def _draw(errors: Doubles, seed: int, counter: int, candidates: Indices) -> bool:
     """Draw rows in proportion to their errors; False if all are zero."""
     running, total = np.empty(len(errors)), 0.0
     for row in range(len(errors)):
         total += errors[row]
         running[row] = total
     for trial in range(len(candidates)):
-        target, low, high = uniform(key, counter + trial) * total, 0, len(errors) - 1
+        target, low, high = uniform(seed, counter + trial) * total, 0, len(errors) - 1
         while low < high:
             middle = (low + high) // 2
             low, high = (low, middle) if running[middle] > target or running[middle] == total else (middle + 1, high)

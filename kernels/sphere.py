@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from evermeans.kernels import simd
-from evermeans.kernels.arrays import Doubles, Points, read_only
-from evermeans.kernels.jit import kernel
-from evermeans.kernels.threads import run_chunks
+from evermeans.kernels.runtime import simd
+from evermeans.kernels.runtime.arrays import Doubles, Points, read_only
+from evermeans.kernels.runtime.jit import kernel
+from evermeans.kernels.runtime.threads import run_chunks
 
 LANES = 8  # the same on every CPU, since it fixes the order of a sum
 

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from evermeans.kernels import simd
-from evermeans.kernels.arrays import Doubles, Indices, Longs, Points
 from evermeans.kernels.distance import LANES, offsets_from
 from evermeans.kernels.draws import uniform
-from evermeans.kernels.jit import inline, kernel
+from evermeans.kernels.runtime import simd
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points
+from evermeans.kernels.runtime.jit import inline, kernel
+from evermeans.kernels.runtime.threads import run_chunks
 from evermeans.kernels.summaries import Grouped
-from evermeans.kernels.threads import run_chunks
 
 CUTS = 8  # tried for each cluster, one in each lane
 CUT_PLACES = np.array([0, 0, 0.1, 0.1, 0.25, 0.25, 0.5, 0.5])  # as shares of the way out to the point
 
 
 def best_splits(
-    points: Points, weights: Doubles, errors: Doubles, members: Grouped, centers: Doubles, key: int, threads: int
+    points: Points, weights: Doubles, errors: Doubles, members: Grouped, centers: Doubles, seed: int, threads: int
 ) -> tuple[Doubles, Doubles]:
     """For each cluster, the squared error that the best of a few cuts saves, and the mean of the part cut off.
 
@@ -24,7 +24,7 @@ def best_splits(
     """
     gains, halves = np.zeros(len(centers)), centers.copy()
     run_chunks(
-        lambda part: _split(points, weights, errors, *members, part.start, part.stop, key, gains, halves),
+        lambda part: _split(points, weights, errors, *members, part.start, part.stop, seed, gains, halves),
         len(members.rows),
         6 + points.shape[1] * 0.7,
         threads,
@@ -41,7 +41,7 @@ def _split(
     starts: Longs,
     first: int,
     last: int,
-    key: int,
+    seed: int,
     gains: Doubles,
     centers: Doubles,
 ) -> None:
@@ -53,7 +53,7 @@ def _split(
         own = rows[starts[cluster] : starts[cluster + 1]]
         if not (first <= starts[cluster] < last and len(own) > 1):
             continue
-        _aim(points, errors, own, centers, cluster, key, directions)
+        _aim(points, errors, own, centers, cluster, seed, directions)
         reach = parts = sizes = simd.splat(0.0, CUTS)
         for column in range(width):
             reach += simd.load(directions, (column, 0), CUTS) * simd.load(directions, (column, 0), CUTS)
@@ -83,13 +83,13 @@ def _split(
 
 @inline
 def _aim(
-    points: Points, errors: Doubles, rows: Indices, centers: Doubles, cluster: int, key: int, directions: Doubles
+    points: Points, errors: Doubles, rows: Indices, centers: Doubles, cluster: int, seed: int, directions: Doubles
 ) -> None:
     """Draw the cluster's points at evenly spaced marks along the running sum of its errors."""
-    spacing, place, turn = 0.0, 0, int(uniform(key, -1) * CUTS)
+    spacing, place, turn = 0.0, 0, int(uniform(seed, -1) * CUTS)
     for row in rows:
         spacing += errors[row] / CUTS
-    to_go = uniform(key, cluster) * spacing - errors[rows[0]]
+    to_go = uniform(seed, cluster) * spacing - errors[rows[0]]
     for cut in range(turn, turn + CUTS):
         while to_go >= 0 and place + 1 < len(rows):
             place += 1

@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evermeans.kernels import simd
-from evermeans.kernels.arrays import Cloud, Doubles, Indices, Longs, Points
-from evermeans.kernels.assign import assign_rows
 from evermeans.kernels.distance import LANES, offsets_from
-from evermeans.kernels.jit import kernel
-from evermeans.kernels.packing import pack
-from evermeans.kernels.threads import run_chunks
-from evermeans.kernels.tiles import GROUP, SIDE
+from evermeans.kernels.nearest.assign import assign_rows
+from evermeans.kernels.nearest.float32 import GROUP, SIDE
+from evermeans.kernels.nearest.packing import pack
+from evermeans.kernels.runtime import simd
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points, WeightedPoints
+from evermeans.kernels.runtime.jit import kernel
+from evermeans.kernels.runtime.threads import run_chunks
 
 
 class Grouped(NamedTuple):
@@ -39,19 +39,21 @@ def nearest_seeds(points: Points, members: Grouped, seeds: Grouped, threads: int
     return partners
 
 
-def summarize(cloud: Cloud, members: Grouped, partners: Indices, seeds: Grouped, threads: int) -> Cloud:
+def summarize(
+    weighted: WeightedPoints, members: Grouped, partners: Indices, seeds: Grouped, threads: int
+) -> WeightedPoints:
     """The mean, weight and scatter of each seed's members."""
-    all_means = cloud.points[seeds.rows].astype(np.float64)
-    summaries = Cloud(all_means, *np.zeros((2, len(seeds.rows))))
+    all_means = weighted.points[seeds.rows].astype(np.float64)
+    summaries = WeightedPoints(all_means, *np.zeros((2, len(seeds.rows))))
 
     def summarize_part(part: slice) -> None:
         # Whole groups, so that each sum has one order at any thread count.
         first, last = np.searchsorted(members.starts[:-1], [part.start, part.stop])
         some, own = slice(*members.starts[[first, last]]), slice(*seeds.starts[[first, last]])
         means, weights, scatters = all_means[own], summaries.weights[own], summaries.scatters[own]
-        _summarize(*cloud, members.rows[some], partners[some], own.start, means, weights, scatters)
+        _summarize(*weighted, members.rows[some], partners[some], own.start, means, weights, scatters)
 
-    run_chunks(summarize_part, len(partners), 3 + cloud.points.shape[1] / 4, threads)
+    run_chunks(summarize_part, len(partners), 3 + weighted.points.shape[1] / 4, threads)
     return summaries
 
 

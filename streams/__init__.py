@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evermeans.streams.ingestion import ingest
+    from evermeans.streams.pipeline.ingest import ingest
 
 __all__ = ["ingest"]
 
@@ -12,6 +12,6 @@ def __getattr__(name: str) -> object:
     """Import on first use, so that `evermeans --help` does not wait for Numba."""
     if name != "ingest":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from evermeans.streams.ingestion import ingest
+    from evermeans.streams.pipeline.ingest import ingest
 
     return ingest

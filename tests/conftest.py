@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import HealthCheck, settings
 
-from evermeans.streams import signals
-from evermeans.streams.cli import main
+from evermeans.streams.cli import signals
+from evermeans.streams.cli.main import main
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-pytest.register_assert_rewrite("samples")
+pytest.register_assert_rewrite("support")
 
 
 @dataclass

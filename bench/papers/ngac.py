@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 from bench.measuring import as_table, mixture, print_header, print_row, public_set, race
 from evermeans import NGAC, StreamingKMeans
-from evermeans.streams.inputs import list_inputs
+from evermeans.streams.sources.inputs import list_inputs
 
 TABLE = "evermeans_papers"
 
@@ -26,7 +26,7 @@ def ngac(points, **parameters):
 
 
 def ngac_without_discard_set(points, **parameters):
-    with patch("evermeans.ngac.close_radii", lambda centers, _threads: np.zeros(len(centers))):
+    with patch("evermeans.estimators.ngac.close_radii", lambda centers, _threads: np.zeros(len(centers))):
         return ngac(points, **parameters)
 
 

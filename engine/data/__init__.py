@@ -1,0 +1,1 @@
+"""Turns the caller's data into checked blocks of points."""

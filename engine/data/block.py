@@ -1,0 +1,96 @@
+"""Checked points on their way into a shard, or out of one."""
+
+from bisect import bisect
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from evermeans.data.arrow import from_numpy
+from evermeans.kernels.runtime.arrays import Doubles, Longs, Points, read_only
+from evermeans.kernels.sums.value_range import ValueRange, value_range
+
+# What a point may carry, beside its place and its weight.
+METADATA = {
+    "ordinals": np.int64,  # rows learnt before it, where forgetting goes by rows
+    "times": np.int64,  # microseconds from 1970, where forgetting goes by time
+    "scatters": np.float64,  # of the rows that a summary stands for
+    "folded": np.int64,  # how many those are; 0 for a row itself
+}
+COLUMN_TYPES = {"rows": np.int64, "weights": np.float64} | METADATA  # of all that is kept beside points and keys
+
+
+class Block(NamedTuple):
+    points: Points
+    known_range: ValueRange | None  # if that has been done already
+    weights: Doubles  # empty when all are 1
+    rows: Longs | range  # rising, in order of arrival
+    metadata: Mapping[str, NDArray[Any]] = {}
+    keys: pa.Array | None = None
+    parked_at: int | None = None  # the shard that checked the rows, if this only stands in for them
+
+    @classmethod
+    def of(cls, points: Points, *rest: Any) -> "Block":
+        return cls(read_only(points), None, *rest)
+
+    @classmethod
+    def joined(cls, blocks: Sequence["Block"]) -> "Block":
+        """Blocks that have the same tags."""
+        if len(blocks) == 1:
+            return blocks[0]
+        return cls.of(
+            np.concatenate([block.points for block in blocks]),
+            np.concatenate([block.weights for block in blocks]),
+            np.concatenate([block.row_numbers for block in blocks]),
+            {name: np.concatenate([block.metadata[name] for block in blocks]) for name in blocks[0].metadata},
+            None if blocks[0].keys is None else pa.concat_arrays([block.keys for block in blocks]),
+        )
+
+    def value_range(self, threads: int) -> ValueRange:
+        return self.known_range or value_range(self.points, threads)
+
+    @property
+    def row_weights(self) -> Doubles:
+        return self.weights if len(self.weights) else np.ones(len(self.points))
+
+    @property
+    def row_numbers(self) -> Longs:
+        return np.arange(self.rows.start, self.rows.stop) if isinstance(self.rows, range) else self.rows
+
+    @property
+    def row_counts(self) -> Longs:
+        """How many rows each point stands for."""
+        return (
+            np.maximum(self.metadata["folded"], 1) if "folded" in self.metadata else np.ones(len(self.points), np.int64)
+        )
+
+    def stand_in(self, place: int) -> "Block":
+        """The same rows without their points, which stay where they are."""
+        return self._replace(points=np.empty((len(self.points), 0)), parked_at=place)
+
+    def with_points_from(self, parked: Sequence["Block"]) -> "Block":
+        """Itself, unless it stands in for rows of one of these."""
+        if self.points.shape[1]:
+            return self
+        source = parked[bisect(parked, self.rows[0], key=lambda block: block.rows[0]) - 1]
+        if len(source.points) != len(self.points):
+            source = source.take(np.searchsorted(source.row_numbers, self.row_numbers))
+        return self._replace(points=source.points, known_range=source.known_range)
+
+    def copy(self) -> "Block":
+        metadata = {name: values.copy() for name, values in self.metadata.items()}
+        return self._replace(points=read_only(self.points.copy()), weights=self.weights.copy(), metadata=metadata)
+
+    def take(self, places: Longs) -> "Block":
+        """The points at these rising places."""
+        if len(places) == len(self.points):
+            return self
+        return Block.of(
+            self.points[places],
+            self.weights[places] if len(self.weights) else self.weights,
+            self.row_numbers[places],
+            {name: values[places] for name, values in self.metadata.items()},
+            None if self.keys is None else self.keys.take(from_numpy(places)),
+        )

@@ -1,0 +1,134 @@
+"""Rows with keys: a row replaces the one that has its key, and keys can be removed. Keys are compared as text."""
+
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+import pyarrow as pa
+
+from evermeans.data.arrow import decoded, from_numpy, is_arrow, read_batches, to_flags, to_numpy
+from evermeans.data.block import Block
+from evermeans.data.columns import find_columns
+from evermeans.data.uuids import uuids_as_text
+from evermeans.errors import InputError, printable, quote
+from evermeans.kernels.nearest.labels import GONE
+from evermeans.kernels.runtime.arrays import Flags, Indices
+from evermeans.shard.key_index import KeyColumn, strings_of
+from evermeans.shard.local import LocalShard
+
+KEY_TYPES = ("int64", "uint64", "string")
+NO_KEY = "the key is missing. Fill it in, or drop the row."
+MANGLED = r"^-?\d+([.,]0+|([.,]\d+)?[eE]\+\d+)$"  # a whole number that has been through a float
+
+
+def read_keys(column: pa.Array, name: str) -> tuple[pa.Array, str]:
+    """The keys as large_string, and the one of KEY_TYPES that gives them back."""
+    column = uuids_as_text(decoded(column))
+    kind = column.type
+    if pa.types.is_floating(kind):
+        values = to_numpy(column.cast(pa.float64()), 0)
+        if len(
+            odd := np.flatnonzero((np.floor(values) != values) | (np.abs(values) >= 2 ** (kind.bit_width * 3 // 4)))
+        ):
+            cause = f"expected a whole number or text as the key, found {values[odd[0]]}. Make it an integer column."
+            raise InputError(cause, int(odd[0]), name)
+        column, kind = column.cast(pa.int64()), pa.int64()
+    is_text = "string" in str(kind) and not pa.types.is_nested(kind)
+    if not (is_text or pa.types.is_integer(kind) or pa.types.is_null(kind) or getattr(kind, "scale", None) == 0):
+        raise InputError(f"expected whole numbers, text or UUIDs as keys, found {printable(str(kind))}.", column=name)
+    key_type = "string" if not pa.types.is_integer(kind) else "uint64" if kind == pa.uint64() else "int64"
+    return column.cast(pa.large_string()), key_type
+
+
+def are_missing(keys: pa.Array) -> Flags:
+    blank = np.diff(strings_of(keys)[1]) == 0
+    return np.asarray(blank | to_flags(keys.is_null()) if keys.null_count else blank)
+
+
+def joint_type(known: str | None, keys: pa.Array, key_type: str, name: str) -> str:
+    """The type that gives back both the earlier keys and these."""
+    if known in (None, key_type):
+        return key_type
+    import pyarrow.compute as pc
+
+    if known != "string" and len(rows := pc.indices_nonzero(pc.match_substring_regex(keys, MANGLED))):
+        row = rows[0].as_py()
+        cause = f"the keys so far are whole numbers, and {quote(keys[row].as_py())} would not match. Write it in full."
+        raise InputError(cause, row, name)
+    return "string"
+
+
+def keys_in(data: Any, name: str) -> pa.Array:
+    """From one key, a sequence of them, or a table that has the key column."""
+    if is_arrow(data) and (hasattr(data, "columns") or hasattr(data, "schema")):
+        batches = read_batches(data, [name], [name])
+        arrays = [batch.column(find_columns([name], batch.schema.names)[0]) for batch in batches]
+    else:
+        try:
+            arrays = _key_arrays(data)
+        except MemoryError:  # Arrow's is also an ArrowException, and says nothing about the keys
+            raise
+        except (pa.ArrowException, TypeError, OverflowError) as error:
+            raise InputError(f"expected whole numbers, text or UUIDs as keys: {error}") from None
+    return pa.chunked_array([read_keys(array, name)[0] for array in arrays], pa.large_string()).combine_chunks()
+
+
+def _key_arrays(keys: Any) -> list[pa.Array]:
+    if isinstance(keys, str) or not (is_arrow(keys) or hasattr(keys, "__iter__")):
+        keys = [keys]
+    holds_objects = str(getattr(keys, "dtype", "")).lower() == "object"
+    if holds_objects or not (is_arrow(keys) or hasattr(keys, "dtype") or isinstance(keys, bytes)):
+        keys = [str(key) if isinstance(key, UUID) else key for key in keys]
+    return list(pa.chunked_array(keys if hasattr(keys, "__arrow_c_stream__") else [pa.array(keys)]).chunks)
+
+
+def are_last(keys: pa.Array) -> Flags:
+    """Which keys do not come again."""
+    index = KeyColumn()
+    index.extend(keys)
+    return np.asarray(index.find(keys) == np.arange(len(keys)))
+
+
+def upsert(shard: LocalShard, block: Block) -> tuple[int, int]:
+    """Append a block of distinct keys. Returns how many rows it replaced, and how many were the same already."""
+    slots, table = find(shard, block.keys), shard.table
+    known, is_same = np.flatnonzero(slots >= 0), np.zeros(len(slots), bool)
+    for start in range(0, len(known), table.step):
+        new = block.take(places := known[start : start + table.step])
+        weights = table.view("weights")[slots[places]] if "weights" in table.columns else 1
+        same = (table.view(table.source)[slots[places]] == new.points).all(axis=1) & (weights == new.row_weights)
+        for name, values in new.metadata.items():
+            same &= table.view(name)[slots[places]] == values
+        is_same[places] = same
+    if len(replaced := np.sort(slots[known[~is_same[known]]])):
+        shard.set_aside(replaced, GONE)
+    if not is_same.all():
+        shard.append(block.take(np.flatnonzero(~is_same)))
+    return len(replaced), int(is_same.sum())
+
+
+def remove(shard: LocalShard, keys: pa.Array) -> int:
+    slots = find(shard, keys)
+    if len(slots := np.unique(slots[slots >= 0])):
+        shard.set_aside(slots, GONE)
+    return len(slots)
+
+
+def labels_of(shard: LocalShard, keys: pa.Array) -> Indices:
+    """-1 for a key whose row is in no cluster, or that has none."""
+    slots, labels = find(shard, keys), np.full(len(keys), -1, np.int32)
+    labels[slots >= 0] = np.maximum(shard.labels[slots[slots >= 0]], -1)
+    return labels
+
+
+def find(shard: LocalShard, keys: pa.Array) -> Indices:
+    """The slot of each key's row, or -1."""
+    if shard.table.keys is None or not len(shard.table):
+        return np.full(len(keys), -1, np.int32)
+    slots = shard.table.keys.find(keys)
+    slots[shard.labels[slots] == GONE] = -1
+    return slots
+
+
+def pick(keys: pa.Array, flags: Flags) -> pa.Array:
+    return keys.take(from_numpy(np.flatnonzero(flags)))

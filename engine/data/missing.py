@@ -1,0 +1,85 @@
+"""What becomes of rows with missing values: they are skipped, or filled with their columns' means."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evermeans.errors import InputError
+from evermeans.kernels.runtime.arrays import Doubles, Flags, Longs, Points, WeightedPoints, read_only
+from evermeans.kernels.sums.moments import Moments
+from evermeans.kernels.sums.value_range import value_range, weight_range
+
+NO_DIRECTION = "every feature is 0, so the row has no direction for the cosine metric. Drop it, or set missing to skip."
+
+
+class ColumnMeans(NamedTuple):
+    """The exact weighted mean of the values that each column has had."""
+
+    totals: tuple[int, ...]  # each column's weighted sum, and then each one's weight, in units of 2**exponent
+    exponent: int = 0
+
+    @classmethod
+    def of(cls, points: Points, weights: Doubles) -> "ColumnMeans":
+        known = ~np.isnan(points)
+        both = read_only(np.hstack([np.where(known, points, 0), known], dtype=np.float64))
+        moments, rows = Moments(1, both.shape[1]), np.arange(len(both), dtype=np.int32)
+        moments.cover(value_range(both), weight_range(weights))
+        moments.move(WeightedPoints(both, weights), rows, np.full_like(rows, -1), np.zeros_like(rows), threads=1)
+        totals, exponent = moments.exact_sums(0)
+        return cls(tuple(totals), exponent)
+
+    def joined(self, other: "ColumnMeans | None") -> "ColumnMeans":
+        if other is None:
+            return self
+        fine, coarse = sorted([self, other], key=lambda means: means.exponent)
+        pairs, shift = zip(fine.totals, coarse.totals, strict=True), coarse.exponent - fine.exponent
+        return ColumnMeans(tuple(left + (right << shift) for left, right in pairs), fine.exponent)
+
+    def reordered(self, order: Longs | None) -> "ColumnMeans":
+        places = range(len(self.totals)) if order is None else [*order, *(order + len(order))]
+        return self._replace(totals=tuple(self.totals[place] for place in places))
+
+    def values(self) -> Doubles:
+        """NaN for a column that has had none."""
+        pairs = zip(self.totals[: len(self.totals) // 2], self.totals[len(self.totals) // 2 :], strict=True)
+        return np.array([total / weight if weight else np.nan for total, weight in pairs])
+
+
+class Mended(NamedTuple):
+    points: Points  # of the rows that are kept
+    kept: Flags
+
+
+def mend(points: Points, means: Doubles | None, names: list[str], first_row: int) -> Mended:
+    """Without `means`, keep the whole rows. With them, keep the rows that have any number, and fill their gaps."""
+    gaps = np.isnan(points)
+    kept = np.asarray(~(gaps.any(axis=1) if means is None else gaps.all(axis=1)))
+    if means is None:
+        return Mended(read_only(points[kept]), kept)
+    if len(unfilled := np.argwhere(gaps & np.isnan(means) & kept[:, None])):
+        row, column = unfilled[0].tolist()
+        cause = "the value is missing, and its column has had no number to take a mean of. Skip such rows instead."
+        raise InputError(cause, first_row + row, names[column])
+    return Mended(read_only(np.where(gaps, means, points)[kept]), kept)
+
+
+def zero_rows(points: Points) -> Longs:
+    rows = np.flatnonzero(points[:, 0] == 0)
+    return rows[~points[rows].any(axis=1)] if len(rows) else rows
+
+
+def blank_zero_rows(points: Points, first_row: int, missing: str) -> Points:
+    """For the cosine metric, to which a vector of zeros is a missing row."""
+    if not len(rows := zero_rows(points)):
+        return points
+    if missing == "error":
+        raise InputError(NO_DIRECTION, first_row + int(rows[0]))
+    points = points.copy()
+    points[rows] = np.nan
+    return read_only(points)
+
+
+def with_skipped(values: NDArray[Any], skipped: Longs, filler: float) -> NDArray[Any]:
+    """The kept rows' values, with `filler` put in at the skipped ones."""
+    return np.insert(values, skipped - np.arange(len(skipped)), filler, axis=0) if len(skipped) else values

@@ -1,0 +1,1 @@
+"""Keeps a model's points on Ray actors. Everything that needs Ray is here."""

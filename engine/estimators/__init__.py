@@ -1,0 +1,1 @@
+"""Holds the public classes, and the models that they delegate to."""

@@ -1,0 +1,200 @@
+"""NGAC (Kamalavalli, Vinothini and Jaganathan): one pass, around centroids taken from the data that never move."""
+
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from evermeans.data.batch import DataBatch
+from evermeans.data.block import Block
+from evermeans.data.missing import with_skipped
+from evermeans.data.projection import FeatureStats
+from evermeans.errors import InputError
+from evermeans.estimators.base import Estimator
+from evermeans.estimators.learner import Learner
+from evermeans.increment.batch_ids import BatchIds
+from evermeans.increment.drift import drift
+from evermeans.increment.history import History
+from evermeans.increment.snapshot import Snapshot
+from evermeans.kernels.draws import derive_seed
+from evermeans.kernels.ngac import close_radii, group
+from evermeans.kernels.runtime.arrays import Doubles, Longs, Points, WeightedPoints, read_only
+from evermeans.parameters import CommonParameters
+from evermeans.report import NgacReport
+from evermeans.solver.farthest import farthest
+from evermeans.solver.lloyd import Clustering
+from evermeans.solver.sample import Sample
+from evermeans.solver.seeding import NO_WEIGHT, drawn_centers, given_centers, seed_of
+
+
+@dataclass
+class NgacSnapshot(Snapshot):
+    radii: Doubles
+    early: WeightedPoints | None  # the distinct rows so far, while they are too few to fix the centroids
+
+
+class NgacModel(Learner[NgacSnapshot]):
+    def _learn(
+        self,
+        parameters: CommonParameters,
+        before: NgacSnapshot | None,
+        data: Any,
+        sample_weight: Any,
+        batch_ids: BatchIds,
+        threads: int,
+        is_bounded: bool,
+    ) -> None:
+        known = (before.columns, before.means_for(parameters.missing)) if before else ()
+        snapshot = _take(parameters, before, DataBatch(parameters, data, sample_weight, threads, *known), threads)
+        self.snapshot = snapshot and replace(snapshot, batch_ids=batch_ids)
+
+
+@dataclass(eq=False, repr=False)
+class NGAC(Estimator):
+    """Labels each row once, by its nearest fixed centroid, in memory that does not grow.
+
+    The projection and the centroids are fixed together: from all of X in `fit`, or else as soon as there are
+    `n_clusters` distinct rows. The parameters are those of `StreamingKMeans` that apply.
+    """
+
+    def _new_model(self) -> NgacModel:
+        return NgacModel()
+
+
+def _take(
+    parameters: CommonParameters, before: NgacSnapshot | None, batch: DataBatch, threads: int
+) -> NgacSnapshot | None:
+    began, blocks = time.perf_counter(), batch.blocks(0)
+    if before is None or before.early:
+        if not (fresh := list(blocks)) and before is None:
+            return None
+        state, images = _fix(parameters, before, fresh, batch, threads)
+        parts = iter([images])
+    else:
+        state, projection = before, before.projection
+        parts = (
+            WeightedPoints(projection.apply(block.points, threads) if projection else block.points, block.row_weights)
+            for block in blocks
+        )
+    centers, masses, errors = state.clustering.centers, state.clustering.masses.copy(), state.clustering.errors.copy()
+    labels, discarded, computed = [np.empty(0, np.int32)], 0, 0
+    for points, weights, _ in parts:
+        found, distances, close, met = group(points, centers, state.radii, threads)
+        masses += np.bincount(found, weights, len(centers))
+        errors += np.bincount(found, weights * distances, len(centers))
+        labels, discarded, computed = [*labels, found], discarded + close, computed + met
+
+    clustering, rows = Clustering(centers, masses, errors, exact=False), sum(map(len, labels))
+    report = NgacReport(
+        rows=rows,
+        skipped=len(batch.skipped),
+        iterations=1,
+        examined=rows,
+        relocated=tuple(np.flatnonzero(state.generations).tolist()) if before and before.early else (),
+        inertia=clustering.inertia,
+        seconds=time.perf_counter() - began,
+        drift=_drift(state, clustering, rows),
+        discarded=discarded,
+        distances=computed,
+    )
+    return replace(
+        state,
+        clustering=clustering,
+        means=batch.means,
+        seen=state.seen + rows,
+        rows=state.rows + rows,
+        weighted=state.weighted or batch.is_weighted,
+        labels=with_skipped(np.concatenate(labels), batch.skipped, -1),
+        report=report,
+        history=state.history.extended(report, rows),
+    )
+
+
+def _drift(before: Snapshot, after: Clustering, rows: int) -> float:
+    own = before.clustering
+    return drift(own, before.rows, after.inertia - own.inertia, after.mass - own.mass, rows, before.report.drift)
+
+
+def _fix(
+    parameters: CommonParameters, before: NgacSnapshot | None, fresh: list[Block], batch: DataBatch, threads: int
+) -> tuple[NgacSnapshot, WeightedPoints]:
+    """A state with new centroids whose clusters hold just the earlier rows, and the images of the fresh ones."""
+    columns, early = batch.columns, [before.early] if before and before.early else []
+    assert columns
+    parameters.check_size(columns.width)
+    parts, clusters = (
+        early + [WeightedPoints(block.points, block.row_weights) for block in fresh],
+        parameters.most_clusters,
+    )
+    points, weights = (
+        np.concatenate([weighted.points for weighted in parts]),
+        np.concatenate([weighted.weights for weighted in parts]),
+    )
+    if not weights.any():
+        raise InputError(NO_WEIGHT)
+    projection = None
+    if parameters.scale or parameters.pca:
+        seen = FeatureStats.of_nothing(columns.width, parameters.pca is not None).extended(
+            [WeightedPoints(read_only(points), weights)]
+        )
+        projection = seen.projection(parameters.scale, parameters.pca, is_spherical=False)
+    images = projection.apply(read_only(points), threads) if projection else read_only(points)
+
+    is_given, generations = not isinstance(parameters.init, str), np.zeros(clusters, np.int64)
+    too_few = _if_too_few(points, weights, clusters) if projection or not is_given else None
+    earlier = len(early[0].points) if early else 0
+    if is_given:
+        centers = given_centers(parameters.init, clusters, columns.width, projection)
+    elif too_few:
+        centers = (projection.apply(too_few.points, threads) if projection else too_few.points).astype(np.float64)
+    else:
+        centers, generations[:earlier] = _draw_centroids(parameters, Sample(images, weights, False, threads)), 1
+    radii = close_radii(centers, threads)
+    labels, distances, _, _ = group(images[:earlier], centers, radii, threads)
+    masses, errors = (np.bincount(labels, weights[:earlier] * values, len(centers)) for values in (1, distances))
+    state = NgacSnapshot(
+        lasting=parameters.lasting_parameters,
+        columns=columns,
+        projection=projection,
+        clustering=Clustering(centers, masses.astype(np.float64), errors.astype(np.float64), exact=False),
+        generations=generations[: len(centers)],
+        means=None,
+        seen=before.seen if before else 0,
+        rows=before.rows if before else 0,
+        weighted=bool(before and before.weighted),
+        weight_unit=1.0,
+        labels=labels,
+        report=NgacReport(),
+        history=before.history if before else History(),
+        batch_ids=BatchIds(),
+        radii=radii,
+        early=too_few,
+    )
+    return state, WeightedPoints(images[earlier:], weights[earlier:])
+
+
+def _draw_centroids(parameters: CommonParameters, rows: Sample) -> Doubles:
+    """A draw that comes up short, or repeats a row, is topped up with the farthest rows."""
+    solver, seed = rows.solver(), derive_seed(seed_of(parameters.random_state), "ngac")
+    centers = drawn_centers(parameters.init, parameters.most_clusters, rows.points.shape[1], solver, seed)
+    while len(empty := np.flatnonzero(solver.measure(centers).masses == 0)):
+        if not len(points := farthest(solver.shard, centers, len(empty))):
+            break
+        centers = centers.copy()
+        centers[empty[: len(points)]] = points
+    return np.delete(centers, empty, axis=0)
+
+
+def _if_too_few(points: Points, weights: Doubles, clusters: int) -> WeightedPoints | None:
+    """The distinct rows that have weight, in the order that they first came, if they are fewer than `clusters`."""
+    rows = np.flatnonzero(weights)
+    if len(np.unique(points[rows[: 4 * clusters]], axis=0)) >= clusters:  # spares sorting them all
+        return None
+    points, weights = points[rows], weights[rows]
+    _, first, copies = np.unique(points, axis=0, return_index=True, return_inverse=True)
+    if len(first) >= clusters:
+        return None
+    order: Longs = np.argsort(first)
+    points, weights = read_only(points[first[order]]), np.bincount(copies, weights)[order].astype(np.float64)
+    return WeightedPoints(points, weights)

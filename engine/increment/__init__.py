@@ -1,0 +1,1 @@
+"""Takes one increment, step by step, and describes what it leaves."""

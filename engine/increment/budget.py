@@ -1,0 +1,120 @@
+"""The memory budget: a fixed cost for the clusters, and one for each point. It reads nothing but saved state."""
+
+import math
+import os
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from evermeans.errors import ParameterError
+from evermeans.increment.forgetting import Forgetting
+from evermeans.increment.history import FIELDS, MOST_ENTRIES
+from evermeans.kernels.runtime.cgroups import cgroup_folders
+from evermeans.parameters import DEFAULT_MEMORY, Parameters
+from evermeans.shard.key_index import INDEX_BYTES
+from evermeans.shard.local import LocalShard
+from evermeans.units import parse_size, size_text
+
+SLOT_BYTES = 13  # two labels, and a place in the discard set
+SUMMARY_BYTES = 32  # a weight, a scatter, a count and a row number
+GAPS = 1.25  # slots for each point, where points leave
+LEAST_POINTS = 4  # for each cluster, or for each of its slices
+LEAST_ENTRIES, HISTORY_SHARE = 16, 1 / 32
+ENTRY_BYTES = 8 * len(FIELDS)
+MACHINE_SHARE = 4  # the default leaves room for a fold, the readers, and other programs
+
+
+class Budget(NamedTuple):
+    asked: float  # bytes, as `memory` gave them
+    total: float  # as resolved on the machine where that was first given
+
+    @classmethod
+    def resolve(cls, parameters: Parameters, known: "Budget | None") -> "Budget":
+        memory = parameters.memory
+        asked = math.inf if memory is None else parse_size("memory", memory)
+        if known and known.asked == asked:
+            return known
+        return cls(asked, min(asked, _machine_bytes() // MACHINE_SHARE) if asked == _DEFAULT else asked)
+
+
+_DEFAULT = parse_size("memory", DEFAULT_MEMORY)
+
+
+class Costs(NamedTuple):
+    """In bytes, for one model under one budget."""
+
+    fixed: int  # the snapshot, less its history
+    caches: int  # the exact sums and the discard set's centres, which are let go if there is no room for them
+    summary: float  # of each point, once there are summaries
+    least: float  # that the points need
+    slack: float
+    history_entries: int
+    most_bytes: float  # for a shard, with its caches
+    room: float  # for the points
+
+    @classmethod
+    def of(cls, parameters: Parameters, budget: Budget, inputs: int, width: int, keeps_inputs: bool) -> "Costs":
+        """For that many columns in the input, and in feature space."""
+        kinds = keeps_inputs, bool(parameters.pca), parameters.key is not None
+        return _costs(budget.total, parameters.most_clusters, inputs, width, Forgetting.of(parameters), *kinds)
+
+    def check(self) -> None:
+        if self.most_bytes < self.least:
+            least = size_text(self.total_for(self.least))
+            raise ParameterError(f"memory is too small for this many clusters and columns. It needs at least {least}.")
+
+    def total_for(self, point_bytes: float) -> int:
+        """The least budget that leaves this much for the points, but for the caches."""
+        needed = self.fixed + point_bytes
+        return math.ceil(needed + (1 + _history_entries(needed / (1 - HISTORY_SHARE))) * ENTRY_BYTES)
+
+
+@lru_cache(64)
+def _costs(
+    total: float,
+    clusters: int,
+    inputs: int,
+    width: int,
+    forgetting: Forgetting,
+    keeps_inputs: bool,
+    has_pca: bool,
+    has_key: bool,
+) -> Costs:
+    window, slicing, entries = forgetting.window, forgetting.slicing, _history_entries(total)
+    fixed = clusters * (13 * width + 48) + 64 * inputs + has_pca * 8 * inputs * (inputs + width)
+    fixed += (has_pca and keeps_inputs and not has_key) * 8 * inputs**2  # what summaries hide
+    slack, stamps = GAPS if slicing or has_key else 1, len({span.is_time for span in forgetting if span})
+    summary = (8 * (width + stamps + inputs * keeps_inputs) + SUMMARY_BYTES + SLOT_BYTES) * slack
+    least = LEAST_POINTS * clusters * (slicing.slices if slicing else 1) * summary
+    if window and not window.is_time:  # it may fit whole
+        least = min(least, window.length * summary)
+    caches, spare = clusters * (128 * width + 1280), total - fixed - entries * ENTRY_BYTES
+    room = spare - caches * (4 * caches <= total and spare - caches >= least)
+    return Costs(fixed, caches, summary, least, slack, entries, spare, room)
+
+
+def _history_entries(total: float) -> int:
+    return int(min(max(total * HISTORY_SHARE / ENTRY_BYTES, LEAST_ENTRIES), MOST_ENTRIES))
+
+
+def point_bytes(shard: LocalShard) -> int:
+    """What the shard's points take, without the gaps."""
+    table, counts = shard.table, shard.counts
+    each = SLOT_BYTES + sum([column.row_bytes for column in table.columns.values()])
+    return counts.points * (each + (0 if table.keys is None else 8 + INDEX_BYTES)) + counts.key_bytes
+
+
+def _machine_bytes() -> float:
+    limits = [math.inf]
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for path in _cgroup_limits():
+        with suppress(OSError, ValueError):  # "max" is no limit
+            limits.append(int(path.read_text()))
+    return min(limits)
+
+
+def _cgroup_limits() -> list[Path]:
+    """Return the files that may hold a limit on this process's memory, in either version of control groups."""
+    return [folder / name for folder in cgroup_folders("memory") for name in ("memory.max", "memory.limit_in_bytes")]

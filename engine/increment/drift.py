@@ -1,0 +1,30 @@
+"""How far new rows lie from the clusters that they meet, as a figure that one threshold serves at any batch size."""
+
+import math
+
+import numpy as np
+
+from evermeans.solver.lloyd import Clustering
+
+LEAST_ROWS = 32  # that a figure rests on; a smaller increment makes up the rest from the last figure
+CALM = 2.5  # a last figure above this counts only as far as the new rows bear it out, so one far row does not linger
+SURE_ROWS = 16  # more than there are clusters, before a model knows its own error
+MOST_DRIFT = 1e6
+
+
+def drift(own: Clustering, own_rows: float, error: float, mass: float, rows: int, last: float) -> float:
+    """The mean squared error of that many new rows, over what the clusters' own rows lead one to expect.
+
+    `error` and `mass` are the new rows' in all, and `last` is the figure of the increment before.
+    """
+    clusters = int(np.count_nonzero(own.masses))
+    spare_rows = own_rows - clusters
+    if not (mass > 0 and spare_rows > 0):
+        return 1.0
+    # Centres lie closer to the rows that made them than to others of the same kind.
+    expected = own.inertia / own.mass * (own_rows + clusters) / spare_rows
+    found = max(error, 0) / mass
+    ratio = found / expected if found < MOST_DRIFT * expected else MOST_DRIFT if found else 1.0
+    ratio = math.pow(ratio, min(spare_rows / SURE_ROWS, 1))
+    share = min(rows / LEAST_ROWS, 1)
+    return share * ratio + (1 - share) * min(last, max(CALM, 2 * ratio))

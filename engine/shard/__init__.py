@@ -1,0 +1,1 @@
+"""Stores points and their labels. No other package touches a stored point."""

@@ -1,0 +1,135 @@
+"""Past the memory budget, points fold into summaries: a mean, a weight, and the scatter about that mean.
+
+Old summaries and some new rows are the seeds. Every point joins the nearest seed of its own cluster and, where rows
+expire, of its own slice of their lifetime. New seeds are drawn by squared error, so they fall near borders and on
+new groups. The old summaries that cost least to join to a neighbour make room for them.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans.data.block import Block
+from evermeans.data.projection import FeatureStats, Projection
+from evermeans.increment.forgetting import Slicing
+from evermeans.kernels.distance import own_errors
+from evermeans.kernels.draws import derive_seed, uniforms
+from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs, Points, WeightedPoints, read_only
+from evermeans.kernels.summaries import by_group, nearest_seeds, summarize
+from evermeans.shard.local import LocalShard
+from evermeans.shard.table import PointTable
+
+FULL = 0.7  # of the room, that summaries may take
+FEWEST, MOST = 64, 512  # summaries for each cluster, where there is room; between them, 1/32 of it
+HELD_SHARE = 1 / 8  # of the room; the oldest held rows beyond it are dropped
+LEAST_NEW, MOST_NEW = 1 / 16, 1 / 2  # of the seeds
+
+
+class Folded(NamedTuple):
+    rows: int  # that became parts of summaries for the first time
+    residuals: FeatureStats | None  # of the points about their new summaries, in input units, if those are kept
+
+
+def fold(
+    shard: LocalShard, centers: Doubles, slicing: Slicing | None, room: int, seed: int, projection: Projection | None
+) -> Folded:
+    """Leave well under `room` points.
+
+    A table of inputs gets summaries in input units, so that they can follow the feature space. It has no images then.
+    """
+    table, weighted, slots, threads = shard.table, shard.table.weighted_points, shard.slots(0), shard.threads
+    given = read_only(table.view(table.source))
+    folded = PointTable.empty(given.shape[1], {table.source: "float64"})
+    if not len(slots):  # one of several shards
+        shard.adopt(folded, slots)
+        return Folded(0, None)
+    groups, count, held = shard.labels, len(centers), shard.held[max(len(shard.held) - int(room * HELD_SHARE), 0) :]
+    if slicing:
+        slices = table.view(slicing.tag) // slicing.length % slicing.slices
+        groups, count = groups * slicing.slices + slices.astype(np.int32), count * slicing.slices
+    members = by_group(slots, groups, count)
+    is_old = table.view("folded")[slots] > 0 if shard.counts.summaries else np.zeros(len(slots), bool)
+
+    is_seed = np.zeros(len(table), bool)
+    is_seed[members.rows[members.starts[:-1][np.diff(members.starts) > 0]]] = True  # so that each group has one
+    wanted = np.clip(room // 32, FEWEST * max(len(centers), 16), MOST * max(len(centers), 16))
+    quota = max(int(min(FULL * (room - len(held)), wanted)) - int(is_seed.sum()), 0)
+    old = slots[is_old & ~is_seed[slots]]
+    new = _new_seeds(shard, slots, is_old, centers, quota, quota - len(old), seed)
+    whole = weighted
+    if projection and table.source == "inputs" and projection.axes is not None and not projection.is_spherical:
+        # The components may yet turn, so neighbours are chosen by all the columns.
+        scaled = np.zeros(given.shape)  # a row that is gone may lie anywhere
+        np.divide(given, projection.scales, scaled, where=(shard.labels >= 0)[:, None])
+        whole = weighted._replace(points=read_only(scaled))
+    is_seed[_survivors(whole, old, np.flatnonzero(is_seed), groups, count, quota - len(new), seed, threads)] = True
+    is_seed[new] = True
+
+    seeds = by_group(np.flatnonzero(is_seed).astype(np.int32), groups, count)
+    partners = nearest_seeds(whole.points, members, seeds, threads)
+    means, weights, scatters = summarize(weighted, members, partners, seeds, threads)
+    residuals = None
+    if projection and table.source == "inputs":
+        means = summarize(WeightedPoints(given, weighted.weights), members, partners, seeds, threads).points
+        nothing = FeatureStats.of_nothing(given.shape[1], projection.axes is not None).about_mean()
+        residuals = nothing.extended(_residuals(table, members.rows, means, partners))
+    counts = np.maximum(table.view("folded")[members.rows], 1) if shard.counts.summaries else None
+    metadata = {"scatters": scatters, "folded": np.bincount(partners, counts, len(means)).astype(np.int64)}
+    for name in table.columns.keys() & {"ordinals", "times"}:  # a summary leaves with its latest row
+        metadata[name] = table.view(name)[seeds.rows]
+        np.maximum.at(metadata[name], partners, table.view(name)[members.rows])
+
+    used = np.flatnonzero(metadata["folded"])  # of two equal seeds, the second gets nothing
+    summaries = Block.of(means, weights, range(len(means)), metadata).take(used)
+    # They have no row numbers; these keep the column rising.
+    folded.extend(summaries._replace(rows=range(-len(used), 0)))
+    if len(held):
+        folded.extend(table.block(held))
+    shard.adopt(folded, shard.labels[np.append(seeds.rows[used], held)])
+    return Folded(len(slots) - int(np.count_nonzero(is_old)), residuals)
+
+
+def _residuals(table: PointTable, slots: Indices, means: Points, partners: Indices) -> Iterator[WeightedPoints]:
+    """Each point less its summary. They are summed as such, since a difference of totals could be all rounding."""
+    weights = table.view("weights")
+    for start in range(0, len(slots), table.step):
+        some = slots[start : start + table.step]
+        offsets = table.view("inputs")[some] - means[partners[start : start + table.step]]
+        yield WeightedPoints(read_only(offsets), weights[some] if len(weights) else weights)
+
+
+def _new_seeds(
+    shard: LocalShard, slots: Indices, is_old: Flags, centers: Doubles, quota: int, spare: int, seed: int
+) -> Indices:
+    errors = own_errors(shard.table.weighted_points, slots, shard.labels[slots], centers, shard.threads)
+    total, errors[is_old] = errors.sum(), 0
+    count = max(spare, int(quota * np.clip(errors.sum() / total if total else 0, LEAST_NEW, MOST_NEW)))
+    priorities = errors / (1 - uniforms(seed, len(errors)))
+    bar = np.partition(priorities, -count - 1)[-count - 1] if count < len(errors) else 0
+    return slots[priorities > bar]
+
+
+def _survivors(
+    weighted: WeightedPoints,
+    old: Indices,
+    fixed: Longs,
+    groups: Indices,
+    count: int,
+    quota: int,
+    seed: int,
+    threads: int,
+) -> Indices:
+    """At most `quota` of the old summaries. Each round prices a third of them against the rest, by Ward's criterion."""
+    while (excess := len(old) - quota) > 0:
+        seed = derive_seed(seed, "survivors")
+        is_priced = (draws := uniforms(seed, len(old))) <= max(1 / 3, draws.min())
+        priced = by_group(old[is_priced], groups, count)
+        others = by_group(np.sort(np.append(fixed, old[~is_priced])).astype(np.int32), groups, count)
+        partners = nearest_seeds(weighted.points, priced, others, threads)
+        errors = own_errors(weighted, priced.rows, partners, weighted.points[others.rows].astype(np.float64), threads)
+        own, theirs = weighted.weights[priced.rows], weighted.weights[others.rows[partners]]
+        costs = errors * np.divide(theirs, own + theirs, np.zeros(len(own)), where=theirs > 0)
+        cheapest = np.argsort(costs, kind="stable")[: min(excess, 1 + len(costs) // 2)]
+        old = np.setdiff1d(old, priced.rows[cheapest], assume_unique=True)
+    return old

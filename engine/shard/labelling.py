@@ -1,0 +1,56 @@
+"""Each slot's label now and at the last commit, and a short list of where the two may differ."""
+
+import numpy as np
+
+from evermeans.kernels.runtime.arrays import Indices
+from evermeans.shard.growable import GrowingArray
+
+
+class Labelling:
+    def __init__(self, labels: Indices) -> None:
+        self.current, self.committed = GrowingArray.filled(np.int32, len(labels), labels), GrowingArray(np.int32)
+        self._noted: list[Indices] | None = []  # None for too many to list
+        self._count = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.current.nbytes + self.committed.nbytes
+
+    def note(self, slots: Indices) -> None:
+        """These slots, in rising order, have been relabelled."""
+        committed = len(self.committed)
+        if self._noted is not None and len(slots) and slots[0] < committed:
+            self._noted.append((slots if slots[-1] < committed else slots[slots < committed]).copy())
+            self._count += len(self._noted[-1])
+            if self._count > committed // 16:
+                self.note_all()
+
+    def note_all(self) -> None:
+        self._noted = None
+
+    def changed(self) -> Indices:
+        """The committed slots whose label is now another, in rising order."""
+        before, after = self.committed.view(), self.current.view()
+        if self._noted is None:
+            slots = np.flatnonzero(before != after[: len(before)]).astype(np.int32)
+        elif not self._noted:
+            return np.empty(0, np.int32)
+        else:
+            slots = np.sort(np.concatenate(self._noted))
+            differ = before[slots] != after[slots]
+            differ[1:] &= slots[1:] != slots[:-1]
+            slots = slots[differ]
+        self._noted = [slots]
+        return slots
+
+    def commit(self) -> None:
+        current, known = self.current.view(), len(self.committed)
+        for slots in [slice(known)] if self._noted is None else self._noted:
+            self.committed.view()[slots] = current[slots]
+        self.committed.extend(len(current) - known, current[known:])
+        self._noted, self._count = [], 0
+
+    def roll_back(self) -> None:
+        self.current.truncate(len(self.committed))
+        self.current.view()[:] = self.committed.view()
+        self._noted, self._count = [], 0

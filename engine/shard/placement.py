@@ -1,0 +1,22 @@
+"""Which of several shards a point goes to."""
+
+import numpy as np
+
+from evermeans.data.block import Block
+from evermeans.kernels.runtime.arrays import Longs
+from evermeans.kernels.string_index import hash_strings
+from evermeans.shard.key_index import strings_of
+
+STRIPE = 256  # rows that go to one shard together
+
+
+def owners(block: Block, places: int) -> Longs:
+    """By its key, so that a row meets the one that it replaces; or else by its number.
+
+    Saved states rely on the rule for keys: a lane is loaded whole by the shard in its place.
+    """
+    return (block.row_numbers // STRIPE if block.keys is None else hash_strings(*strings_of(block.keys), 0)) % places
+
+
+def own_part(block: Block, place: int, places: int) -> Block:
+    return block.take(np.flatnonzero(owners(block, places) == place)) if places > 1 else block

@@ -1,0 +1,1 @@
+"""Finds centres for the points of a shard."""

@@ -1,0 +1,130 @@
+"""The one Lloyd loop: sweep, take the means, refill what is empty, and stop when nothing changes."""
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans.kernels.distance import are_same, errors_about, total_shift
+from evermeans.kernels.runtime.arrays import Doubles, Flags
+from evermeans.kernels.sphere import unit_centers
+from evermeans.shard.local import LocalShard
+from evermeans.shard.protocol import Shard
+from evermeans.solver.farthest import farthest
+
+SAME_DIRECTION = 2.0**-96  # a mean squared distance between unit rows that is only their rounding
+
+
+class Limits(NamedTuple):
+    """When a run may stop short of a fixed point."""
+
+    iterations: float = math.inf
+    shift: float = 0.0  # the centres' squared moves in one iteration, summed
+
+
+@dataclass
+class Clustering:
+    """Centres (NaN where dead), and the mass and squared error of the points nearest to each."""
+
+    centers: Doubles
+    masses: Doubles
+    errors: Doubles
+    exact: bool  # each centre is the mean of its points
+
+    @property
+    def live(self) -> Flags:
+        return ~np.isnan(self.centers[:, 0])
+
+    def __post_init__(self) -> None:
+        self.inertia, self.mass = math.fsum(self.errors.tolist()), math.fsum(self.masses.tolist())
+
+    def without(self, ids: set[int]) -> "Clustering":
+        """The same clusters, with no centre for those ids."""
+        is_left_out = np.isin(np.arange(len(self.centers)), list(ids))
+        return replace(self, centers=np.where(is_left_out[:, None], np.nan, self.centers))
+
+
+@dataclass
+class Solver:
+    """A shard, and a tally of the work done on it."""
+
+    shard: Shard
+    is_spherical: bool  # centres have unit length
+    refills: bool = True
+    iterations: int = 0
+    examined: int = 0
+    renewed: set[int] = field(default_factory=set)  # ids that were given a new place
+
+    def settle(self, centers: Doubles, limits: Limits) -> Clustering:
+        """Run from these centres. However it ends, every point is labelled by its nearest centre."""
+        updates, landmark, is_last = 0, centers, False
+        while True:
+            masses, means, empty = self.sweep(centers)
+            self.iterations += 1
+            if empty == len(centers):
+                self.shard.each(LocalShard.unlabel)
+                return Clustering(means, masses, np.zeros(empty), exact=True)
+            refilled = self._refill(masses, means) if empty and self.refills else means
+            following = self.centers_of(refilled)
+            if are_same(following, centers):
+                return self._clustering(centers, masses, means, exact=True)
+            # A limit never leaves a centre without rows, or an id empty that could be filled.
+            is_whole = not empty or (refilled is means and (np.isnan(centers[:, 0]) == (masses == 0)).all())
+            if (is_last and is_whole) or are_same(following, landmark):
+                return self._clustering(centers, masses, means, exact=False)
+            updates += 1
+            if updates & (updates - 1) == 0:  # Brent's method finds a cycle of any length
+                landmark = following
+            is_last = updates >= limits.iterations or (
+                limits.shift > 0 and refilled is means and total_shift(centers, following) <= limits.shift
+            )
+            centers = following
+
+    def measure(self, centers: Doubles) -> Clustering:
+        """Label every point by these centres, and leave them where they are."""
+        masses, means, _ = self.sweep(centers)
+        return self._clustering(centers, masses, means, exact=False)
+
+    def as_labelled(self, centers: Doubles | None = None) -> Clustering:
+        """The clusters that the labels make, with no sweep, about these centres or else their own."""
+        masses, means, _ = self.shard.moments.means()
+        return self._clustering(self.centers_of(means) if centers is None else centers, masses, means, exact=False)
+
+    def centers_of(self, means: Doubles) -> Doubles:
+        return unit_centers(means) if self.is_spherical else means
+
+    def sweep(self, centers: Doubles) -> tuple[Doubles, Doubles, int]:
+        """Each cluster's mass and mean under these centres, and how many have no mass."""
+        self.examined += self.shard.sweep(centers)
+        return self.shard.moments.means()
+
+    def mean_variance(self) -> float:
+        """The variance of the labelled points, averaged over the columns."""
+        masses, means, _ = self.shard.moments.means()
+        if not (live := masses > 0).any():
+            return 0.0
+        weights, means = masses[live, None] / masses.sum(), means[live]
+        between = (weights * (means - (weights * means).sum(axis=0)) ** 2).sum()
+        return float(self.shard.moments.scatters().sum() / masses.sum() + between) / len(means[0])
+
+    def _refill(self, masses: Doubles, means: Doubles) -> Doubles:
+        """The empty ids, lowest first, take the farthest points: one from each cluster, so that none is emptied."""
+        can_give = self.shard.moments.scatters() > masses * (SAME_DIRECTION * self.is_spherical)
+        if not can_give.any():  # fewer distinct points than ids: spare the pass
+            return means
+        empty = np.flatnonzero(masses == 0)
+        centers = np.where(can_give[:, None], self.centers_of(means), np.nan)
+        points = farthest(self.shard, centers, len(empty), self.is_spherical)
+        if not len(points):
+            return means
+        refilled = means.copy()
+        refilled[empty[: len(points)]] = points
+        self.renewed.update(empty[: len(points)].tolist())
+        return refilled
+
+    def _clustering(self, centers: Doubles, masses: Doubles, means: Doubles, exact: bool) -> Clustering:
+        errors = self.shard.moments.scatters()
+        if self.is_spherical or not exact:
+            errors = errors_about(centers, means, masses, errors)
+        return Clustering(centers, masses, errors, exact)

@@ -1,0 +1,73 @@
+"""A small weighted stand-in for all the points, on which seeding and relocation do their trials."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans.kernels.draws import NO_NUMBERS, sample_rows
+from evermeans.kernels.runtime.arrays import Doubles, Longs, Points, read_only
+from evermeans.shard.local import LocalShard
+from evermeans.shard.protocol import Shard
+from evermeans.shard.queries import gathered
+from evermeans.solver.lloyd import Clustering, Solver
+
+LEAST_ROWS = 4096
+SMALL_VALUES = 2**21
+
+
+class Sample(NamedTuple):
+    points: Points
+    weights: Doubles
+    is_spherical: bool
+    threads: int
+
+    @classmethod
+    def draw(cls, solver: Solver, clustering: Clustering, size: int, seed: int) -> "Sample":
+        """About `size` of a solver's points, which `clustering` has labelled; all of them, if that is all.
+
+        Half are shared evenly among the clusters and half go by squared error, so that neither small clusters
+        nor far rows are missed.
+        """
+        shard, live, inertia = solver.shard, clustering.masses > 0, clustering.inertia
+        share = np.inf if shard.counts.points <= size else size / 2
+        with np.errstate(over="ignore"):
+            per_weight = np.divide(share / live.sum(), clustering.masses, np.zeros(len(live)), where=live)
+        per_error = size / 2 / max(inertia, np.finfo(float).tiny * size)
+        points, weights = weighted_points(shard, clustering.centers, per_weight, float(per_error), seed)
+        return cls(read_only(points), weights, solver.is_spherical, shard.threads)
+
+    def shard(self) -> LocalShard:
+        return LocalShard.around(self.points, self.weights, self.threads)
+
+    def solver(self) -> Solver:
+        return Solver(self.shard(), self.is_spherical, refills=False)
+
+
+class Drawn(NamedTuple):
+    rows: Longs
+    points: Points
+    weights: Doubles
+
+
+def weighted_points(
+    shard: Shard, centers: Doubles, per_weight: Doubles, per_error: float, seed: int
+) -> tuple[Points, Doubles]:
+    """Points that stand for them all, in order of arrival, drawn as `sample_rows` does."""
+    drawn = gathered(shard.each(_drawn, centers, per_weight, per_error, seed, by_number=shard.places > 1))
+    return drawn.points, drawn.weights
+
+
+def _drawn(
+    shard: LocalShard, centers: Doubles, per_weight: Doubles, per_error: float, seed: int, by_number: bool
+) -> Drawn:
+    table = shard.table
+    numbers = table.view("rows") if by_number and "rows" in table.columns else NO_NUMBERS
+    slots, weights = sample_rows(
+        table.weighted_points, shard.labels, centers, per_weight, per_error, seed, shard.threads, numbers
+    )
+    return Drawn(table.row_numbers(slots), table.weighted_points.points[slots], weights)
+
+
+def sample_size(per_cluster: int, clusters: int, width: int, points: int) -> int:
+    """That many points for each cluster, or fewer where those would be much of the model's memory."""
+    return max(LEAST_ROWS, min(per_cluster * clusters, max(16 * clusters, points // 8, SMALL_VALUES // width)))

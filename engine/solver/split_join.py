@@ -1,0 +1,104 @@
+"""Looks, on a sample, for centres that do better than the ones that Lloyd's method is stuck at.
+
+Each round splits the few clusters that gain most by it, settles, joins as many pairs where that is
+cheapest, and settles again. It is kept if the error fell. Adding before removing follows Fritzke's breathing
+k-means: the new centres show what they are worth before any old one has to go. A small table is also shaken, as in
+Fränti's random swap.
+"""
+
+import numpy as np
+
+from evermeans.kernels.draws import derive_seed, uniforms
+from evermeans.kernels.runtime.arrays import Doubles
+from evermeans.solver.lloyd import Clustering
+from evermeans.solver.trials import Cuts, Trials, with_ids
+
+QUICK, THOROUGH, FIRST = 3, 8, 12  # failed rounds in a row that end a search; a far miss counts more than once
+# The most that a bold round multiplies a gain or a cost by, at random, before it ranks them.
+SPLIT_JITTER, JOIN_JITTER = 16, 4
+
+UNPROMISING = 3  # a round is not begun if the cheapest join costs this many times the best cut's gain
+HOPELESS = 6  # joins that cost this many times what the splits gained are not tried
+SHAKES = 48  # failed ones in a row that end the shaking
+ROUNDING = 1 - 2.0**-30  # an error must fall below this share of itself to be another's
+
+
+def worthwhile(before: Clustering, after: Clustering, clusters: int, share: float = 1.0) -> bool:
+    """Whether the error fell by more than a trifle: a thousandth of it, or a twentieth of one cluster's."""
+    return after.inertia < before.inertia * (1 - share * min(0.001, 0.05 / clusters))
+
+
+def with_spares(centers: Doubles) -> Doubles:
+    """Room for the centres that a round adds."""
+    return with_ids(centers, len(centers) + _spares(len(centers)))
+
+
+def _spares(clusters: int) -> int:
+    return min(max(4, clusters // 16), (clusters + 1) // 2)
+
+
+def _jitter(most: float, seed: int, count: int) -> Doubles:
+    return 1 + (most - 1) * uniforms(seed, count) ** 2
+
+
+class Search:
+    def __init__(self, trials: Trials, centers: Doubles, seed: int) -> None:
+        self._trials, self._seed, self._clusters = trials, seed, len(centers)
+        self.start = trials.settle(with_spares(centers))
+        self.best = trials.keep(self.start)
+
+    def run(self, patience: int) -> None:
+        """Go on until that many rounds in a row have failed. A search that finds something becomes thorough."""
+        # With many clusters, one misplaced centre matters less and a round costs more.
+        most, spares = max(320 // self._clusters, QUICK), _spares(self._clusters)
+        rounds, failures, moves, least_cost = 0, 0, spares, 0.0
+        while failures < min(patience, most) and (best := self.best.clustering).inertia:
+            rounds, seed = rounds + 1, derive_seed(self._seed, rounds + 1)
+            cuts = self._trials.cuts(self.best, seed)
+            least_cost = least_cost if failures else self._trials.cheapest_join(best)
+            if least_cost > UNPROMISING * cuts.gains.max():
+                failures += QUICK
+                continue
+            trial = self._try(cuts, moves, failures > 0, seed)
+            if trial and worthwhile(best, trial, self._clusters, share=0.5):
+                self.best = self._trials.keep(trial)
+                failures, patience = 0, max(patience, THOROUGH)
+                continue
+            is_near = trial and trial.inertia < best.inertia * (1 + 0.5 / self._clusters)
+            failures += 1 if is_near or moves > 1 else 2
+            moves = (moves // 2 if moves > 4 else moves - 1) or min(spares, 1 + rounds % 3)
+
+    def shake(self) -> None:
+        """Move one to three centres to random rows, and keep what lowers the error, until that fails many times."""
+        points, best = self._trials.sample.points, self.best.clustering
+        shakes = failures = 0
+        while failures < SHAKES:
+            shakes += 1
+            draws = uniforms(derive_seed(self._seed, "shake", shakes), 2 * (1 + shakes % 3))
+            centers, live = best.centers.copy(), np.flatnonzero(best.masses)
+            centers[live[(draws[::2] * len(live)).astype(int)]] = points[(draws[1::2] * len(points)).astype(int)]
+            failures += 1
+            if self._keep_if_better(self._trials.polish(centers)):
+                best, failures = self.best.clustering, 0
+
+    def polish(self) -> None:
+        """Go on from the best clustering by Hartigan's rule."""
+        self._keep_if_better(self._trials.polish(self.best.clustering.centers))
+
+    def _keep_if_better(self, found: Clustering) -> bool:
+        if is_better := found.inertia < self.best.clustering.inertia * ROUNDING:
+            self.best = self._trials.keep(found)
+        return is_better
+
+    def _try(self, cuts: Cuts, moves: int, is_bold: bool, seed: int) -> Clustering | None:
+        """One round; None if it is hopeless. A bold one may not undo its own splits, and is less greedy."""
+        trials, ids = self._trials, len(self.start.centers)
+        jitter = _jitter(SPLIT_JITTER, derive_seed(seed, "splits"), ids) if is_bold else 1.0
+        centers, parents, added = cuts.made(self.best.clustering, moves, jitter)
+        grown, families = trials.settle(centers), np.arange(ids, dtype=np.int32)
+        if is_bold:
+            families[added], jitter = parents, _jitter(JOIN_JITTER, derive_seed(seed, "joins"), ids)
+        centers, cost = trials.join(grown, int(np.count_nonzero(grown.masses)) - self._clusters, families, jitter)
+        if cost > HOPELESS * (self.best.clustering.inertia - grown.inertia):
+            return None
+        return trials.settle(centers)

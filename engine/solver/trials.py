@@ -1,0 +1,151 @@
+"""The moves that searches try on a sample: split clusters, join them, and settle."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans.kernels.distance import own_errors, pairwise_distances
+from evermeans.kernels.hartigan import move_rows
+from evermeans.kernels.joins import cheapest_merges
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, read_only
+from evermeans.kernels.splits import best_splits
+from evermeans.kernels.summaries import Grouped, by_group
+from evermeans.solver.lloyd import Clustering, Limits, Solver
+from evermeans.solver.sample import Sample
+from evermeans.solver.stable_ids import Proposal, Trend, match_ids
+
+MOST_ITERATIONS = 30  # in one trial
+TOLERANCE = 5e-4
+TRIFLE = 1e-4  # of the error; a round of Hartigan's moves that saves less is the last
+PROBED_ROWS, PROBED_DISTANCES = 256, 2**22
+
+
+class Trial(NamedTuple):
+    clustering: Clustering
+    labels: Indices
+    members: Grouped
+    means: Doubles  # which are the centres, but for their length under the cosine metric
+    errors: Doubles  # of each point, about its mean
+
+
+class Cuts(NamedTuple):
+    """The best way found to cut each cluster in two."""
+
+    gains: Doubles
+    halves: Doubles
+
+    def made(self, clustering: Clustering, count: int, jitter: Doubles | float = 1.0) -> tuple[Doubles, Longs, Longs]:
+        """Centres with up to `count` more, in the gaps and then at the end; the ids that were cut; and the new ids."""
+        parents = (-self.gains * jitter).argsort(kind="stable")[: min(count, np.count_nonzero(self.gains))]
+        added = np.concatenate([clustering.masses == 0, np.ones(len(parents), bool)]).nonzero()[0][: len(parents)]
+        centers = with_ids(clustering.centers, int(added[-1]) + 1 if len(added) else 0)
+        centers[added] = self.halves[parents]
+        return centers, parents, added
+
+
+def trial_limits(clustering: Clustering, tolerance: float = TOLERANCE) -> Limits:
+    """Stop once the centres' squared moves average this share of a row's squared error."""
+    clusters = np.count_nonzero(clustering.masses)
+    return Limits(MOST_ITERATIONS, float(tolerance * clusters * clustering.inertia / clustering.mass))
+
+
+class Trials:
+    def __init__(self, sample: Sample, centers: Doubles) -> None:
+        self.sample, self._shard = sample, sample.shard()
+        self.polishes = False  # whether every trial goes by Hartigan's rule
+        self._solver = Solver(self._shard, sample.is_spherical, refills=False)
+        first = self._solver.measure(centers)
+        self.limits = trial_limits(first)
+        self._trifle = TRIFLE * first.inertia
+        self._first_labels = self._shard.labels.copy()
+
+    def settle(self, centers: Doubles) -> Clustering:
+        if self.polishes:
+            return self.polish(centers)
+        return self._solver.settle(self._solver.centers_of(centers), self.limits)
+
+    def polish(self, centers: Doubles) -> Clustering:
+        """Settle by Hartigan's rule."""
+        points, weights, is_spherical, threads = self.sample
+        masses, means, _ = self._solver.sweep(self._solver.centers_of(centers))
+        labels, means, masses = self._shard.labels.copy(), means.copy(), masses.copy()
+        for _ in range(MOST_ITERATIONS):
+            if not move_rows(points, weights, labels, means, masses, is_spherical, threads) > self._trifle:
+                break
+        return self._solver.settle(self._solver.centers_of(means), self.limits)
+
+    def self_held_share(self, clustering: Clustering, row_weight: float) -> float:
+        """About what share of the rows have a margin under twice what their pull on the two centres accounts for.
+
+        The clustering is of all the rows, and `row_weight` is what one of those weighs.
+        """
+        points, weights, is_spherical, threads = self.sample
+        live = clustering.masses > 0
+        step = -(-len(points) // min(PROBED_ROWS, PROBED_DISTANCES // len(live)))
+        squared = pairwise_distances(read_only(points[::step].copy()), clustering.centers[live], threads)
+        across = squared * (1 - squared / 4) if is_spherical else squared  # a unit centre can only turn
+        sizes = np.maximum(self._join_masses(clustering)[live] / row_weight, 1)
+        own = np.arange(len(squared)), squared.argmin(axis=1)
+        staying = squared[own] + 3 * across[own] / sizes[own[1]]
+        # A cluster of one stray row draws every row. Among large clusters, that is for a split and a join to mend.
+        least_size = sizes.mean() if 4 * sizes.mean() > points.shape[1] else 1
+        leaving = squared - across / (np.maximum(sizes, least_size) + 1)
+        leaving[own] = np.inf
+        return float(np.average(leaving.min(axis=1) < staying, weights=weights[::step]))
+
+    def keep(self, clustering: Clustering) -> Trial:
+        """Of the last clustering that was settled."""
+        labels = self._shard.labels.copy()
+        means = self._shard.moments.means()[1] if self.sample.is_spherical else clustering.centers
+        rows = np.arange(len(labels), dtype=np.int32)
+        errors = own_errors(self._shard.table.weighted_points, rows, labels, means, self.sample.threads)
+        return Trial(clustering, labels, by_group(rows, labels, len(means)), means, errors)
+
+    def cuts(self, trial: Trial, seed: int) -> Cuts:
+        points, weights, is_spherical, threads = self.sample
+        gains, halves = best_splits(points, weights, trial.errors, trial.members, trial.means, seed, threads)
+        if is_spherical:  # bringing the halves' means to unit length moves them further apart
+            squared_lengths = (trial.means**2).sum(axis=1)
+            widths = np.divide(gains, trial.clustering.masses, np.zeros(len(gains)), where=gains > 0)
+            np.divide(2 * gains, np.sqrt(squared_lengths) + np.sqrt(squared_lengths + widths), gains, where=widths > 0)
+        return Cuts(gains, halves)
+
+    def _join_masses(self, clustering: Clustering) -> Doubles:
+        """What each cluster weighs in a join: its mass or, under the cosine metric, the length of its rows' sum."""
+        masses = clustering.masses
+        return np.maximum(masses - clustering.errors / 2, masses * 2.0**-30) if self.sample.is_spherical else masses
+
+    def cheapest_join(self, clustering: Clustering) -> float:
+        """The error that it would add."""
+        families = np.arange(len(clustering.masses), dtype=np.int32)
+        costs = cheapest_merges(clustering.centers, self._join_masses(clustering), families, self.sample.threads)[1]
+        return float(costs.min())
+
+    def join(
+        self, clustering: Clustering, surplus: int, families: Indices, jitter: Doubles | float
+    ) -> tuple[Doubles, float]:
+        """Join that many pairs from different families, cheapest first; and give the error that this adds."""
+        masses, total, joined = self._join_masses(clustering), 0.0, set[int]()
+        centers = np.where(masses[:, None] > 0, clustering.centers, np.nan)
+        partners, costs = cheapest_merges(centers, masses, families, self.sample.threads)
+        for one in np.argsort(costs * jitter, kind="stable").tolist():
+            if surplus <= 0 or (cost := costs[one]) == np.inf:
+                break
+            if joined.isdisjoint(pair := (one, other := int(partners[one]))):
+                centers[one] += (centers[other] - centers[one]) * (masses[other] / (masses[one] + masses[other]))
+                centers[other] = np.nan
+                joined.update(pair)
+                surplus, total = surplus - 1, total + cost
+        return centers, np.inf if surplus > 0 else total
+
+    def proposal(self, trial: Trial, ids: int, trend: Trend | None = None) -> Proposal:
+        return match_ids(self.sample, self._first_labels, trial.clustering, trial.labels, ids, trend)
+
+
+def with_ids(centers: Doubles, ids: int) -> Doubles:
+    """A copy, with dead centres added until there are at least that many."""
+    return (
+        np.vstack([centers, np.full((ids - len(centers), centers.shape[1]), np.nan)])
+        if ids > len(centers)
+        else centers.copy()
+    )

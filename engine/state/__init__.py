@@ -1,0 +1,1 @@
+"""Reads and writes the saved format. It knows no estimator."""

@@ -1,0 +1,191 @@
+"""A folder of checksummed Arrow files and the manifest that names them. Renaming the manifest is the commit."""
+
+import errno
+import json
+import os
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, TypeAlias
+
+import pyarrow as pa
+import xxhash
+
+from evermeans.errors import StateError, printable
+from evermeans.state.lock import holding_lock
+from evermeans.state.permissions import create_file, make_private_folder
+
+FORMAT = 3
+MANIFEST, NEXT_MANIFEST, LOCK = "manifest.json", "evermeans-manifest.part", "evermeans.lock"
+DATA_FILE = re.compile(r"([0-9a-f]{12})-[a-z]+-[0-9a-f]{12}\.arrow")  # the state's id, a kind, and a token
+# How a file system says that it does not sync folders, as opposed to having tried and failed.
+CANNOT_SYNC = {errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM}
+
+Entry: TypeAlias = dict[str, Any]  # a file's "name", "bytes" and "checksum", and what else its kind needs
+Manifest: TypeAlias = dict[str, Any]
+
+
+class StateFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path, self._locks = Path(path), 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path.resolve(), "_locks": 0}
+
+    def error(self, cause: str, name: str = "") -> StateError:
+        return StateError(f"{printable(str(self.path / name))}: {cause}")
+
+    def damage(self, name: str, cause: object) -> StateError:
+        return self.error(
+            f"the saved state is damaged ({cause}). Restore it from a backup, or use another folder.", name
+        )
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Be its only writer. The system lets go of the lock if the process dies."""
+        if self._locks:
+            yield
+            return
+        if self.path.exists() and not self.path.is_dir():
+            raise self.error("this is a file, and a state is a folder.")
+        make_private_folder(self.path)
+        with holding_lock(self.path / LOCK):
+            self._locks = 1
+            try:
+                yield
+            finally:
+                self._locks = 0
+
+    def manifest(self) -> Manifest | None:
+        """None where there is no state. One whose first checkpoint never ended has no "model"."""
+        try:
+            text = (self.path / MANIFEST).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            if self.path.is_dir() and any(map(DATA_FILE.fullmatch, os.listdir(self.path))):
+                if (self.path / MANIFEST).exists():  # a first checkpoint has just begun
+                    return self.manifest()
+                raise self.damage(MANIFEST, "it is missing") from None
+            return None
+        except OSError as error:
+            raise self.error(f"cannot be read: {error.strerror}.", MANIFEST) from None
+        try:
+            outer = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise self.damage(MANIFEST, f"it is not whole JSON: {error}") from None
+        if not (isinstance(outer, dict) and outer.get("product") == "evermeans" and type(outer.get("format")) is int):
+            raise self.error("this is not the manifest of an evermeans state. Use another folder.", MANIFEST)
+        if outer["format"] > FORMAT:
+            cause = (
+                f"this state has format {outer['format']}, and this version reads up to {FORMAT}. Upgrade evermeans."
+            )
+            raise self.error(cause, MANIFEST)
+        manifest = outer.get("state")
+        if not isinstance(manifest, dict) or outer["format"] < 1 or outer.get("checksum") != _checksum(manifest):
+            raise self.damage(MANIFEST, "its checksum does not match")
+        if not re.fullmatch("[0-9a-f]{12}", str(manifest.get("id"))):
+            raise self.damage(MANIFEST, "it has no id")
+        return manifest
+
+    def has_model(self) -> bool:
+        return "model" in (self.manifest() or {})
+
+    def publish(self, manifest: Manifest, new_files: list[str], frees_cache: bool = False) -> None:
+        """Make these files durable, and then the manifest that names them."""
+        for name in new_files:
+            with (self.path / name).open("r+b") as file:
+                os.fsync(file.fileno())
+                if frees_cache and hasattr(os, "posix_fadvise"):
+                    with suppress(OSError):  # it is only advice, which not every file system takes
+                        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        outer = {"product": "evermeans", "format": FORMAT, "checksum": _checksum(manifest), "state": manifest}
+        (self.path / NEXT_MANIFEST).unlink(missing_ok=True)
+        with create_file(self.path / NEXT_MANIFEST) as file:
+            file.write(json.dumps(outer, indent=1).encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+        _sync_folder(self.path)
+        os.replace(self.path / NEXT_MANIFEST, self.path / MANIFEST)
+        _sync_folder(self.path)
+        if "model" not in manifest:  # the folder itself may be new
+            _sync_folder(self.path.resolve().parent)
+
+    def delete_unused(self, manifest: Manifest) -> None:
+        """Delete this state's own files that the manifest does not name."""
+        named = {entry["name"] for entry in entries_of(manifest)}
+        for name in os.listdir(self.path):
+            found = DATA_FILE.fullmatch(name)
+            if name == NEXT_MANIFEST or (found and found[1] == manifest["id"] and name not in named):
+                with suppress(OSError):  # on Windows a reader may have it open; a later sweep takes it
+                    (self.path / name).unlink()
+
+    def write(self, state_id: str, kind: str, batch: pa.RecordBatch) -> Entry:
+        name = f"{state_id}-{kind}-{secrets.token_hex(6)}.arrow"
+        with create_file(self.path / name) as file:
+            with pa.ipc.new_file(summed := _SummedFile(file), batch.schema) as writer:
+                writer.write_batch(batch)
+            return {"name": name, "bytes": file.tell(), "checksum": summed.digest.hexdigest()}
+
+    def open(self, entry: Entry) -> pa.Buffer:
+        """The file's bytes, which stay readable if a writer deletes it. They are not checked yet."""
+        name = entry["name"]
+        if not DATA_FILE.fullmatch(name):
+            raise self.damage(MANIFEST, "it names a file that is not a state's")
+        try:
+            if (size := (self.path / name).stat().st_size) != entry["bytes"] or not size:
+                raise self.damage(name, f"it has {size:,} bytes, and should have {entry['bytes']:,}")
+            with pa.memory_map(str(self.path / name)) as file:
+                return file.read_buffer()
+        except FileNotFoundError:
+            raise self.damage(name, "it is missing") from None
+        except OSError as error:
+            raise self.error(f"cannot be read: {error.strerror or error}.", name) from None
+
+    def read(self, entry: Entry, data: pa.Buffer | None = None) -> pa.RecordBatch:
+        data = self.open(entry) if data is None else data
+        if xxhash.xxh3_128_hexdigest(data) != entry["checksum"]:
+            raise self.damage(entry["name"], "its checksum does not match")
+        try:
+            batch = pa.ipc.open_file(data).get_batch(0)
+            batch.validate(full=True)
+        except MemoryError:  # Arrow's is also an ArrowException, and says nothing about the file
+            raise
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise self.damage(entry["name"], error) from None
+        return batch
+
+
+def entries_of(manifest: Manifest) -> list[Entry]:
+    lanes = [entry for lane in manifest.get("lanes", ()) for entry in lane["segments"] + lane["gone"]]
+    return [*manifest.get("parts", {}).values(), *manifest.get("batch_ids", ()), *lanes]
+
+
+class _SummedFile:
+    closed = False
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self.digest = file, xxhash.xxh3_128()
+
+    def write(self, data: Any) -> None:
+        self.digest.update(data)
+        self._file.write(data)
+
+
+def _checksum(manifest: Manifest) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(manifest, sort_keys=True).encode())
+
+
+def _sync_folder(path: Path) -> None:
+    """Make the folder's list of files durable. Many network file systems refuse, and leave that to their server."""
+    if os.name != "posix":
+        return
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in CANNOT_SYNC:
+            raise

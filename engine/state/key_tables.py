@@ -1,0 +1,56 @@
+"""Tables of keys that the command line keeps in a model's notes. Being long, each is saved as a file of its own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from evermeans.data import keys
+from evermeans.data.arrow import from_numpy
+from evermeans.shard.protocol import Shard
+from evermeans.state.folder import Entry, Manifest, StateFolder
+
+TABLES, DROPPED = "key_tables", "dropped_keys"  # their names in the notes
+SCHEMAS = {
+    "listed": pa.schema({"key": pa.large_string(), "cluster": pa.int32()}),  # every key, as of the last list of changes
+    "offered": pa.schema({"key": pa.large_string()}),  # the keys of a later list, which may or may not have appeared
+}
+
+
+@dataclass
+class KeyTable:
+    batch: pa.RecordBatch
+    entry: Entry | None = None  # the file that it was last written to
+
+
+def write(tables: dict[str, KeyTable], folder: StateFolder, previous: Manifest) -> dict[str, Entry]:
+    """Write those that the last checkpoint lacks, and return the files of all."""
+    entries = {}
+    for kind, table in tables.items():
+        if table.entry is None or table.entry != previous.get("parts", {}).get(kind):
+            table.entry = folder.write(previous["id"], kind, table.batch)
+        entries[kind] = table.entry
+    return entries
+
+
+def read(parts: dict[str, Entry], folder: StateFolder, files: dict[str, pa.Buffer]) -> dict[str, KeyTable]:
+    tables = {}
+    for kind in SCHEMAS.keys() & parts.keys():
+        entry = parts[kind]
+        batch = folder.read(entry, files.pop(entry["name"]))
+        if batch.schema != SCHEMAS[kind] or any(column.null_count for column in batch.columns):
+            raise folder.damage(entry["name"], "it has the wrong columns")
+        tables[kind] = KeyTable(batch, entry)
+    return tables
+
+
+def drop_removed_keys(notes: dict[str, Any], shard: Shard) -> None:
+    """A removed key may not stay in the state, so the notes only count it."""
+    tables: dict[str, KeyTable] = notes.get(TABLES, {})
+    for kind, table in tables.items():
+        has_row = np.max(shard.each(keys.find, table.batch["key"]), axis=0) >= 0
+        if not has_row.all():
+            tables[kind] = KeyTable(table.batch.take(from_numpy(np.flatnonzero(has_row))))
+            if kind == "listed":
+                notes[DROPPED] = notes.get(DROPPED, 0) + int(np.count_nonzero(~has_row))

@@ -1,0 +1,129 @@
+"""Nearest centres: screens over tiles of rows, and float64 for whatever they cannot prove."""
+
+import numpy as np
+
+from evermeans.kernels.nearest.bounds import Bounds, record_tile
+from evermeans.kernels.nearest.few_rows import assign_each
+from evermeans.kernels.nearest.float32 import (
+    SIDE,
+    TILE,
+    UNDERFLOW,
+    WIDEST_MARGIN,
+    load_tile,
+    no_leaders,
+    score_tile,
+    squared_norms,
+)
+from evermeans.kernels.nearest.int8 import Codes, bound_tile, refine_tile
+from evermeans.kernels.nearest.packing import PackedCenters
+from evermeans.kernels.nearest.verify import precision, settle_row
+from evermeans.kernels.runtime import simd
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, Singles
+from evermeans.kernels.runtime.jit import kernel
+from evermeans.kernels.runtime.threads import LEAST_SHARE_NS, run_chunks
+
+FIRST_ROWS = np.arange(2**16, dtype=np.int32)
+NO_MARGINS = np.empty(0, np.float32)
+TWO_TILES = 2 * TILE
+ALL_LANES = -1 if TILE == 64 else 2**TILE - 1
+
+
+def nearest_centers(points: Points, packed: PackedCenters, threads: int) -> Indices:
+    """Each point's nearest centre, lowest id on a tie; -1 if no distance is finite."""
+    labels = np.empty(len(points), np.int32)
+    width = points.shape[1] / 4 if packed.codes else points.shape[1]
+    if len(points) * (width + 100) < 20 * (width + 8):  # a tile would be mostly empty
+        assign_each(points, *packed, labels)
+        return labels
+    if len(points) * (row_ns := _row_ns(packed)) < LEAST_SHARE_NS:
+        assign_rows(points, FIRST_ROWS[: len(points)], *packed, labels, NO_MARGINS, None)
+        return labels
+
+    def label_part(part: slice) -> None:
+        for start in range(part.start, part.stop, len(FIRST_ROWS)):
+            some = slice(start, min(start + len(FIRST_ROWS), part.stop))
+            assign_rows(points[some], FIRST_ROWS[: some.stop - start], *packed, labels[some], NO_MARGINS, None)
+
+    run_chunks(label_part, len(points), row_ns, threads)
+    return labels
+
+
+def assign(
+    points: Points, rows: Indices, packed: PackedCenters, margins: Singles, threads: int, bounds: Bounds | None = None
+) -> Indices:
+    """The nearest centres of points[rows]. `margins` gets a lower bound on how much farther the next one is."""
+    labels = np.empty(len(rows), np.int32)
+    run_chunks(
+        lambda part: assign_rows(points, rows[part], *packed, labels[part], margins[part], bounds),
+        len(rows),
+        _row_ns(packed),
+        threads,
+    )
+    return labels
+
+
+def _row_ns(packed: PackedCenters) -> float:
+    count, width = len(packed.centers), int(packed.centers.shape[1])
+    return 2 + width / 8 + count * ((width / 4 if packed.codes else width) + 4) / 120
+
+
+@kernel
+def assign_rows(
+    points: Points,
+    rows: Indices,
+    centers: Doubles,
+    negated: Singles,
+    half_norms: Singles,
+    origin: Points,
+    scale: float,
+    codes: Codes | None,
+    labels: Indices,
+    margins: Singles,
+    bounds: Bounds | None,
+) -> None:
+    width, height = points.shape[1], negated.shape[1]
+    scratch = np.empty((2 * height + len(negated) + 2) * TILE, np.float32)
+    aligned = -np.int64(scratch.ctypes.data) // 4 % SIDE
+    scratch = scratch[aligned : aligned + len(scratch) - TILE].reshape(-1, TILE)
+    tile, scores = scratch[:height], scratch[2 * height + 1 :]
+    upcoming = np.empty(TWO_TILES, np.int32)
+    rounding, row_scale = precision(width, origin, scale)
+    leaders, int8_pays = no_leaders(), codes is not None
+    for start in range(0, len(rows), TILE):
+        filled = min(TILE, len(rows) - start)
+        simd.store(upcoming, 0, simd.load_first(rows, start, len(rows) - start, TWO_TILES))  # row 0 fills the end
+        load_tile(points, upcoming, origin, row_scale, tile)
+        if codes is not None:  # noqa: SIM102, as Numba drops this branch only if the test stands alone
+            if int8_pays:
+                words, limits = scratch[height : height + (width + 3) // 4].view(np.int32), scratch[2 * height]
+                likeliest, error = bound_tile(tile, words, codes, half_norms, scores)
+                room = error * min(len(margins), 1)  # the sieve wants the narrow margins to be accurate
+                some = rows[start : start + filled]
+                leaders, int8_pays = refine_tile(
+                    points, some, origin, row_scale, negated, half_norms, codes, likeliest, room, scores, limits
+                )
+        if not int8_pays:
+            leaders = score_tile(tile, width, negated, half_norms, scores)
+        (label, best, second), norm = leaders, squared_norms(tile, width)
+        error = simd.multiply_add(norm, 6 * rounding, UNDERFLOW)
+        nearest_at_most = simd.sqrt((best + best + norm + error) * (1 / (1 - 3 * rounding)))
+        second_at_least = simd.sqrt((second + second + norm - error) * (1 / (1 + 3 * rounding)))
+        margin = second_at_least - nearest_at_most
+        simd.store_first(labels, start, filled, label)
+        if len(margins):
+            simd.store_first(margins, start, filled, simd.smaller(margin, WIDEST_MARGIN))
+        unproven = simd.lane_bits(margin > 0) ^ ALL_LANES
+        for lane in range(filled if unproven else 0):
+            if unproven >> lane & 1:
+                base = np.float64(simd.lane(norm, lane)) - simd.lane(error, lane)
+                reach = simd.lane(nearest_at_most, lane)
+                labels[start + lane], exact_margin = settle_row(
+                    points, rows[start + lane], centers, scale, scores, lane, base, reach, rounding
+                )
+                if len(margins):
+                    margins[start + lane] = exact_margin
+        if bounds is not None:
+            label, shrink = simd.load_first(labels, start, filled, TILE), 1 / (1 + 3 * rounding)
+            record_tile(
+                bounds, rows[start : start + filled], label, nearest_at_most, scores, norm - error, shrink, tile
+            )

@@ -1,0 +1,220 @@
+"""Bounds for wide rows, so that most keep their label without being read, or after meeting a few centres.
+
+Each row has an upper bound on the distance to its own centre, a lower bound for each group of the others, and the
+least of those (after Elkan, Hamerly, and Ding's Yinyang). A bound is stored with the travel of its centres up to then
+added in, so it stays true as they move on and is never rewritten for that. Distances are in the units of the packed
+centres. The bounds are a cache: dropping them changes no answer.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans.kernels.distance import quick_distance
+from evermeans.kernels.nearest.float32 import SIDE, TILE, UNDERFLOW, WIDEST_MARGIN, shift_row
+from evermeans.kernels.nearest.packing import PackedCenters
+from evermeans.kernels.runtime import simd
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, Singles
+from evermeans.kernels.runtime.jit import inline, kernel
+from evermeans.kernels.runtime.simd import Vector
+from evermeans.kernels.runtime.threads import run_chunks
+
+LEAST_WIDTH, LEAST_VALUES = 96, 40_000  # of the centres; below these, scoring a tile is as quick as keeping bounds
+UP, DOWN = 1 + 2.0**-21, 1 - 2.0**-21  # past the rounding of a few float32 steps
+OWN, RIVAL = 0, 1
+AHEAD = 4  # rows whose memory is fetched early
+
+
+class Bounds(NamedTuple):
+    outer: Singles  # (slots, 2): OWN, and the least for any RIVAL. An OWN that is not finite means no bounds.
+    lower: Singles  # (slots, groups)
+    center_travel: Singles
+    group_travel: Singles  # the longest move in each group, summed over the sweeps; and last, the longest of all
+    group_size: int
+
+
+def group_shape(clusters: int, width: int, itemsize: int) -> tuple[int, int]:
+    """How many groups, and of how many centres, so that bounds take up to a quarter of what rows do. 0 if none pay."""
+    if width < LEAST_WIDTH or clusters * width < LEAST_VALUES or clusters < 2 * SIDE:
+        return 0, 0
+    size = -(-clusters // (width * itemsize // 16 // SIDE * SIDE))
+    return -(-clusters // (size * SIDE)) * SIDE, size
+
+
+@kernel
+def follow(bounds: Bounds, before: Doubles, after: Doubles, scale: float) -> None:
+    """Add the centres' moves to their travel. A centre that is born may be near any row."""
+    outer, lower, center_travel, group_travel, size = bounds
+    longest = 0.0
+    for group in range(lower.shape[1]):
+        group_move, has_birth = 0.0, False
+        for center in range(group * size, min((group + 1) * size, len(after))):
+            move = math.sqrt(quick_distance(after, center, before, center)) * scale
+            if move > 0:
+                center_travel[center] = (center_travel[center] + move + UNDERFLOW) * UP
+                group_move = max(group_move, move + UNDERFLOW)
+            elif math.isnan(after[center, 0]):
+                center_travel[center] = np.inf  # which voids the bounds of all its rows
+            elif math.isnan(before[center, 0]):
+                center_travel[center], has_birth = 0, True
+        if has_birth:
+            for row in range(len(lower)):
+                lower[row, group], outer[row, RIVAL] = 0, 0
+        if group_move:
+            group_travel[group], longest = (group_travel[group] + group_move) * UP, max(longest, group_move)
+    group_travel[-1] = (group_travel[-1] + longest) * UP
+
+
+def unproven(
+    points: Points,
+    rows: Indices,
+    labels: Indices,
+    packed: PackedCenters,
+    bounds: Bounds,
+    margins: Singles,
+    threads: int,
+) -> Indices:
+    """The places among `rows` of those whose label may not hold. The others get their margins."""
+    places, most_groups = np.empty(len(rows), np.int32), len(packed.centers) // (8 if packed.codes else 3)
+    frame = packed.negated, packed.origin, packed.scale, most_groups // bounds.group_size
+
+    def prove_part(part: slice) -> Indices:
+        count = _prove(points, rows, part.start, part.stop, labels, bounds, *frame, margins, places[part])
+        return places[part.start : part.start + count]
+
+    parts = run_chunks(prove_part, len(rows), 10 + points.shape[1] / 16 + bounds.lower.shape[1] / 16, threads)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+@inline
+def record_tile(
+    bounds: Bounds,
+    rows: Indices,
+    label: Vector,
+    own: Vector,
+    scores: Singles,
+    base: Vector,
+    shrink: float,
+    spare: Singles,
+) -> None:
+    """Take bounds from a tile's scores, where (base + 2·score)·shrink is at most a squared distance."""
+    outer, lower, center_travel, group_travel, size = bounds
+    overall = far = simd.splat(np.float32(WIDEST_MARGIN), TILE)
+    for first in range(0, lower.shape[1], SIDE):
+        for group in range(first, first + SIDE):
+            least = far
+            for center in range(group * size, min((group + 1) * size, len(center_travel))):
+                least = simd.smaller(simd.where(label == center, far, simd.load(scores, (center, 0), TILE)), least)
+            least = simd.sqrt(simd.larger((base + least + least) * shrink, 0))
+            overall = simd.smaller(least, overall)
+            simd.store(spare, (group - first, 0), (least + group_travel[group]) * DOWN)
+        for first_lane in range(0, len(rows), SIDE):
+            simd.transpose_square(spare, (0, first_lane))
+            for lane in range(first_lane, min(first_lane + SIDE, len(rows))):
+                simd.store(lower, (rows[lane], first), simd.load(spare, (lane - first_lane, first_lane), SIDE))
+    simd.store(spare, (OWN, 0), own)
+    simd.store(spare, (RIVAL, 0), (overall + group_travel[-1]) * DOWN)
+    for lane in range(len(rows)):
+        outer[rows[lane], OWN] = spare[OWN, lane] * UP - center_travel[simd.lane(label, lane)] * DOWN
+        outer[rows[lane], RIVAL] = spare[RIVAL, lane]
+
+
+@kernel
+def _prove(
+    points: Points,
+    rows: Indices,
+    start: int,
+    stop: int,
+    labels: Indices,
+    bounds: Bounds,
+    negated: Singles,
+    origin: Points,
+    scale: float,
+    most_groups: int,
+    margins: Singles,
+    places: Indices,
+) -> int:
+    """Three passes, each over what the last could not prove, so that each can fetch its memory ahead."""
+    outer, lower, center_travel, group_travel, _ = bounds
+    count = 0
+    for place in range(start, stop):
+        row = rows[place]
+        own = (outer[row, OWN] + center_travel[labels[row]]) * UP if labels[row] >= 0 else np.inf
+        margins[place] = (outer[row, RIVAL] - group_travel[-1]) * DOWN - own
+        places[count] = place
+        count += not margins[place] > 0
+
+    waiting, count = count, 0
+    for turn in range(waiting):
+        place = places[turn]
+        row, later = rows[place], rows[places[min(turn + AHEAD, waiting - 1)]]
+        if margins[place] > -np.inf:
+            for group in range(0, lower.shape[1], 16):
+                simd.prefetch(lower, (later, group))
+            margins[place] = _margin(bounds, row, labels[row])
+        places[count] = place
+        count += not margins[place] > 0
+
+    waiting, count = count, 0
+    shifted, groups = np.empty((1, negated.shape[1]), np.float32), np.empty(lower.shape[1], np.int32)
+    for turn in range(waiting):
+        place = places[turn]
+        row, later = rows[place], rows[places[min(turn + 1, waiting - 1)]]
+        if margins[place] > -np.inf:
+            error = math.sqrt(shift_row(points, row, origin, scale, shifted, later)) * 2.0**-21 + UNDERFLOW**0.5
+            margins[place] = _tighten(bounds, row, labels[row], shifted, error, negated, groups, most_groups)
+        places[count] = place
+        count += not margins[place] > 0
+    return count
+
+
+@inline
+def _margin(bounds: Bounds, row: int, label: int) -> float:
+    """From the row's group bounds, whose least it notes."""
+    outer, lower, center_travel, group_travel, _ = bounds
+    least = simd.splat(np.float32(WIDEST_MARGIN), SIDE)
+    for group in range(0, lower.shape[1], SIDE):
+        least = simd.smaller(simd.load(lower, (row, group), SIDE) - simd.load(group_travel, group, SIDE), least)
+    rival = max(simd.least_lane(least), 0) * DOWN
+    outer[row, RIVAL] = (rival + group_travel[-1]) * DOWN
+    margin: float = rival - (outer[row, OWN] + center_travel[label]) * UP
+    return margin
+
+
+@inline
+def _tighten(
+    bounds: Bounds, row: int, label: int, shifted: Singles, error: float, negated: Singles, groups: Indices, most: int
+) -> float:
+    """Measure the row against its own centre, and the groups that may be as near. Returns its margin then.
+
+    Rounding the row and a centre to float32 moves their distance by at most `error`, beside a share of itself.
+    """
+    outer, lower, center_travel, group_travel, size = bounds
+    rounding = (shifted.size / SIDE + 24) * 2.0**-24
+    own = _distance(shifted, negated, label) * (1 + rounding) + error
+    # With the row at hand, it pays to renew bounds that are soon to fail too.
+    reach = own + (own - min(outer[row, RIVAL] - group_travel[-1], own)) + own * 2.0**-8
+    outer[row, OWN], count = own * UP - center_travel[label] * DOWN, 0
+    for first in range(0, lower.shape[1], SIDE):
+        lanes = simd.lane_bits(simd.load(lower, (row, first), SIDE) - simd.load(group_travel, first, SIDE) <= reach)
+        while lanes:
+            groups[count], lanes, count = first + simd.lowest_bit(lanes), lanes & (lanes - 1), count + 1
+    if count > most or not own < WIDEST_MARGIN:
+        return 0.0
+    for group in groups[:count]:
+        least = WIDEST_MARGIN
+        for center in range(group * size, min((group + 1) * size, len(center_travel))):
+            if center != label and center_travel[center] < np.inf:
+                least = min(least, _distance(shifted, negated, center) * (1 - rounding) - error)
+        lower[row, group] = (max(least, 0) + group_travel[group]) * DOWN
+    return _margin(bounds, row, label)
+
+
+@inline
+def _distance(shifted: Singles, negated: Singles, center: int) -> float:
+    total = simd.splat(np.float32(0), SIDE)
+    for column in range(0, shifted.size, SIDE):
+        difference = simd.load(shifted, (0, column), SIDE) + simd.load(negated, (center, column), SIDE)
+        total = simd.multiply_add(difference, difference, total)
+    return math.sqrt(simd.add_lanes(total))

@@ -1,0 +1,192 @@
+"""The discard set: rows nested by their margin, so that a sweep meets only those near a border.
+
+Level 0 is every row. Level t + 1 holds the rows of level t whose margin, under the centres references[t], may
+be below cuts[t]. While no two centres have together moved as far as the cut from there, every row that the
+level left out keeps its label. The sieve is a cache: dropping it changes no answer.
+"""
+
+import math
+
+import numpy as np
+
+from evermeans.kernels.distance import LANES, quick_distance
+from evermeans.kernels.runtime import simd
+from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs, Singles
+from evermeans.kernels.runtime.jit import inline, kernel
+
+MOST_LEVELS = 16
+SHRINK = 4  # a level passes on the quarter of its rows that lie nearest to a border
+SMALLEST = 128  # rows; sweeping fewer saves nothing
+SAMPLE = 32  # margins looked at to choose a cut
+UNDERFLOW = 1e-150  # a move too small for its square to show
+
+
+class DiscardSet:
+    def __init__(self, clusters: int, width: int) -> None:
+        self._depth = 0  # levels below level 0
+        self._cuts = np.zeros(MOST_LEVELS)
+        self._references = np.empty((0, clusters, width))
+        self._is_shared = np.zeros(MOST_LEVELS, bool)  # whether a level's reference is that of the one above
+        self._starts, self._sizes = np.zeros(MOST_LEVELS + 1, np.int64), np.zeros(MOST_LEVELS, np.int64)
+        self._members = np.empty(0, np.int32)  # each level has a region, half the size of the one before
+
+    @property
+    def nbytes(self) -> int:
+        return self._members.nbytes + self._references.nbytes
+
+    def reserve(self, rows: int) -> None:
+        if rows <= len(self._members):
+            return
+        capacity = rows + rows // 4
+        starts = capacity - (capacity >> np.arange(MOST_LEVELS + 1))
+        members = np.empty(capacity, np.int32)
+        for level in range(self._depth):
+            members[starts[level] :][: self._sizes[level]] = self._level(level)
+        self._starts, self._members = starts, members
+        levels = min(MOST_LEVELS, 1 + (capacity // SMALLEST).bit_length() * 2 // 3)
+        if levels > len(self._references):
+            references = np.empty((levels, *self._references.shape[1:]))
+            references[: self._depth] = self._references[: self._depth]
+            self._references = references
+
+    def suspects(self, centers: Doubles) -> Indices | None:
+        """The rows whose label may differ under these centres; None for all rows. Follow it with `nest`."""
+        self._depth = _valid_depth(centers, self._references, self._is_shared, self._cuts, self._depth)
+        return self._level(self._depth - 1) if self._depth else None
+
+    def nest(self, suspects: Indices, margins: Singles, scale: float, centers: Doubles) -> None:
+        """Build deeper levels from the suspects' new margins, which it overwrites."""
+        if len(suspects) > SMALLEST:
+            self._depth = _nest(suspects, margins, scale, centers, *self._state())
+
+    def admit(self, rows: Indices, margins: Singles, scale: float, centers: Doubles) -> None:
+        """Put new rows into the levels that cannot rule them out. Overwrites the margins."""
+        self._depth = _admit(rows, margins, scale, centers, *self._state())
+
+    def innermost(self, centers: Doubles, most: int) -> tuple[Indices, float]:
+        """The largest level of at most that many rows, and the slack from these centres for which it holds."""
+        room, used = math.inf, 0.0
+        for level in range(self._depth):
+            used = used if self._is_shared[level] else slack(centers, self._references[level])
+            room = min(room, (self._cuts[level] - used) * (1 - 2.0**-20))
+            if self._sizes[level] <= most:
+                return self._level(level), float(room)
+        return self._members[:0], 0.0
+
+    def _level(self, level: int) -> Indices:
+        start = self._starts[level]
+        return self._members[start : start + self._sizes[level]]
+
+    def _state(self) -> tuple[Doubles, Flags, Doubles, Indices, Longs, Longs, int]:
+        return self._references, self._is_shared, self._cuts, self._members, self._starts, self._sizes, self._depth
+
+
+@inline
+def _slack(centers: Doubles, reference: Doubles) -> float:
+    """The most that any margin can have shrunk: the two longest moves. A birth or a death is endless."""
+    longest, next_longest = 0.0, 0.0
+    for center in range(len(centers)):
+        move = quick_distance(centers, center, reference, center)
+        if move > next_longest:
+            longest, next_longest = max(move, longest), min(move, longest)
+        elif math.isnan(centers[center, 0]) != math.isnan(reference[center, 0]):
+            return np.inf
+    return (math.sqrt(longest) + math.sqrt(next_longest)) * (1 + 2.0**-20) + UNDERFLOW
+
+
+@kernel
+def slack(centers: Doubles, reference: Doubles) -> float:
+    return _slack(centers, reference)
+
+
+@kernel
+def _valid_depth(centers: Doubles, references: Doubles, is_shared: Flags, cuts: Doubles, depth: int) -> int:
+    used = 0.0
+    for level in range(depth):
+        used = used if is_shared[level] else _slack(centers, references[level])
+        if not used < cuts[level]:
+            return level
+    return depth
+
+
+@inline
+def _pass_on(rows: Indices, margins: Singles, cut: float, members: Indices, start: int, stop: int) -> int:
+    """Copy the rows below the cut to members[start:stop], and their margins to the front. -1 if they overflow."""
+    kept = np.uint64(0)
+    room, first = np.uint64(stop - start), np.uint64(start)
+    for position in range(len(rows)):
+        if kept == room:
+            return -1
+        margin = margins[position]
+        members[first + kept], margins[kept] = rows[position], margin
+        kept += np.uint64(margin < cut)
+    return np.int64(kept)  # type: ignore[return-value]
+
+
+@inline
+def _choose_cut(margins: Singles, count: int, lowest: Singles) -> float:
+    """Roughly the margin that one row in SHRINK is below."""
+    for place in range(len(lowest)):
+        lowest[place] = np.inf
+    for draw in range(SAMPLE):
+        margin = margins[draw * count // SAMPLE]
+        for place in range(len(lowest)):
+            lowest[place], margin = min(lowest[place], margin), max(lowest[place], margin)
+    return np.float64(lowest[-1])
+
+
+@kernel
+def _nest(
+    rows: Indices,
+    margins: Singles,
+    scale: float,
+    centers: Doubles,
+    references: Doubles,
+    is_shared: Flags,
+    cuts: Doubles,
+    members: Indices,
+    starts: Longs,
+    sizes: Longs,
+    depth: int,
+) -> int:
+    lowest, first = np.empty(SAMPLE // SHRINK + 1, np.float32), depth
+    while len(rows) > SMALLEST and depth < len(references):
+        cut = _choose_cut(margins, len(rows), lowest)
+        kept = _pass_on(rows, margins, cut, members, starts[depth], starts[depth + 1]) if cut > 0 else -1
+        if kept < 0:
+            break
+        is_shared[depth] = depth > first
+        for start in range(0, 0 if is_shared[depth] else centers.size, LANES):
+            values = simd.load_first(centers, (0, start), centers.size - start, LANES)
+            simd.store_first(references, (depth, 0, start), centers.size - start, values)
+        cuts[depth], sizes[depth] = cut / scale, kept
+        rows = members[starts[depth] : starts[depth] + kept]
+        depth += 1
+    return depth
+
+
+@kernel
+def _admit(
+    rows: Indices,
+    margins: Singles,
+    scale: float,
+    centers: Doubles,
+    references: Doubles,
+    is_shared: Flags,
+    cuts: Doubles,
+    members: Indices,
+    starts: Longs,
+    sizes: Longs,
+    depth: int,
+) -> int:
+    used = 0.0
+    for level in range(depth):
+        used = used if is_shared[level] else _slack(centers, references[level])
+        cut = (cuts[level] + used) * scale
+        end = starts[level] + sizes[level]
+        kept = _pass_on(rows, margins, cut, members, end, starts[level + 1])
+        if kept < 0:
+            return level
+        sizes[level] += kept
+        rows = members[end : end + kept]
+    return depth

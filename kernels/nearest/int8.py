@@ -1,0 +1,155 @@
+"""The int8 screen for wide rows, on CPUs with VNNI: lower bounds on all scores, then float32 for the contenders.
+
+A row x and a centre c are each rounded to whole steps of 1/127 of their largest value, giving X and C. By
+Cauchy-Schwarz, x·c is within |C|·(|x - X| + w·|x|) of X·C, where w is the worst |c - C| / |C| of any centre.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans.kernels.nearest.float32 import GROUP, SIDE, TILE, Leaders, no_leaders, product, rank
+from evermeans.kernels.runtime import simd
+from evermeans.kernels.runtime.arrays import Indices, Points, Singles, aligned_zeros
+from evermeans.kernels.runtime.jit import inline, kernel
+from evermeans.kernels.runtime.simd import Vector
+
+LEAST_WIDTH, LEAST_VALUES = 20, 7000  # of the centres; below these, float32 alone is as quick
+LEVELS, BIAS = 127, 128  # the instruction takes the row's bytes unsigned
+NEGLIGIBLE = 2.0**-115  # within what the float32 bound allows for underflow
+ROUNDER = 1.5 * 2.0**23  # adding it to a float32 rounds that, and leaves the whole number in the low bits
+
+
+class Codes(NamedTuple):
+    words: Indices  # (k, d / 4): four signed bytes in each
+    starts: Indices  # what cancels the rows' bias
+    steps: Singles
+    norms: Singles
+    worst_error: float
+
+
+def encode_centers(negated: Singles, width: int) -> Codes | None:
+    if not simd.HAS_BYTE_PRODUCTS or width < LEAST_WIDTH or len(negated) * width < LEAST_VALUES:
+        return None
+    codes, starts = (
+        aligned_zeros((len(negated), width + -width % (4 * SIDE)), np.int8),
+        np.zeros(len(negated), np.int32),
+    )
+    steps, norms = np.zeros((2, len(negated)), np.float32)
+    return Codes(codes.view(np.int32), starts, steps, norms, encode(negated, codes, starts, steps, norms))
+
+
+@kernel
+def encode(
+    negated: Singles, codes: np.typing.NDArray[np.int8], starts: Indices, steps: Singles, norms: Singles
+) -> float:
+    worst = 0.0
+    for center in range(len(negated)):
+        sizes, largest = simd.splat(np.float32(0), SIDE), 0.0
+        for column in range(0, negated.shape[1], SIDE):
+            sizes = simd.larger(sizes, simd.absolute(simd.load(negated, (center, column), SIDE)))
+        for lane in range(SIDE):
+            largest = max(largest, simd.lane(sizes, lane))
+        if largest < NEGLIGIBLE:
+            continue
+        total = norm = error = simd.splat(np.float32(0), SIDE)
+        for column in range(0, negated.shape[1], SIDE):
+            levels = simd.load(negated, (center, column), SIDE) * (LEVELS / largest)
+            whole = (levels + ROUNDER) - ROUNDER
+            simd.store(codes, (center, column), simd.convert(whole, np.int8))
+            total, norm, error = total + whole, norm + whole * whole, error + (levels - whole) * (levels - whole)
+        starts[center], steps[center] = -BIAS * np.int64(simd.add_lanes(total)), largest / LEVELS
+        norms[center] = math.sqrt(simd.add_lanes(norm)) * steps[center]
+        worst = max(worst, math.sqrt(simd.add_lanes(error) / simd.add_lanes(norm)))
+    return worst
+
+
+@inline
+def bound_tile(
+    tile: Singles, words: Indices, codes: Codes, half_norms: Singles, scores: Singles
+) -> tuple[Vector, Vector]:
+    """Fill scores[centre, lane] with lower bounds. Returns each lane's lowest's centre, and its error per |C|."""
+    step, error = _encode_tile(tile, words, codes.worst_error)
+    leaders, centers = no_leaders(), codes.words
+    for first in range(0, len(centers), GROUP):
+        a, b = simd.broadcast(codes.starts, first, TILE), simd.broadcast(codes.starts, first + 1, TILE)
+        c, d = simd.broadcast(codes.starts, first + 2, TILE), simd.broadcast(codes.starts, first + 3, TILE)
+        for word in range(len(words)):
+            values = simd.load(words, (word, 0), TILE)
+            a = simd.add_byte_products(a, values, simd.broadcast(centers, (first, word), TILE))
+            b = simd.add_byte_products(b, values, simd.broadcast(centers, (first + 1, word), TILE))
+            c = simd.add_byte_products(c, values, simd.broadcast(centers, (first + 2, word), TILE))
+            d = simd.add_byte_products(d, values, simd.broadcast(centers, (first + 3, word), TILE))
+        leaders = rank(leaders, _lower_bound(a, step, error, codes, half_norms, first), first, scores)
+        leaders = rank(leaders, _lower_bound(b, step, error, codes, half_norms, first + 1), first + 1, scores)
+        leaders = rank(leaders, _lower_bound(c, step, error, codes, half_norms, first + 2), first + 2, scores)
+        leaders = rank(leaders, _lower_bound(d, step, error, codes, half_norms, first + 3), first + 3, scores)
+    return leaders[0], error
+
+
+@inline
+def _encode_tile(tile: Singles, words: Indices, worst_error: float) -> tuple[Vector, Vector]:
+    largest = simd.splat(np.float32(NEGLIGIBLE), TILE)
+    for column in range(4 * len(words)):
+        largest = simd.larger(simd.absolute(simd.load(tile, (column, 0), TILE)), largest)
+    inverse = LEVELS / largest
+    norm = error = simd.splat(np.float32(0), TILE)
+    for word in range(len(words)):
+        packed = simd.splat(np.int32(0), TILE)
+        for byte in range(4):
+            levels = simd.load(tile, (4 * word + byte, 0), TILE) * inverse
+            rounded = levels + (ROUNDER + BIAS)
+            lost = levels - (rounded - (ROUNDER + BIAS))
+            norm, error = simd.multiply_add(levels, levels, norm), simd.multiply_add(lost, lost, error)
+            packed = packed | (simd.reinterpret(rounded, np.int32) & 255) << 8 * byte
+        simd.store(words, (word, 0), packed)
+    step = largest * (1 / LEVELS)
+    return step, (simd.sqrt(error) + simd.sqrt(norm) * worst_error) * step * 1.01  # with room for these sums' rounding
+
+
+@inline
+def _lower_bound(
+    products: Vector, step: Vector, error: Vector, codes: Codes, half_norms: Singles, center: int
+) -> Vector:
+    least = simd.broadcast(half_norms, center, TILE) - error * simd.broadcast(codes.norms, center, TILE)
+    return simd.multiply_add(
+        simd.convert(products, np.float32) * step, simd.broadcast(codes.steps, center, TILE), least
+    )
+
+
+@inline
+def refine_tile(
+    points: Points,
+    rows: Indices,
+    origin: Points,
+    scale: float,
+    negated: Singles,
+    half_norms: Singles,
+    codes: Codes,
+    likeliest: Vector,
+    room: Vector,
+    scores: Singles,
+    limits: Singles,
+) -> tuple[Leaders, bool]:
+    """Put float32 scores in place of the bounds that might win, or come within `room` times |C| of it.
+
+    Gives up, and returns False, if they are so many that scoring the whole tile would be quicker.
+    """
+    simd.store(limits, 0, simd.splat(np.float32(-np.inf), TILE))
+    for lane in range(len(rows)):
+        center = simd.lane(likeliest, lane)
+        score = half_norms[center] + product(points, rows[lane], origin, scale, negated, center)
+        scores[center, lane], limits[lane] = score, score + simd.lane(room, lane) * codes.norms[center]
+    limit, leaders = simd.load(limits, 0, TILE), no_leaders()
+    budget = TILE * negated.size // (4 * negated.shape[1] + 1500)
+    for center in range(len(negated)):
+        lanes = simd.lane_bits((simd.load(scores, (center, 0), TILE) <= limit) & (likeliest != center))
+        while lanes:
+            lane = simd.lowest_bit(lanes)
+            scores[center, lane] = half_norms[center] + product(points, rows[lane], origin, scale, negated, center)
+            lanes, budget = lanes & (lanes - 1), budget - 1
+        if budget < 0:
+            return leaders, False
+        leaders = rank(leaders, simd.load(scores, (center, 0), TILE), center, scores)
+    return leaders, True

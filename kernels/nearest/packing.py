@@ -1,0 +1,128 @@
+"""Lays centres out for the screens: about a nearby origin, scaled by a power of two, in float32 and int8."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans.kernels.nearest.float32 import GROUP, SIDE
+from evermeans.kernels.nearest.int8 import Codes, encode_centers
+from evermeans.kernels.runtime import simd
+from evermeans.kernels.runtime.arrays import Doubles, Points, Singles, aligned_zeros
+from evermeans.kernels.runtime.jit import inline, kernel
+
+LANES = 8
+
+
+class PackedCenters(NamedTuple):
+    """Centres, ready for rows of one dtype. A dead centre is NaN and never wins."""
+
+    centers: Doubles  # (k, d), as given
+    negated: Singles  # (origin - centre) * scale, padded with zeros both ways
+    half_norms: Singles  # infinite for dead centres and padding
+    origin: Points  # in the rows' dtype, padded with zeros
+    scale: float  # margins come in distances times this
+    codes: Codes | None  # where the int8 screen pays
+
+
+def pack_centers(centers: Doubles, dtype: np.dtype[np.floating]) -> PackedCenters:
+    count, width = centers.shape
+    negated = aligned_zeros((count + -count % GROUP, width + -width % SIDE), np.float32)
+    half_norms, origin = np.empty(len(negated), np.float32), np.zeros(negated.shape[1], dtype)
+    scale = pack(centers, negated, half_norms, origin)
+    return PackedCenters(centers, negated, half_norms, origin, scale, encode_centers(negated, width))
+
+
+def repacked(packed: PackedCenters, centers: Doubles) -> PackedCenters:
+    """The same ids in new places, with only those that moved rounded to float32 again. It uses `packed` up."""
+    before, negated, half_norms, origin, scale, codes = packed
+    if not _repack(before, centers, origin, scale, negated, half_norms):
+        return pack_centers(centers, origin.dtype)
+    return PackedCenters(
+        centers, negated, half_norms, origin, scale, codes and encode_centers(negated, len(centers[0]))
+    )
+
+
+@kernel
+def pack(centers: Doubles, negated: Singles, half_norms: Singles, origin: Points) -> float:
+    """Fill in those parts of `PackedCenters`, which start as zeros, and return the scale."""
+    count, width = centers.shape
+    middle, spans = np.zeros(len(origin)), np.empty(count)
+    for center in range(count):
+        spans[center] = centers[center, 0] * 0
+    # The mean of the centres that are no farther than most from the mean, which a few cannot drag off the data.
+    _average(centers, spans, 0.0, middle)
+    _average(centers, spans, _measure(centers, middle, spans)[0], middle)
+    for column in range(width):
+        origin[column] = middle[column]
+        middle[column] = origin[column]
+    # The cap keeps the scale within the rows' dtype, and proven gaps far above float64's own underflow.
+    exponent = min(-math.frexp(_measure(centers, middle, spans)[1])[1], 120 if origin.itemsize == 4 else 400)
+    scale = math.ldexp(1.0, exponent)
+    for center in range(len(half_norms)):
+        half_norms[center] = np.inf
+    for center in range(count):
+        _pack_one(centers, center, origin, scale, negated, half_norms)
+    return scale
+
+
+@kernel
+def _repack(
+    before: Doubles, centers: Doubles, origin: Points, scale: float, negated: Singles, half_norms: Singles
+) -> bool:
+    """False if a centre has gone too far for this scale."""
+    for center in range(len(centers)):
+        for column in range(0, centers.shape[1], LANES):
+            if simd.lane_bits(_load(before, center, column) == _load(centers, center, column)) != 2**LANES - 1:
+                if _pack_one(centers, center, origin, scale, negated, half_norms) > 4:
+                    return False
+                break
+    return True
+
+
+@inline
+def _pack_one(
+    centers: Doubles, center: int, origin: Points, scale: float, negated: Singles, half_norms: Singles
+) -> float:
+    """Returns its squared length, and 0 for a dead one."""
+    width, norm, is_dead = centers.shape[1], simd.splat(0.0, LANES), math.isnan(centers[center, 0])
+    for column in range(0, width, LANES):
+        middle = simd.convert(simd.load_first(origin, column, width - column, LANES), np.float64)
+        rounded = simd.convert(((middle if is_dead else _load(centers, center, column)) - middle) * -scale, np.float32)
+        simd.store_first(negated, (center, column), width - column, rounded)
+        norm += simd.convert(rounded, np.float64) * simd.convert(rounded, np.float64)
+    length: float = simd.add_lanes(norm)
+    half_norms[center] = np.inf if is_dead else length / 2
+    return length
+
+
+@inline
+def _load(centers: Doubles, center: int, column: int) -> simd.Vector:
+    return simd.load_first(centers, (center, column), centers.shape[1] - column, LANES)
+
+
+@inline
+def _average(centers: Doubles, spans: Doubles, limit: float, mean: Doubles) -> None:
+    """The mean of the centres whose span is within the limit."""
+    for column in range(0, centers.shape[1], LANES):
+        total, count = simd.splat(0.0, LANES), 0
+        for center in range(len(centers)):
+            if spans[center] <= limit:
+                total, count = total + _load(centers, center, column), count + 1
+        simd.store_first(mean, column, centers.shape[1] - column, total / count)
+
+
+@inline
+def _measure(centers: Doubles, point: Doubles, spans: Doubles) -> tuple[float, float]:
+    """Fill in each centre's city-block distance to the point. Returns their mean, rounded up, and the largest."""
+    width, total, largest, live = centers.shape[1], 0.0, 0.0, 0
+    for center in range(len(centers)):
+        span = simd.splat(0.0, LANES)
+        for column in range(0, width, LANES):
+            span += simd.absolute(
+                _load(centers, center, column) - simd.load_first(point, column, width - column, LANES)
+            )
+        spans[center] = simd.add_lanes(span)
+        if not math.isnan(spans[center]):
+            total, largest, live = total + spans[center], max(largest, spans[center]), live + 1
+    return min(total / live * 1.1 + 1e-300, largest), largest

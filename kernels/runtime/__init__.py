@@ -1,0 +1,1 @@
+"""Provides what every kernel needs: array types, compiling, SIMD and threads."""

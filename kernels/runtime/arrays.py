@@ -1,0 +1,38 @@
+"""Names for the arrays that kernels pass around. All are C-contiguous."""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Points: TypeAlias = NDArray[np.floating[Any]]  # (n, d), float32 or float64
+Doubles: TypeAlias = NDArray[np.float64]
+Singles: TypeAlias = NDArray[np.float32]
+Indices: TypeAlias = NDArray[np.int32]  # row numbers or cluster ids
+Longs: TypeAlias = NDArray[np.int64]
+Flags: TypeAlias = NDArray[np.bool_]
+Bytes: TypeAlias = NDArray[np.uint8]
+
+CACHE_LINE = 64
+
+
+class WeightedPoints(NamedTuple):
+    """Weighted points. A summary of several rows has a scatter: their squared error about it."""
+
+    points: Points
+    weights: Doubles = np.empty(0)  # empty when all are 1
+    scatters: Doubles = np.empty(0)  # empty when all are 0
+
+
+def read_only(array: NDArray[Any]) -> NDArray[Any]:
+    """Numba compiles again for read-only arrays, so points always go in as read-only views."""
+    view = array.view()
+    view.setflags(write=False)
+    return view
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
+    """So that no vector straddles two cache lines."""
+    spare = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, spare, -spare.ctypes.data % CACHE_LINE)

@@ -1,0 +1,394 @@
+"""A small vocabulary of explicit SIMD for kernels.
+
+A `Vector` is a value with a fixed number of lanes; LLVM splits it over as many registers as the CPU needs.
+Arithmetic, comparisons and bit operators work lane by lane, and a scalar operand fills every lane. Nothing
+is reassociated or fused unless the kernel asks, so results do not depend on the CPU.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from evermeans.kernels.runtime.jit import TARGET, inline
+
+_FEATURES = TARGET[2].split(",")
+_IS_ARM = TARGET[0].startswith(("aarch64", "arm64"))
+REGISTER_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx2" in _FEATURES else 4  # of float32
+REGISTER_COUNT = 32 if REGISTER_LANES == 16 or _IS_ARM else 16
+HAS_BYTE_PRODUCTS = {16: "+avx512vnni", 8: "+avxvnni"}.get(REGISTER_LANES) in _FEATURES
+
+Vector: TypeAlias = Any  # exists only inside compiled code
+_Typed: TypeAlias = tuple[Any, Callable[..., Any]]  # an intrinsic's signature and the function that emits it
+_INT32 = ir.IntType(32)
+_operation: Callable[[Callable[..., _Typed]], Callable[..., Any]] = intrinsic(prefer_literal=True)
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = types.unliteral(dtype), lanes
+        self.is_float = isinstance(dtype, types.Float)
+        self.bits = getattr(dtype, "bitwidth", 1)
+        element = {32: ir.FloatType(), 64: ir.DoubleType()}[self.bits] if self.is_float else ir.IntType(self.bits)
+        self.llvm = ir.VectorType(element, lanes)
+        self.suffix = f"v{lanes}{'f' if self.is_float else 'i'}{self.bits}"
+        super().__init__(f"{self.dtype}x{lanes}")
+
+
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        super().__init__(manager, vector, vector.llvm)
+
+
+def _shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(order))(order))
+
+
+def _fill(context: Any, builder: Any, value: Any, kind: Any, vector: _VectorType) -> Any:
+    if isinstance(kind, _VectorType):
+        return value
+    scalar = context.cast(builder, value, kind, vector.dtype)
+    first = builder.insert_element(vector.llvm(None), scalar, _INT32(0))
+    return _shuffle(builder, first, first, [0] * vector.lanes)
+
+
+def _operands(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    vector = _shared_type(*kinds)
+    return [_fill(context, builder, value, kind, vector) for value, kind in zip(values, kinds, strict=True)]
+
+
+def _shared_type(*kinds: Any) -> Any:
+    vectors = {kind for kind in kinds if isinstance(kind, _VectorType)}
+    return vectors.pop() if len(vectors) == 1 else None
+
+
+def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
+    """The address of values[0][values[1]], where the index is an integer or a tuple of them."""
+    array = context.make_array(kinds[0])(context, builder, values[0])
+    is_tuple = isinstance(kinds[1], types.BaseTuple)
+    parts = (
+        zip(cgutils.unpack_tuple(builder, values[1]), kinds[1], strict=True) if is_tuple else [(values[1], kinds[1])]
+    )
+    index = [context.cast(builder, part, kind, types.intp) for part, kind in parts]
+    return cgutils.get_item_pointer(context, builder, kinds[0], array, index)
+
+
+def _load(builder: Any, address: Any, vector: _VectorType) -> Any:
+    return builder.load(builder.bitcast(address, vector.llvm.as_pointer()), align=1, typ=vector.llvm)
+
+
+def _store(builder: Any, address: Any, value: Any) -> None:
+    builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
+
+
+def _define_operator(function: Any, on_floats: str, on_integers: str) -> None:
+    compares = not on_integers.isidentifier()
+
+    def infer(left: Any, right: Any) -> Any:
+        vector = _shared_type(left, right)
+        return _VectorType(types.boolean, vector.lanes) if vector and compares else vector
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = _operands(context, builder, signature.args, values)
+        is_float = _shared_type(*signature.args).is_float
+        if compares:
+            return (builder.fcmp_ordered if is_float else builder.icmp_signed)(on_integers, *operands)
+        return getattr(builder, on_floats if is_float else on_integers)(*operands)
+
+    type_callable(function)(lambda _context: infer)
+    for kinds in (_VectorType, _VectorType), (_VectorType, types.Number), (types.Number, _VectorType):
+        lower_builtin(function, *kinds)(emit)
+
+
+for _definition in [
+    (operator.add, "fadd", "add"),
+    (operator.iadd, "fadd", "add"),
+    (operator.sub, "fsub", "sub"),
+    (operator.isub, "fsub", "sub"),
+    (operator.mul, "fmul", "mul"),
+    (operator.truediv, "fdiv", "sdiv"),
+    (operator.and_, "and_", "and_"),
+    (operator.or_, "or_", "or_"),
+    (operator.xor, "xor", "xor"),
+    (operator.lshift, "shl", "shl"),
+    (operator.rshift, "ashr", "ashr"),
+    (operator.lt, "<", "<"),
+    (operator.le, "<=", "<="),
+    (operator.gt, ">", ">"),
+    (operator.eq, "==", "=="),
+    (operator.ne, "!=", "!="),
+]:
+    _define_operator(*_definition)
+
+
+def _llvm_function(name: str, *kinds: Any) -> _Typed:
+    vector = _shared_type(*kinds)
+
+    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        operands = _operands(context, builder, kinds, values)
+        return _call(builder, f"llvm.{name}.{vector.suffix}", vector.llvm, operands)
+
+    return vector(*kinds), emit
+
+
+@_operation
+def multiply_add(_: Any, x: Any, y: Any, total: Any) -> _Typed:
+    """x * y + total, rounded once or twice, whichever is faster: for screens only."""
+    return _llvm_function("fmuladd", x, y, total)
+
+
+@_operation
+def fused_multiply_add(_: Any, x: Any, y: Any, total: Any) -> _Typed:
+    """x * y + total, rounded once on every CPU."""
+    return _llvm_function("fma", x, y, total)
+
+
+@_operation
+def sqrt(_: Any, x: Any) -> _Typed:
+    return _llvm_function("sqrt", x)
+
+
+@_operation
+def absolute(_: Any, x: Any) -> _Typed:
+    return _llvm_function("fabs", x)
+
+
+@_operation
+def splat(_: Any, scalar: Any, lanes: Any) -> _Typed:
+    vector = _VectorType(scalar, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return _fill(context, builder, values[0], scalar, vector)
+
+    return vector(scalar, lanes), emit
+
+
+@_operation
+def where(_: Any, mask: Any, then: Any, otherwise: Any) -> _Typed:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.select(values[0], *_operands(context, builder, signature.args[1:], values[1:]))
+
+    return _shared_type(then, otherwise)(mask, then, otherwise), emit
+
+
+@inline
+def smaller(x: Vector, y: Vector) -> Vector:
+    """y, where either is NaN."""
+    return where(x < y, x, y)
+
+
+@inline
+def larger(x: Vector, y: Vector) -> Vector:
+    """y, where either is NaN."""
+    return where(x > y, x, y)
+
+
+@_operation
+def lane_bits(_: Any, mask: Any) -> _Typed:
+    """A mask of up to 64 lanes as an integer, with lane 0 as the lowest bit."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.zext(builder.bitcast(values[0], ir.IntType(mask.lanes)), ir.IntType(64))
+
+    return types.int64(mask), emit
+
+
+@_operation
+def lowest_bit(_: Any, bits: Any) -> _Typed:
+    """The position of the lowest set bit in what `lane_bits` gave."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], cgutils.false_bit)
+
+    return types.int64(types.int64), emit
+
+
+@_operation
+def lane(_: Any, vector: Any, index: Any) -> _Typed:
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.extract_element(*values)
+
+    return vector.dtype(vector, types.intp), emit
+
+
+@_operation
+def every(_: Any, vector: Any, step: Any, first: Any) -> _Typed:
+    """vector[first::step], for constants."""
+    order = list(range(first.literal_value, vector.lanes, step.literal_value))
+
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return _shuffle(builder, values[0], values[0], order)
+
+    return _VectorType(vector.dtype, len(order))(vector, step, first), emit
+
+
+def _by_halves(vector: Any, join: Callable[[Any, Any, Any], Any]) -> _Typed:
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        total = values[0]
+        while half := total.type.count // 2:
+            lower, upper = (_shuffle(builder, total, total, list(range(start, start + half))) for start in (0, half))
+            total = join(builder, lower, upper)
+        return builder.extract_element(total, _INT32(0))
+
+    return vector.dtype(vector), emit
+
+
+@_operation
+def add_lanes(_: Any, vector: Any) -> _Typed:
+    """The sum of a vector of floats, by adding halves."""
+    return _by_halves(vector, ir.IRBuilder.fadd)
+
+
+@_operation
+def least_lane(_: Any, vector: Any) -> _Typed:
+    """Of a vector of floats without NaN."""
+    return _by_halves(vector, lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
+
+
+@_operation
+def add_byte_products(_: Any, totals: Any, unsigned: Any, signed: Any) -> _Typed:
+    """Add to each int32 lane the four products of the others' bytes. Needs HAS_BYTE_PRODUCTS."""
+    words = ir.VectorType(_INT32, REGISTER_LANES)  # newer LLVMs take bytes too, but older ones only words
+    name = f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER_LANES}"
+
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        parts = []
+        for start in range(0, totals.lanes, REGISTER_LANES):
+            operands = [_shuffle(builder, x, x, list(range(start, start + REGISTER_LANES))) for x in values]
+            parts.append(_call(builder, name, words, operands))
+        while len(parts) > 1:
+            order = list(range(2 * parts[0].type.count))
+            parts = [_shuffle(builder, parts[pair], parts[pair + 1], order) for pair in range(0, len(parts), 2)]
+        return parts[0]
+
+    return totals(totals, unsigned, signed), emit
+
+
+@_operation
+def convert(_: Any, vector: Any, dtype: Any) -> _Typed:
+    """The same numbers as another NumPy type: floats from anything, or integers from whole floats."""
+    result = _VectorType(dtype.instance_type, vector.lanes)
+
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        if vector.is_float != result.is_float:
+            return (builder.sitofp if result.is_float else builder.fptosi)(values[0], result.llvm)
+        return (builder.fpext if vector.bits < result.bits else builder.fptrunc)(values[0], result.llvm)
+
+    return result(vector, dtype), emit
+
+
+@_operation
+def reinterpret(_: Any, vector: Any, dtype: Any) -> _Typed:
+    """The same bits as another type of the same size."""
+    result = _VectorType(dtype.instance_type, vector.lanes)
+
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], result.llvm)
+
+    return result(vector, dtype), emit
+
+
+@_operation
+def load(_: Any, array: Any, index: Any, lanes: Any) -> _Typed:
+    """The elements from array[index] on. Like every access here, it checks no bounds."""
+    vector = _VectorType(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _load(builder, _address(context, builder, signature.args, values), vector)
+
+    return vector(array, index, lanes), emit
+
+
+@_operation
+def broadcast(_: Any, array: Any, index: Any, lanes: Any) -> _Typed:
+    """array[index] in every lane."""
+    vector = _VectorType(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        value = builder.load(_address(context, builder, signature.args, values))
+        return _fill(context, builder, value, array.dtype, vector)
+
+    return vector(array, index, lanes), emit
+
+
+@_operation
+def store(_: Any, array: Any, index: Any, vector: Any) -> _Typed:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _store(builder, _address(context, builder, signature.args, values), values[2])
+
+    return types.void(array, index, vector), emit
+
+
+def _first_lanes(context: Any, builder: Any, count: Any, lanes: int) -> Any:
+    numbers = _VectorType(types.int32, lanes)
+    return builder.icmp_signed(
+        "<", numbers.llvm(list(range(lanes))), _fill(context, builder, count, types.intp, numbers)
+    )
+
+
+@_operation
+def load_first(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> _Typed:
+    """Like `load`, but reads at most `count` elements and leaves the other lanes zero."""
+    vector = _VectorType(array.dtype, lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature.args, values), vector.llvm.as_pointer())
+        mask = _first_lanes(context, builder, values[2], vector.lanes)
+        name = f"llvm.masked.load.{vector.suffix}.p0"
+        return _call(builder, name, vector.llvm, [address, _INT32(1), mask, vector.llvm(None)])
+
+    return vector(array, index, types.intp, lanes), emit
+
+
+@_operation
+def store_first(_: Any, array: Any, index: Any, count: Any, vector: Any) -> _Typed:
+    """Like `store`, but writes at most `count` elements."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature.args, values), vector.llvm.as_pointer())
+        mask = _first_lanes(context, builder, values[2], vector.lanes)
+        name = f"llvm.masked.store.{vector.suffix}.p0"
+        _call(builder, name, ir.VoidType(), [values[3], address, _INT32(1), mask])
+
+    return types.void(array, index, types.intp, vector), emit
+
+
+@_operation
+def prefetch(_: Any, array: Any, index: Any) -> _Typed:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature.args, values), cgutils.voidptr_t)
+        to_read, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, to_read, keep_close, is_data])
+
+    return types.void(array, index), emit
+
+
+@_operation
+def transpose_square(_: Any, matrix: Any, corner: Any) -> _Typed:
+    """Transpose, in place, the square of REGISTER_LANES a side that starts at matrix[corner]."""
+    side = REGISTER_LANES
+    vector = _VectorType(matrix.dtype, side)
+    halves = [[start + i // 2 + side * (i % 2) for i in range(side)] for start in (0, side // 2)]
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        first = _address(context, builder, signature.args, values)
+        width = builder.extract_value(context.make_array(matrix)(context, builder, values[0]).shape, 1)
+        addresses = [builder.gep(first, [builder.mul(width, width.type(row))]) for row in range(side)]
+        rows = [_load(builder, address, vector) for address in addresses]
+        for _round in range(side.bit_length() - 1):  # log2(side) perfect shuffles make a transpose
+            pairs = zip(rows[: side // 2], rows[side // 2 :], strict=True)
+            rows = [_shuffle(builder, upper, lower, half) for upper, lower in pairs for half in halves]
+        for address, row in zip(addresses, rows, strict=True):
+            _store(builder, address, row)
+
+    return types.void(matrix, corner), emit

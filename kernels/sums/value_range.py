@@ -1,0 +1,58 @@
+"""One pass over new numbers that finds what storing and summing them will take."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans.kernels.runtime import simd
+from evermeans.kernels.runtime.arrays import Doubles, Points, read_only
+from evermeans.kernels.runtime.jit import kernel
+from evermeans.kernels.runtime.threads import run_chunks
+
+LANES = simd.REGISTER_LANES
+MANTISSA = 2**52 - 1
+
+
+class ValueRange(NamedTuple):
+    largest: float  # magnitude; NaN or infinite if any number is
+    finest: float  # every number is a whole multiple of this power of two; infinite if all are zero
+    fits_float32: bool
+
+    def joined(self, other: "ValueRange") -> "ValueRange":
+        fits = self.fits_float32 and other.fits_float32
+        return ValueRange(max(self.largest, other.largest), min(self.finest, other.finest), fits)
+
+
+ONES = ValueRange(largest=1.0, finest=1.0, fits_float32=True)
+
+
+def value_range(values: Points, threads: int = 1) -> ValueRange:
+    flat = read_only(values.reshape(-1))
+    if threads == 1 or len(flat) < 2**18:
+        return ValueRange(*_value_range(flat))
+    largest, finest, fits = zip(
+        *run_chunks(lambda part: _value_range(flat[part]), len(flat), 0.35, threads), strict=True
+    )
+    return ValueRange(float(np.max(largest)), min(finest), all(fits))
+
+
+def weight_range(weights: Doubles) -> ValueRange:
+    """No weights means that all are 1."""
+    return value_range(weights) if len(weights) else ONES
+
+
+@kernel
+def _value_range(values: Points) -> tuple[float, float, bool]:
+    largest_bits, finest, lossy = simd.splat(np.int64(0), LANES), simd.splat(np.inf, LANES), 0
+    for start in range(0, len(values), LANES):
+        simd.prefetch(values, start + 512)
+        size = simd.absolute(simd.convert(simd.load_first(values, start, len(values) - start, LANES), np.float64))
+        bits = simd.reinterpret(size, np.int64)
+        largest_bits = simd.where(bits > largest_bits, bits, largest_bits)  # as integers, NaN is the largest
+        lowest_bit = size - simd.reinterpret(simd.where(bits & MANTISSA == 0, 0, bits & (bits - 1)), np.float64)
+        finest = simd.where((lowest_bit > 0) & (lowest_bit < finest), lowest_bit, finest)
+        lossy |= simd.lane_bits(simd.convert(simd.convert(size, np.float32), np.float64) != size)
+    top, bottom = 0, np.inf
+    for lane in range(LANES):
+        top, bottom = max(top, simd.lane(largest_bits, lane)), min(bottom, simd.lane(finest, lane))
+    return np.int64(top).view(np.float64), bottom, lossy == 0

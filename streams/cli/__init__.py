@@ -1,0 +1,1 @@
+"""Holds the command line: a file for each command, and what they share."""

@@ -1,0 +1,95 @@
+"""The columns that `label` adds to each row."""
+
+import tempfile
+from typing import IO
+
+import numpy as np
+import pyarrow.compute as pc
+
+from evermeans.data.arrow import from_numpy, to_flags
+from evermeans.estimators.base import Estimator
+from evermeans.estimators.kmeans import StreamingKMeans
+from evermeans.increment.snapshot import StreamSnapshot
+from evermeans.kernels.runtime.arrays import Doubles, Flags
+from evermeans.solver.radii import RadiusScorer
+from evermeans.streams.pipeline.batches import InputBatch
+from evermeans.streams.writers.sinks import Results
+
+NOISE_SHARE = 0.1  # of the first increment's mass, above which a cluster is real whatever its shape
+
+
+class Scores:
+    """Each row's distance in radii from before it was learnt, kept in a file until the row is written."""
+
+    def __init__(self, model: Estimator) -> None:
+        self._model, self._read = model, 0
+        self._file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+        self._unscored: InputBatch | None = None
+
+    def close(self) -> None:
+        self._file.close()
+
+    def note(self, increment: InputBatch) -> None:
+        """Before it is learnt."""
+        self._catch_up()
+        if _has_clusters(self._model):
+            self._write(increment, 0 - self._model.score_samples(increment.data))
+        else:
+            self._unscored = increment
+
+    def take(self, rows: int) -> Doubles:
+        self._catch_up()
+        self._file.seek(self._read)
+        scores, self._read = np.frombuffer(self._file.read(8 * rows)), self._read + 8 * rows
+        if self._read == self._file.seek(0, 2):
+            self._file.truncate(0)
+            self._read = 0
+        return scores
+
+    def _catch_up(self) -> None:
+        """Nothing came before a first increment, so it is scored after, by the clusters that noise has not won."""
+        increment, self._unscored = self._unscored, None
+        if increment and _has_clusters(self._model):
+            inference = self._model._inference()
+            scorer = RadiusScorer.of_real_clusters(inference.snapshot.clustering, inference.snapshot.rows, NOISE_SHARE)
+            self._write(increment, inference.scores(increment.data, scorer))
+        elif increment:
+            self._write(increment, np.nan)
+
+    def _write(self, increment: InputBatch, scores: Doubles | float) -> None:
+        every = np.full(len(increment.usable), np.nan)
+        every[increment.usable] = scores
+        self._file.seek(0, 2)
+        self._file.write(every.data)
+
+
+def results(model: Estimator, increment: InputBatch, first_row: int | None, scores: Scores | None) -> Results:
+    """`first_row` is the model's number for the increment's first usable row, if this run has learnt it."""
+    labels, distances = np.full(len(increment.usable), -1, np.int32), np.full(len(increment.usable), np.nan)
+    if _has_clusters(model):
+        nearest, distances[increment.usable] = model.nearest(increment.data)
+        if isinstance(model, StreamingKMeans) and model.report_.held and first_row is not None:
+            nearest[_are_held(model, increment, first_row)] = -1
+        labels[increment.usable] = nearest
+    known = None if labels.min() >= 0 else ~np.isnan(distances)
+    found = {"cluster": from_numpy(labels, known), "distance": from_numpy(distances, known)}
+    if scores:
+        values = np.minimum(scores.take(len(labels)), np.finfo(float).max)  # JSON has no infinity
+        found["score"] = from_numpy(values, ~np.isnan(values))
+    return found
+
+
+def rows_given(model: Estimator) -> int | None:
+    snapshot = model._model.snapshot
+    return snapshot.progress.given if isinstance(snapshot, StreamSnapshot) else None
+
+
+def _are_held(model: StreamingKMeans, increment: InputBatch, first_row: int) -> Flags:
+    rows, keys = model._held()
+    if keys is None:
+        return np.isin(first_row + np.arange(increment.usable_rows), rows)
+    return to_flags(pc.is_in(increment.tags.keys, value_set=keys))[increment.usable]
+
+
+def _has_clusters(model: Estimator) -> bool:
+    return bool(model.columns_ and model.n_clusters_)

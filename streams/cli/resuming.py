@@ -1,0 +1,69 @@
+"""The model that a run works on: a new one, or the saved one if the options given agree with it."""
+
+import copy
+from dataclasses import fields
+from typing import Any
+
+from evermeans.data.columns import loosely
+from evermeans.errors import ParameterError, quote, quote_all
+from evermeans.estimators.base import Estimator
+from evermeans.estimators.kmeans import StreamingKMeans
+from evermeans.estimators.ngac import NGAC
+
+MAY_CHANGE = ("relocate", "memory", "missing", "n_threads", "shards")
+FLAGS = {"n_clusters": "-k", "random_state": "--seed", "n_threads": "--threads", "relocate": "--no-relocate"}
+
+
+def flag_of(name: str) -> str:
+    return FLAGS.get(name, "--" + name.replace("_", "-"))
+
+
+def new_model(method: str | None, given: dict[str, Any]) -> Estimator:
+    kind = NGAC if method == "ngac" else StreamingKMeans
+    _refuse_foreign(kind, given)
+    if "n_clusters" not in given:
+        raise ParameterError("say how many clusters with -k, or -k auto.")
+    model = kind(**given)
+    model.check_parameters()
+    return model
+
+
+def adapt(saved: Estimator, method: str | None, given: dict[str, Any], ignore: list[str]) -> Estimator:
+    """Options left out stay as they were saved."""
+    if method not in (None, "ngac" if isinstance(saved, NGAC) else "kmeans"):
+        raise _contradiction("--method", method, "ngac" if isinstance(saved, NGAC) else "kmeans")
+    _refuse_foreign(type(saved), given)
+    assert saved.columns_
+    names = saved.columns_.names
+    if clash := [name for name in names if loosely(name) in map(loosely, ignore)]:
+        raise ParameterError(f"--ignore names {quote(clash[0])}, which is a feature of the saved model.")
+    for name, value in given.items():
+        twin, old = copy.copy(saved), getattr(saved, name)
+        setattr(twin, name, value)
+        if name == "columns":
+            if sorted(map(loosely, value)) != sorted(map(loosely, names)):
+                raise _contradiction("--columns", quote_all(value), quote_all(names))
+        elif name in MAY_CHANGE or (name in ("time_unit", "time_format") and old is None):
+            setattr(saved, name, value)
+        elif str(value) != str(old) and (name not in saved.lasting_parameters or not _is_same(saved, twin, name)):
+            raise _contradiction(flag_of(name), value, old)
+    saved.check_parameters()
+    return saved
+
+
+def _is_same(saved: Estimator, twin: Estimator, name: str) -> bool:
+    """As "60min" and "1h" are."""
+    return name != "n_clusters" and saved.lasting_parameters[name] == twin.lasting_parameters[name]
+
+
+def _contradiction(flag: str, value: object, old: object) -> ParameterError:
+    had = "without it" if old is None or old is False else f"with {old}"
+    given = flag if value is True else f"{flag} {value}"
+    return ParameterError(
+        f"{given} contradicts the saved model, which was made {had}. Leave it out, or use another --state."
+    )
+
+
+def _refuse_foreign(kind: type[Estimator], given: dict[str, Any]) -> None:
+    if foreign := [flag_of(name) for name in given if name not in {field.name for field in fields(kind)}]:
+        raise ParameterError(f"{', '.join(foreign)} would mean nothing with --method ngac.")

@@ -1,0 +1,79 @@
+"""What --snapshot removes: the keys that the input lacks or skips, unless that looks like a broken export."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+
+from evermeans.data import keys
+from evermeans.errors import InputError
+from evermeans.kernels.runtime.arrays import Flags
+from evermeans.report import Report
+from evermeans.shard.key_index import KeyColumn
+from evermeans.streams.pipeline.bad_rows import Screen
+from evermeans.streams.pipeline.batches import InputBatch
+
+FEW_KEYS = 10  # may always go, whatever their share
+
+
+class WholeTable:
+    """The keys of an input that is the whole table. The model had `keys_before` keys before any of it was learnt."""
+
+    def __init__(self, screen: Screen, keys_before: int, most_removed: float) -> None:
+        self._screen = screen
+        self._keys_before = keys_before
+        self._most_removed = most_removed
+        self._seen = KeyColumn()
+        self._are_skipped: list[Flags] = []  # for each row that has been seen
+
+    def see(self, increment: InputBatch) -> InputBatch:
+        """Note its keys, and return it without the rows that the model would skip, which would remove their keys."""
+        self._seen.extend(increment.tags.keys)
+        are_skipped = [self._screen.are_skipped(part.points) & part.usable for part in increment.parts]
+        self._are_skipped += are_skipped
+        if not any(skipped.any() for skipped in are_skipped):
+            return increment
+        pairs = zip(increment.parts, are_skipped, strict=True)
+        return replace(increment, parts=[replace(part, usable=part.usable & ~skipped) for part, skipped in pairs])
+
+    def is_added_to(self, report: Report) -> bool:
+        """Whether that increment has put new keys among those of an earlier table."""
+        return self._keys_before > 0 and report.rows > report.replaced
+
+    def keys_to_remove(self, assignments: pa.Table, named: list[pa.Array], source: str) -> pa.Array:
+        """Once the input has been read to its end. `named` are the keys that go as well, by --remove."""
+        if not len(self._seen):
+            raise InputError("the input has no rows, and --snapshot would remove every key.", source=source)
+        present = assignments[0].combine_chunks().cast(pa.large_string())
+        last_rows = self._seen.find(present)
+        is_lacking = last_rows < 0
+        is_skipped = np.concatenate(self._are_skipped)[last_rows] & ~is_lacking
+        listed = KeyColumn()
+        for some in named:
+            listed.extend(some)
+        is_named = (listed.find(present) >= 0) if named else np.zeros(len(present), bool)
+        roads = {
+            "not in the input": is_lacking,
+            "skipped for missing values": is_skipped,
+            "given to --remove": is_named,
+        }
+        self._check(roads, source)
+        going = keys.pick(present, is_lacking | is_skipped)
+        if len(going) and self._screen.keyless_row:
+            logging.getLogger("evermeans").warning(
+                f"{self._screen.keyless_row}, so --snapshot removes nothing. {len(going):,} keys would have gone"
+            )
+            return going[:0]
+        return going
+
+    def _check(self, roads: dict[str, Flags], source: str) -> None:
+        going = np.logical_or.reduce(list(roads.values()))
+        count, total = int(going.sum()), self._keys_before or len(going)
+        if min(count, total) > max(FEW_KEYS, self._most_removed * total):
+            why = ", ".join(f"{flags.sum():,} {road}" for road, flags in roads.items() if flags.any())
+            cause = (
+                f"--snapshot would remove {count:,} of the {total:,} keys ({why}), so nothing is removed. "
+                f"Check the export or, if they are meant to go, give a --max-removed above {self._most_removed:g}."
+            )
+            raise InputError(cause, source=source)

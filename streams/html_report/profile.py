@@ -1,0 +1,65 @@
+"""What the report shows of the live clusters: where they lie on a map, and how each differs from the whole."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evermeans.estimators.base import Estimator
+from evermeans.estimators.notebook import largest
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs
+
+DOTS = 5000
+ONE_AXIS = ""
+
+
+class Profile(NamedTuple):
+    names: list[str]
+    ids: Longs
+    sizes: Doubles
+    radii: Doubles
+    centers: Doubles  # in input units
+    contrasts: Doubles  # each centre less the mean of all rows, in standard deviations
+    axis_names: tuple[str, str]
+    places: Doubles  # of the centres on the map
+    map_radii: Doubles
+    dots: Doubles  # a sample of the rows on the map; none if the model keeps no rows
+    dot_ids: Indices
+
+    @classmethod
+    def of(cls, model: Estimator) -> "Profile":
+        snapshot = model._snapshot
+        ids = np.flatnonzero(snapshot.clustering.masses)
+        sizes, radii, centers = (
+            model.cluster_sizes_[ids].astype(float),
+            model.cluster_radii_[ids],
+            model.cluster_centers_[ids],
+        )
+        images, shares, projection = snapshot.clustering.centers[ids], sizes / sizes.sum(), snapshot.projection
+        points, weights, labels = model._model.sample(DOTS)
+        width, offsets = images.shape[1], centers - shares @ centers
+
+        # Without rows, each cluster is taken to be round.
+        within = (shares @ radii**2) / width * (projection.scales**2 if projection else 1)
+        if len(points):
+            inputs = projection.invert(points) if projection else points
+            within = np.average((inputs - model.cluster_centers_[labels]) ** 2, axis=0, weights=weights)
+        deviations = np.sqrt(within + shares @ offsets**2)
+        contrasts = np.divide(offsets, deviations, np.zeros_like(offsets), where=deviations > 0)
+
+        names = [name if snapshot.columns.names else f"column {name}" for name in snapshot.columns.feature_names]
+        origin = np.zeros(width)
+        axes, axis_names = np.eye(width, 2), (*names, ONE_AXIS)[:2]
+        if width > 2 or projection:
+            origin, axis_names = shares @ images, ("first principal direction", "second" if width > 1 else ONE_AXIS)
+            spread = (images - origin) * np.sqrt(shares)[:, None]
+            if len(ids) < 3 and len(points):  # the centres alone do not span a plane
+                spread = points[:500] - origin
+            found = np.linalg.svd(spread, full_matrices=False)[2][:2].T
+            axes = np.pad(found, ((0, 0), (0, 2 - found.shape[1])))
+        map_radii = radii * np.sqrt(min(2 / width, 1))
+        on_map = (images - origin) @ axes, map_radii, (points - origin) @ axes, labels
+        return cls(names, ids, sizes, radii, centers, contrasts, (axis_names[0], axis_names[1]), *on_map)
+
+    def largest(self, count: int) -> Longs:
+        """Their places among the live clusters, in order of id."""
+        return largest(self.sizes, count)

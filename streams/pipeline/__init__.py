@@ -1,0 +1,1 @@
+"""Turns columns into checked batches, and feeds them to a model."""

@@ -1,0 +1,1 @@
+"""Makes each row count once, across runs."""

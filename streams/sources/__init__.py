@@ -1,0 +1,1 @@
+"""Opens the places that bytes or batches come from."""

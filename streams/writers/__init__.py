@@ -1,0 +1,1 @@
+"""Writes labels and listings in each output format."""

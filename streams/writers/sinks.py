@@ -1,0 +1,238 @@
+"""Writes input rows back, each with its cluster and distance, in each output format."""
+
+import codecs
+import json
+from contextlib import closing, suppress
+from typing import IO, Any, Protocol
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from evermeans.data.columns import find_columns
+from evermeans.data.uuids import uuids_as_text
+from evermeans.errors import InputError
+from evermeans.streams.pipeline.bad_rows import Screened
+from evermeans.streams.readers import byte_strings
+from evermeans.streams.readers.csv import CsvRows
+from evermeans.streams.readers.jsonl import JsonRows
+from evermeans.streams.readers.piece import Rows
+from evermeans.streams.readers.selection import unused_name
+from evermeans.streams.readers.tables import TableRows
+from evermeans.streams.readers.text_decoder import WESTERN
+from evermeans.streams.writers.cells import as_json, as_text, concatenate, inert, inert_cells, json_key, quoted, trimmed
+from evermeans.streams.writers.files import SUFFIXES
+from evermeans.streams.writers.tables import extended_schema, open_writer, storable
+
+Results = dict[str, pa.Array]  # the columns to add
+LISTED_ROWS = 2**18
+
+
+class Sink(Protocol):
+    def write(self, rows: Rows, results: Results) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Labeller:
+    """Writes in the format asked for, or else the one that the file's suffix or the first rows suggest."""
+
+    def __init__(self, file: IO[bytes], output_format: str | None, suffix: str) -> None:
+        self._file, self._format, self._suffix = file, output_format or SUFFIXES.get(suffix), suffix
+        self._sink: Sink | None = None
+
+    def write(self, parts: list[Screened], results: Results) -> None:
+        for part in parts:
+            assert part.rows is not None
+            try:
+                self._sink = self._sink or open_sink(
+                    self._file, self._format or part.rows.format, self._suffix, part.rows, results
+                )
+                self._sink.write(part.rows, {name: column[: len(part)] for name, column in results.items()})
+            except InputError as error:
+                raise error.within(part.source) from None
+            except pa.ArrowException as error:
+                raise InputError(f"these rows cannot be written in this format: {error}", source=part.source) from None
+            results = {name: column[len(part) :] for name, column in results.items()}
+
+    def close(self) -> None:
+        if self._sink:
+            self._sink.close()
+
+
+def write_listing(file: IO[bytes], suffix: str, table: pa.Table) -> None:
+    """A table of rows' numbers or keys, and what is known of each. It is CSV unless the suffix says otherwise."""
+    names, results = table.select([0]), {name: table[name].combine_chunks() for name in table.column_names[1:]}
+    if SUFFIXES.get(suffix, "csv") == "csv" and pa.types.is_string(names[0].type):
+        names = pa.table([inert_cells(names[0].combine_chunks())], names.column_names)
+    batch = pa.record_batch([names[0].combine_chunks()], names.column_names)
+    with closing(
+        open_sink(file, SUFFIXES.get(suffix, "csv"), suffix, TableRows(batch[:0], "csv", None, 0), results)
+    ) as sink:
+        for start in range(0, len(batch), LISTED_ROWS):
+            part = slice(start, start + LISTED_ROWS)
+            sink.write(
+                TableRows(batch[part], "csv", None, start), {name: column[part] for name, column in results.items()}
+            )
+
+
+def open_sink(file: IO[bytes], output_format: str, suffix: str, first: Rows, results: Results) -> Sink:
+    if output_format == "csv":
+        return CsvSink(file, first, results, suffix)
+    if output_format == "jsonl":
+        return JsonSink(file, first, results)
+    is_arrow_file = output_format == "arrow" and suffix in (".arrow", ".feather")
+    return TableSink(file, first, results, "arrow-file" if is_arrow_file else output_format)
+
+
+class TableSink:
+    def __init__(self, file: IO[bytes], first: Rows, results: Results, output_format: str) -> None:
+        table = first.table()
+        self._format = output_format
+        kinds = [storable(column[:0], output_format).type for column in table.columns]
+        self._schema = pa.schema(map(pa.Field.with_type, table.schema, kinds), table.schema.metadata)
+        names = _added_names(results, table.column_names)
+        added = [pa.field(name, column.type) for name, column in zip(names, results.values(), strict=True)]
+        self._labelled = extended_schema(self._schema, added)
+        self._writer = open_writer(file, output_format, self._labelled, [*table.columns, *results.values()])
+
+    def write(self, rows: Rows, results: Results) -> None:
+        columns = [storable(column, self._format) for column in _aligned(rows, self._schema.names)]
+        for position, field in enumerate(self._schema):
+            if (column := _recast(columns[position], field.type)) is None:
+                cause = f"this was {field.type} and is now {columns[position].type}. Write --to csv or --to jsonl."
+                raise rows.error(cause, 0, field.name)
+            columns[position] = column
+        self._writer.write_table(pa.table([*columns, *results.values()], schema=self._labelled))
+
+    def close(self) -> None:
+        self._writer.close()
+
+
+class CsvSink:
+    """Rows laid out like the first ones keep their very bytes. Others are written cell by cell."""
+
+    def __init__(self, file: IO[bytes], first: Rows, results: Results, suffix: str) -> None:
+        like = first if isinstance(first, CsvRows) else None
+        self._file, self._names = file, like.dialect.names if like else first.table().column_names
+        self._delimiter = "\t" if suffix == ".tsv" else like.dialect.delimiter if like else ","
+        if suffix == ".csv" and self._delimiter.isspace():
+            self._delimiter = ","
+        self._line_end = like.dialect.line_end if like else b"\n"
+        self._has_decimal_commas = bool(like and like.dialect.decimal == ",")
+        self._encoding = like.encoding if like else "utf-8"
+        self._encoder: codecs.IncrementalEncoder | None = None
+        if like and like.dialect.header is None:
+            return
+        header = like.dialect.header if like and self._is_alike(like) else None
+        names = [] if header else [inert(name) for name in self._names]
+        cells = quoted(
+            byte_strings.from_bytes([*map(byte_strings.as_bytes, names + _added_names(results, self._names))]),
+            self._delimiter,
+        )
+        self._send(self._delimiter.encode().join([header] * bool(header) + cells.to_pylist()) + self._line_end, first)
+
+    def write(self, rows: Rows, results: Results) -> None:
+        if isinstance(rows, CsvRows) and self._is_alike(rows):
+            cells = [trimmed(rows.records.text, "\r\n")]
+        else:
+            columns = map(uuids_as_text, _aligned(rows, self._names))
+            cells = [quoted(as_text(column), self._delimiter) for column in columns]
+        for text in map(as_text, results.values()):
+            text = pc.replace_substring(text, ".", ",") if self._has_decimal_commas else text
+            cells.append(quoted(text, self._delimiter) if self._delimiter == " " or self._has_decimal_commas else text)
+        cells[-1] = concatenate(cells[-1], self._line_end)
+        self._send(
+            byte_strings.joined(pc.binary_join_element_wise(*cells, byte_strings.scalar(self._delimiter.encode()))),
+            rows,
+        )
+
+    def close(self) -> None:
+        self._file.flush()
+
+    def _is_alike(self, rows: CsvRows) -> bool:
+        return rows.dialect.names == self._names and rows.dialect.delimiter == self._delimiter
+
+    def _send(self, text: Any, rows: Rows) -> None:
+        if self._encoding is None:  # all so far is ASCII, so either of its supersets may follow
+            found = rows.encoding if isinstance(rows, CsvRows) else "utf-8"
+            self._encoding = found if found in (None, WESTERN) else "utf-8"
+        if self._encoding is None or self._encoding == "utf-8":
+            self._file.write(text)
+            return
+        self._encoder = self._encoder or codecs.getincrementalencoder(self._encoding)("surrogateescape")
+        try:
+            self._file.write(self._encoder.encode(byte_strings.as_text(bytes(text))))
+        except UnicodeEncodeError:
+            cause = f"these rows cannot be written in the first input's encoding, {self._encoding}. Write --to jsonl."
+            raise rows.error(cause, 0, None) from None
+
+
+class JsonSink:
+    def __init__(self, file: IO[bytes], first: Rows, results: Results) -> None:
+        self._file = file
+        self._added = _added_names(
+            results, list(first.keys) if isinstance(first, JsonRows) else first.table().column_names
+        )
+
+    def write(self, rows: Rows, results: Results) -> None:
+        if isinstance(rows, JsonRows):
+            parts: list[Any] = [_open_objects(rows, self._added)]
+        else:
+            table, parts = rows.table(), [b"{"]
+            if clash := [name for name in self._added if name in table.column_names]:
+                raise rows.error("the first input has no such column. Put this input first.", 0, clash[0])
+            for name, column in zip(table.column_names, table.columns, strict=True):
+                parts += [json_key(name), as_json(column.combine_chunks()), b","]
+        for name, column in zip(self._added, results.values(), strict=True):
+            parts += [json_key(name), as_json(column), b","]
+        parts[-1] = b"}\n"
+        self._file.write(byte_strings.joined(concatenate(*parts)))
+
+    def close(self) -> None:
+        self._file.flush()
+
+
+def _added_names(results: Results, names: list[str]) -> list[str]:
+    taken = {name.casefold() for name in names}  # to a database, Cluster and cluster are one name
+    return [unused_name(name, taken) for name in results]
+
+
+def _aligned(rows: Rows, names: list[str]) -> list[pa.Array]:
+    """The rows' columns in the output's order, with nulls for any that they lack."""
+    table = rows.table()
+    columns = [column.combine_chunks() for column in table.columns]
+    if table.column_names == names:
+        return columns
+    aligned = [pa.nulls(len(table))] * len(names)
+    try:
+        for column, position in zip(columns, find_columns(table.column_names, names), strict=True):
+            aligned[position] = column
+    except InputError as error:
+        raise rows.error(f"a column would be lost, as in the output {error.cause}", 0, None) from None
+    return aligned
+
+
+def _recast(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
+    """The column as another type, if that changes no cell."""
+    if column.type == kind or column.null_count == len(column):
+        return column if column.type == kind else pa.nulls(len(column), kind)
+    with suppress(pa.ArrowException):
+        if (recast := column.cast(kind)).cast(column.type).equals(column):
+            return recast
+    return None
+
+
+def _open_objects(rows: JsonRows, added: list[str]) -> pa.Array:
+    """Each line up to where more keys can follow. A line that is no object goes under the key "rejected"."""
+    text = rows.records.text
+    is_plain = pc.all(pc.match_substring_regex(text, r"^\s*\{\s*\".*\}\s*$")).as_py()
+    may_clash = pc.any(pc.match_substring_regex(text, rf'"({"|".join(added)})"\s*:')).as_py()
+    if is_plain and rows.is_sound and not may_clash:
+        return pc.binary_replace_slice(trimmed(text, " \t\r\n"), -1, 2**30, ",")
+    lines = []
+    for row, found in enumerate(rows.objects()):
+        if clash := [name for name in added if name in (found or {})]:
+            raise rows.error("the first rows have no such key, so it would be overwritten. Rename it.", row, clash[0])
+        line = json.dumps({"rejected": rows.text(row)}) if found is None else rows.text(row).rstrip()
+        lines.append(byte_strings.as_bytes(line[:-1] + "," * (found != {})))
+    return byte_strings.from_bytes(lines)

@@ -1,0 +1,126 @@
+"""The nearest centre, beside a naive search. test_environments.py runs the kernels' tests again for other CPUs."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from evermeans.kernels.distance import own_distances, pairwise_distances
+from evermeans.kernels.nearest.assign import assign, nearest_centers
+from evermeans.kernels.nearest.bounds import unproven
+from evermeans.kernels.nearest.packing import pack_centers, repacked
+from evermeans.kernels.runtime.arrays import read_only
+from evermeans.shard.sweep import BoundStore
+
+from support import naive
+from support.samples import SEEDS, mixture, point_sets
+
+
+def some_centers(points, count, seed):
+    """Rows, midpoints of rows (which make ties) and dead centres."""
+    rng = np.random.default_rng(seed)
+    ends = points[rng.integers(len(points), size=(2, count))].astype(np.float64)
+    centers = np.where(rng.random((count, 1)) < 0.5, ends[0], ends.mean(axis=0))
+    centers[1:][rng.random(count - 1) < 0.1] = np.nan
+    return centers
+
+
+def check_search(points, centers):
+    points, packed = read_only(points), pack_centers(centers, points.dtype)
+    rows, margins = np.arange(len(points), dtype=np.int32)[::-1].copy(), np.empty(len(points), np.float32)
+    distances = naive.squared_distances(points, centers)
+
+    np.testing.assert_array_equal(nearest_centers(points, packed, 2), distances.argmin(axis=1))
+    few = [nearest_centers(points[row : row + 2], packed, 1) for row in range(0, len(points), 2)]
+    np.testing.assert_array_equal(np.concatenate(few), distances.argmin(axis=1))
+    np.testing.assert_array_equal(assign(points, rows, packed, margins, 2), distances.argmin(axis=1)[rows])
+    ordered = np.sqrt(np.sort(np.c_[distances, np.full(len(points), np.inf)]))[rows]
+    true_margins = ordered[:, 1] - ordered[:, 0]
+    assert (margins.astype(np.float64) / packed.scale <= true_margins).all()
+    return margins.astype(np.float64) / packed.scale, true_margins
+
+
+@settings(max_examples=300)
+@given(point_sets(st.integers(1, 200), st.integers(1, 40)), st.integers(1, 23), SEEDS)
+def test_labels_match_the_naive_search_and_margins_are_lower_bounds(points, count, seed):
+    check_search(points, some_centers(points, count, seed))
+
+
+@settings(max_examples=100)
+@given(point_sets(st.integers(100, 400), st.integers(40, 131)), st.integers(175, 260), SEEDS)
+def test_wide_rows_with_many_centres_match_too(points, count, seed):
+    check_search(points, some_centers(points, count, seed))
+
+
+@pytest.mark.parametrize(("width", "count"), [(3, 16), (64, 256)])
+def test_narrow_margins_are_tight_enough_to_be_of_use(width, count):
+    points = mixture(3000, width, count, 0.5)
+    margins, true_margins = check_search(points, points[:count] * 0.5 + np.zeros(width))
+    narrow = true_margins < np.quantile(true_margins, 0.25)
+    assert np.median(margins[narrow] / true_margins[narrow]) > 0.8
+
+
+def test_int8_rounding_that_all_leans_one_way_cannot_hide_the_nearest_centre():
+    rng = np.random.default_rng(0)
+    signs = rng.choice([-1.0, 1.0], (128, 64))
+    centers = np.vstack([signs, -signs]) * rng.uniform(0.999, 1.001, (256, 1))
+    points = signs[rng.integers(128, size=500)] * 0.49 + signs[rng.integers(128, size=500)] * rng.integers(
+        2, size=(500, 1)
+    )
+    points[:, 0] = 127
+    check_search(points, centers)
+
+
+def wander(centers, points, rng):
+    """Most centres stay or creep towards a row, and a few jump, die or are born."""
+    targets = points[rng.integers(len(points), size=len(centers))].astype(np.float64)
+    steps = rng.choice([0, 1e-7, 1e-3, 0.03, 1], (len(centers), 1), p=[0.4, 0.2, 0.2, 0.18, 0.02])
+    centers = np.where(np.isnan(centers) & (steps > 0.01), targets, centers + steps * (targets - centers))
+    centers[1:][rng.random(len(centers) - 1) < 0.01] = np.nan
+    return centers
+
+
+@settings(max_examples=60)
+@given(point_sets(st.integers(100, 250), st.integers(96, 140)), st.integers(32, 70), SEEDS)
+def test_bounds_keep_a_label_only_where_it_holds_and_by_no_more_than_its_margin(points, count, seed):
+    rng, points, rows = np.random.default_rng(seed), read_only(points), np.arange(len(points), dtype=np.int32)
+    packed, earlier = pack_centers(some_centers(points, count, seed), points.dtype), None
+    store, labels = BoundStore(count, 32, -(-count // 32)), np.full(len(points), -1, np.int32)
+    for _ in range(8):
+        bounds, margins = store.under(packed, earlier, len(points)), np.empty(len(points), np.float32)
+        places = unproven(points, rows, labels, packed, bounds, margins, 2)
+        labels[places], margins[places] = assign(points, places, packed, margins[places], 2, bounds), 0
+
+        distances = np.sqrt(naive.squared_distances(points, packed.centers))
+        np.testing.assert_array_equal(labels, naive.nearest(points, packed.centers))
+        assert (margins.astype(np.float64) / packed.scale <= np.diff(np.sort(distances)[:, :2])[:, 0]).all()
+        packed, earlier = repacked(packed, wander(packed.centers, points, rng)), packed
+
+
+def test_bounds_spare_nearly_every_row_after_a_small_move():
+    points, rows, margins = read_only(mixture(2000, 128, 64, 1)), np.arange(2000, dtype=np.int32), np.empty(2000, "f")
+    before, store = pack_centers(points[:64] * 0.9 + np.zeros(128), points.dtype), BoundStore(64, 32, 2)
+    labels = assign(points, rows, before, margins, 1, store.under(before, None, 2000))
+    after = repacked(before, before.centers * 1.001)
+
+    assert len(unproven(points, rows, labels, after, store.under(after, before, 2000), margins, 1)) < 100
+
+
+@pytest.mark.parametrize("row_size", [1e-44, 1e-20, 1, 3e38])
+@pytest.mark.parametrize("center_size", [1e-200, 1e-40, 1, 3e38, 1e100])
+def test_float32_rows_meet_centres_of_any_size(row_size, center_size):
+    rng = np.random.default_rng(0)
+    for count, width in (5, 3), (180, 40):
+        points = (rng.uniform(-1, 1, (70, width)) * row_size).astype(np.float32)
+        check_search(points, rng.uniform(-1, 1, (count, width)) * center_size)
+
+
+@given(point_sets(st.integers(1, 90), st.integers(1, 20)), st.integers(1, 70), SEEDS)
+def test_both_forms_of_the_distance_have_the_naive_bits(points, count, seed):
+    centers = np.nan_to_num(some_centers(points, count, seed))
+    labels, expected = (np.arange(len(points), dtype=np.int32) % count, naive.squared_distances(points, centers))
+
+    np.testing.assert_array_equal(pairwise_distances(read_only(points), centers, 2), expected)
+    np.testing.assert_array_equal(
+        own_distances(read_only(points), labels, centers, 2), expected[np.arange(len(points)), labels]
+    )
