@@ -1,1 +1,1 @@
-"""Compiled arithmetic on plain arrays. Nothing here knows of Arrow or of models."""
+"""Does the compiled arithmetic, on plain arrays. Nothing here knows of Arrow or of models."""

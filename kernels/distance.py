@@ -1,4 +1,4 @@
-"""The one distance that decides: squared differences in float64, added in column order."""
+"""Computes the one distance that decides a label: squared differences in float64, added in column order."""
 
 import numpy as np
 
@@ -14,6 +14,7 @@ PANEL = 2 * simd.REGISTER_LANES  # four registers of float64 keep the adders bus
 
 @inline
 def squared_distance(points: Points, row: int, centers: Doubles, center: int) -> float:
+    """Return the squared distance from points[row] to centers[center], added in column order."""
     total = 0.0
     for column in range(points.shape[1]):
         difference = points[row, column] - centers[center, column]
@@ -23,7 +24,7 @@ def squared_distance(points: Points, row: int, centers: Doubles, center: int) ->
 
 @inline
 def offsets_from(points: Points, row: int, centers: Doubles, center: int, column: int) -> Vector:
-    """LANES columns of a point less a centre, and zeros past their end."""
+    """Return LANES columns of a point less a centre, with zeros past their end."""
     left = points.shape[1] - column
     values = simd.convert(simd.load_first(points, (row, column), left, LANES), np.float64)
     return values - simd.load_first(centers, (center, column), left, LANES)
@@ -31,8 +32,9 @@ def offsets_from(points: Points, row: int, centers: Doubles, center: int, column
 
 @inline
 def quick_distance(points: Points, row: int, centers: Doubles, center: int) -> float:
-    """A squared distance added up in LANES parts. It has the same bits on every CPU, but decides no label."""
-    total, width = simd.splat(0.0, LANES), points.shape[1]
+    """Return a squared distance added up in LANES parts. It has the same bits on every CPU, but decides no label."""
+    total = simd.splat(0.0, LANES)
+    width = points.shape[1]
     for column in range(0, width, LANES):
         difference = offsets_from(points, row, centers, center, column)
         total += difference * difference
@@ -42,7 +44,7 @@ def quick_distance(points: Points, row: int, centers: Doubles, center: int) -> f
 
 @inline
 def squared_distances_to_panel(points: Points, row: int, panels: Points, panel: int) -> Vector:
-    """`squared_distance` to PANEL targets at once, one in each lane, with the same bits."""
+    """Return the `squared_distance` to PANEL targets at once, one in each lane, with the same bits."""
     total = simd.splat(0.0, PANEL)
     for column in range(points.shape[1]):
         difference = points[row, column] - simd.convert(simd.load(panels, (panel, column, 0), PANEL), np.float64)
@@ -52,7 +54,8 @@ def squared_distances_to_panel(points: Points, row: int, panels: Points, panel: 
 
 def to_panels(targets: Points, room: int) -> Points:
     """Lay targets (m, d) out as (panel, column, lane), padded with zeros to at least `room` of them."""
-    (whole, rest), width = divmod(len(targets), PANEL), targets.shape[1]
+    whole, rest = divmod(len(targets), PANEL)
+    width = targets.shape[1]
     panels = np.zeros((-(-room // PANEL), width, PANEL), targets.dtype)
     by_target = panels.transpose(0, 2, 1)
     by_target[:whole] = targets[: whole * PANEL].reshape(whole, PANEL, width)
@@ -61,8 +64,9 @@ def to_panels(targets: Points, room: int) -> Points:
 
 
 def pairwise_distances(points: Points, centers: Doubles, threads: int) -> Doubles:
-    """Squared distances (n, k) from every point to every centre."""
-    panels, distances = to_panels(centers, len(centers)), np.empty((len(points), len(centers)))
+    """Return the squared distances (n, k) from every point to every centre."""
+    panels = to_panels(centers, len(centers))
+    distances = np.empty((len(points), len(centers)))
     run_chunks(
         lambda part: _fill_pairwise(points[part], panels, distances[part]),
         len(points),
@@ -73,7 +77,7 @@ def pairwise_distances(points: Points, centers: Doubles, threads: int) -> Double
 
 
 def own_distances(points: Points, labels: Indices, centers: Doubles, threads: int) -> Doubles:
-    """The squared distance from each point to the centre that its label names; NaN for a negative label."""
+    """Return the squared distance from each point to the centre that its label names, or NaN for a negative label."""
     distances = np.empty(len(points))
     run_chunks(
         lambda part: _fill_own(points[part], labels[part], centers, distances[part]),
@@ -85,7 +89,7 @@ def own_distances(points: Points, labels: Indices, centers: Doubles, threads: in
 
 
 def own_errors(weighted: WeightedPoints, rows: Indices, labels: Indices, centers: Doubles, threads: int) -> Doubles:
-    """Those rows' weights times their squared distances to the centres that `labels` gives for them."""
+    """Return those rows' weights times their squared distances to the centres that `labels` gives for them."""
     errors = np.empty(len(rows))
     run_chunks(
         lambda part: _fill_errors(weighted.points, weighted.weights, rows[part], labels[part], centers, errors[part]),
@@ -124,7 +128,7 @@ def _fill_own(points: Points, labels: Indices, centers: Doubles, distances: Doub
 
 @kernel
 def errors_about(centers: Doubles, means: Doubles, masses: Doubles, scatters: Doubles) -> Doubles:
-    """Each cluster's squared error about a centre other than its mean."""
+    """Return each cluster's squared error about a centre other than its mean."""
     errors = np.empty(len(centers))
     for cluster in range(len(centers)):
         offset = quick_distance(means, cluster, centers, cluster) if masses[cluster] > 0 else 0.0
@@ -134,7 +138,7 @@ def errors_about(centers: Doubles, means: Doubles, masses: Doubles, scatters: Do
 
 @kernel
 def total_shift(before: Doubles, after: Doubles) -> float:
-    """The squared moves of the centres that are live in both, summed."""
+    """Return the sum of the squared moves of the centres that are live both before and after."""
     total = 0.0
     for center in range(len(before)):
         move = quick_distance(before, center, after, center)
@@ -144,7 +148,7 @@ def total_shift(before: Doubles, after: Doubles) -> float:
 
 @kernel
 def are_same(one: Doubles, other: Doubles) -> bool:
-    """Whether two sets of centres of one shape have the same bits."""
+    """Return whether two sets of centres of one shape have the same bits."""
     for start in range(0, one.size, LANES):
         left = simd.reinterpret(simd.load_first(one, (0, start), one.size - start, LANES), np.int64)
         if simd.lane_bits(

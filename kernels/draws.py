@@ -1,4 +1,4 @@
-"""Random draws keyed by row number, and the weighted sample made from them."""
+"""Makes random draws that depend only on a seed and a row's number, and takes a weighted sample with them."""
 
 import hashlib
 import math
@@ -14,13 +14,13 @@ NO_NUMBERS = np.empty(0, np.int64)
 
 
 def derive_seed(*parts: int | str) -> int:
-    """One key for each different list of parts, the same in every process."""
+    """Return a seed for each different list of parts, the same in every process."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), signed=True)
 
 
 @inline
 def scramble(bits: np.uint64) -> np.uint64:
-    """SplitMix64's mixing step."""
+    """Return the bits after SplitMix64's mixing step."""
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
@@ -28,13 +28,14 @@ def scramble(bits: np.uint64) -> np.uint64:
 
 @inline
 def uniform(seed: int, counter: int) -> float:
-    """The draw in [0, 1) at one position of a key's stream."""
+    """Return the draw in [0, 1) at one position of a seed's stream."""
     bits = scramble(np.uint64(seed) + np.uint64(counter) * np.uint64(0x9E3779B97F4A7C15))
     return np.int64(bits >> np.uint64(11)) * 2.0**-53
 
 
 @kernel
 def uniforms(seed: int, count: int) -> Doubles:
+    """Return the first `count` draws of a seed's stream."""
     draws = np.empty(count)
     for counter in range(count):
         draws[counter] = uniform(seed, counter)
@@ -51,16 +52,17 @@ def sample_rows(
     threads: int,
     numbers: Longs = NO_NUMBERS,
 ) -> tuple[Indices, Doubles]:
-    """Rows, and weights under which they stand for all the points that are in a cluster.
+    """Return a sample of rows, and weights under which they stand for all the points that are in a cluster.
 
-    A row's chance is at least its weight times per_weight[label] + per_error · (its squared distance). Its draw is
-    keyed by its number, if those are given, and else by its place among those points, so that gaps decide nothing.
+    A row's chance is at least its weight times per_weight[label] + per_error · (its squared distance). Its draw depends
+    on its number, if those are given, and else on its place among those points, so that gaps decide nothing.
     """
     points, weights, _ = weighted
     outside = np.flatnonzero(labels < 0) if labels.min(initial=0) < 0 else np.empty(0, np.int64)
 
     def sample_part(part: slice) -> tuple[Indices, Doubles]:
-        rows, scaled = np.empty(part.stop - part.start, np.int32), np.empty(part.stop - part.start)
+        rows = np.empty(part.stop - part.start, np.int32)
+        scaled = np.empty(part.stop - part.start)
         place = part.start - int(np.searchsorted(outside, part.start))
         count = _sample(
             points, weights, labels, numbers, centers, per_weight, per_error, seed, place, part.start, rows, scaled
@@ -92,7 +94,8 @@ def _sample(
             continue
         weight = weights[row] if len(weights) else 1.0
         chance = weight * (per_weight[labels[row]] + per_error * quick_distance(points, row, centers, labels[row]))
-        draw, place = uniform(seed, numbers[row] if len(numbers) else place), place + 1
+        draw = uniform(seed, numbers[row] if len(numbers) else place)
+        place += 1
         if draw > 2 * chance:
             continue
         # A whole-number stride keeps weighted float32 products exact in one float64, and so quick to sum.

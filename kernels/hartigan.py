@@ -1,4 +1,4 @@
-"""Hartigan's rule: move a row to another cluster whenever that lowers the error, counting the pull on both centres.
+"""Applies Hartigan's rule: a row changes cluster whenever that lowers the error, counting the pull on both centres.
 
 A row pulls its own centre towards itself. With few rows or many noisy columns that is enough to make almost any
 partition a fixed point of Lloyd's method. The fixed points of this rule are Lloyd's too, and far fewer.
@@ -37,7 +37,7 @@ def move_rows(
 def _added_error(
     mass: float, weight: float, distance: float, mean_length: float, row_length: float, is_spherical: bool
 ) -> float:
-    """What a row adds to a cluster's error by joining it, or with a negative weight by leaving it.
+    """Return what a row adds to a cluster's error by joining it, or with a negative weight by leaving it.
 
     The distance, from the row to the cluster's mean, and the lengths are all squared.
     """
@@ -110,13 +110,15 @@ def _move(
     changed_at = np.zeros(len(means), np.int64)  # the step at which each cluster last gained or lost a row
     for cluster in range(len(means)):
         lengths[cluster] = quick_distance(means, cluster, origin, 0)
-    saved, last_move = 0.0, -1
+    saved = 0.0
+    last_move = -1
     for step in range(MOST_PASSES * len(points)):
         last_visit = step - len(points)
         if last_move < last_visit:
             break
         row = step % len(points)
-        own, weight = labels[row], weights[row]
+        own = labels[row]
+        weight = weights[row]
         is_stale = changed_at[own] >= last_visit
         for place in range(RIVALS):
             is_stale |= changed_at[rivals[row, place]] >= last_visit
@@ -139,5 +141,6 @@ def _move(
             lengths[own] = _add_row(points, row, -weight, means, masses, own, origin)
             lengths[target] = _add_row(points, row, weight, means, masses, target, origin)
             changed_at[own] = changed_at[target] = step
-            saved, last_move = saved + freed - least, step
+            saved = saved + freed - least
+            last_move = step
     return saved

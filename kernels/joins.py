@@ -1,4 +1,4 @@
-"""What it costs to join two clusters (Ward's criterion)."""
+"""Finds what it costs to join two clusters, by Ward's criterion."""
 
 import numpy as np
 
@@ -10,11 +10,12 @@ from evermeans.kernels.runtime.threads import run_chunks
 
 
 def cheapest_merges(centers: Doubles, masses: Doubles, families: Indices, threads: int) -> tuple[Indices, Doubles]:
-    """Each cluster's cheapest partner from another family, and the squared error that joining them adds.
+    """Return each cluster's cheapest partner from another family, and the squared error that joining them adds.
 
     The cost is infinite for a cluster without mass or without such a partner.
     """
-    partners, costs = np.zeros(len(centers), np.int32), np.full(len(centers), np.inf)
+    partners = np.zeros(len(centers), np.int32)
+    costs = np.full(len(centers), np.inf)
     panels = to_panels(centers, len(centers))
     run_chunks(
         lambda part: _cheapest(centers, panels, masses, families, part.start, part.stop, partners, costs),
@@ -52,8 +53,12 @@ def _cheapest(
 
 @kernel
 def join_cheapest(centers: Doubles, masses: Doubles, joins: Doubles) -> None:
-    """Join the cheapest pair, in place, for each row of `joins`, which gets the cost and the two masses."""
-    partners, costs = np.zeros(len(centers), np.int64), np.full(len(centers), np.inf)
+    """Join the cheapest pair of clusters once for each row of `joins`, changing `centers` and `masses` in place.
+
+    Each row of `joins` (m, 3) gets the cost and the two masses.
+    """
+    partners = np.zeros(len(centers), np.int64)
+    costs = np.full(len(centers), np.inf)
     kept = dropped = -1
     for join in range(len(joins)):
         # By this criterion a joined pair is no nearer to a third cluster than its nearer half was.
@@ -75,4 +80,5 @@ def join_cheapest(centers: Doubles, masses: Doubles, joins: Doubles) -> None:
             centers[kept, column] += (centers[dropped, column] - centers[kept, column]) * (
                 masses[dropped] / masses[kept]
             )
-        masses[dropped], costs[dropped] = 0, np.inf
+        masses[dropped] = 0
+        costs[dropped] = np.inf

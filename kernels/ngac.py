@@ -1,4 +1,4 @@
-"""NGAC's search: a row meets the centroids in turn, and stops at the first that it is close to."""
+"""Does NGAC's search: a row meets the centroids in turn, and stops at the first that it is close to."""
 
 import numpy as np
 
@@ -11,7 +11,10 @@ GAP_ROWS = 256  # of the table of distances between centroids, held at a time
 
 
 def close_radii(centers: Doubles, threads: int) -> Doubles:
-    """The squared distance below which no other centroid can be as near: half the way to the nearest one."""
+    """Return, for each centroid, the squared distance below which no other can be as near.
+
+    That is half the way to the nearest other centroid.
+    """
     gaps = np.empty(len(centers))
     for start in range(0, len(centers), GAP_ROWS):
         distances = pairwise_distances(read_only(centers[start : start + GAP_ROWS]), centers, threads)
@@ -21,8 +24,9 @@ def close_radii(centers: Doubles, threads: int) -> Doubles:
 
 
 def group(points: Points, centers: Doubles, radii: Doubles, threads: int) -> tuple[Indices, Doubles, int, int]:
-    """Labels and squared distances, the number of rows found close, and the number of distances computed."""
-    labels, distances = np.empty(len(points), np.int32), np.empty(len(points))
+    """Return each row's label and squared distance, how many rows were close, and how many distances it computed."""
+    labels = np.empty(len(points), np.int32)
+    distances = np.empty(len(points))
     counts = run_chunks(
         lambda part: _group(points[part], centers, radii, labels[part], distances[part]),
         len(points),
@@ -34,11 +38,13 @@ def group(points: Points, centers: Doubles, radii: Doubles, threads: int) -> tup
 
 @kernel
 def _group(points: Points, centers: Doubles, radii: Doubles, labels: Indices, distances: Doubles) -> tuple[int, int]:
-    close, computed = 0, 0
+    close = 0
+    computed = 0
     for row in range(len(points)):
         label, nearest = 0, np.inf
         for center in range(len(centers)):
-            distance, computed = squared_distance(points, row, centers, center), computed + 1
+            distance = squared_distance(points, row, centers, center)
+            computed += 1
             if distance < nearest:
                 label, nearest = center, distance
             if distance < radii[center]:

@@ -1,4 +1,4 @@
-"""The sums behind a mean and a covariance, and the linear map that comes of them.
+"""Computes the sums behind a mean and a covariance, and applies the linear map that comes of them.
 
 Each adds in a fixed order, so a row's image does not depend on the batch that it comes in, the threads or the CPU.
 """
@@ -18,21 +18,27 @@ BLOCK = 64  # rows that stay in the cache while each pair of columns meets them
 def add_products(
     points: Points, weights: Doubles, origin: Doubles, sums: Doubles, squares: Doubles, products: Doubles
 ) -> None:
-    """Add the weighted offsets from `origin`, their squares and, unless it is empty, products' lower triangle."""
+    """Add the points' weighted offsets from `origin` to `sums` (d,), and their squares to `squares` (d,).
+
+    Unless `products` (d, d) is empty, the offsets' weighted products are added to its lower triangle.
+    """
     width = points.shape[1]
-    offsets, weighted = np.empty((BLOCK, width + LANES)), np.empty((BLOCK, width + LANES))
+    offsets = np.empty((BLOCK, width + LANES))
+    weighted = np.empty((BLOCK, width + LANES))
     for start in range(0, len(points), BLOCK):
         count = min(BLOCK, len(points) - start)
         for column in range(0, width, LANES):
             rest = width - column
-            total, square = simd.load_first(sums, column, rest, LANES), simd.load_first(squares, column, rest, LANES)
+            total = simd.load_first(sums, column, rest, LANES)
+            square = simd.load_first(squares, column, rest, LANES)
             for row in range(count):
                 values = simd.convert(simd.load_first(points, (start + row, column), rest, LANES), np.float64)
                 offset = values - simd.load_first(origin, column, rest, LANES)
                 term = offset * (weights[start + row] if len(weights) else 1.0)
                 simd.store(offsets, (row, column), offset)
                 simd.store(weighted, (row, column), term)
-                total, square = total + term, square + term * offset
+                total = total + term
+                square = square + term * offset
             simd.store_first(sums, column, rest, total)
             simd.store_first(squares, column, rest, square)
         for line in range(len(products)):
@@ -44,14 +50,14 @@ def add_products(
 
 
 def project(points: Points, offset: Doubles, matrix: Doubles, threads: int) -> Doubles:
-    """(points - offset) @ matrix"""
+    """Return (points - offset) @ matrix."""
     images = np.empty((len(points), matrix.shape[1]))
     run_chunks(lambda part: _project(points[part], offset, matrix, images[part]), len(points), matrix.size / 8, threads)
     return images
 
 
 def matrix_product(left: Doubles, right: Doubles) -> Doubles:
-    """A product whose bits, unlike a BLAS's, do not depend on its threads."""
+    """Return left @ right, with bits that, unlike a BLAS's, do not depend on its threads."""
     return project(read_only(np.ascontiguousarray(left)), np.zeros(len(right)), np.ascontiguousarray(right), threads=1)
 
 
@@ -59,7 +65,8 @@ def matrix_product(left: Doubles, right: Doubles) -> Doubles:
 def _project(points: Points, offset: Doubles, matrix: Doubles, images: Doubles) -> None:
     for row in range(len(points)):
         for axis in range(0, matrix.shape[1], LANES):
-            total, rest = simd.splat(0.0, LANES), matrix.shape[1] - axis
+            total = simd.splat(0.0, LANES)
+            rest = matrix.shape[1] - axis
             for column in range(points.shape[1]):
                 total += simd.load_first(matrix, (column, axis), rest, LANES) * (points[row, column] - offset[column])
             simd.store_first(images, (row, axis), rest, total)

@@ -1,4 +1,4 @@
-"""Greedy k-means++: each new centre is the best of a few rows drawn by weight times squared distance."""
+"""Seeds by greedy k-means++: each new centre is the best of a few rows drawn by weight times squared distance."""
 
 import math
 
@@ -21,13 +21,17 @@ class GreedySeeder:
         # Float32 about the median is ample for a draw, and has the same bits on every CPU.
         origin = np.median(points[:: -(-len(points) // BLOCK)].astype(np.float64), axis=0)
         reach = float(np.maximum(points.max(axis=0) - origin, origin - points.min(axis=0)).max())
-        self._threads, scale = threads, math.ldexp(1, min(40 - math.frexp(reach)[1], 1000))
+        self._threads = threads
+        scale = math.ldexp(1, min(40 - math.frexp(reach)[1], 1000))
         self._weights = np.pad(weights, (0, -len(weights) % BLOCK))
         self._panels = np.zeros((len(self._weights) // BLOCK, points.shape[1], BLOCK), np.float32)
         _lay_out(points, origin, scale, self._panels)
 
     def choose(self, count: int, trials: int, seed: int) -> Indices:
-        """Up to `count` rows, fewer if every point lies on a centre by then, as far as float32 can tell."""
+        """Return `count` rows to start centres at, each after the first the best of `trials` draws.
+
+        There are fewer if every point lies on a centre by then, as far as float32 can tell.
+        """
         errors = self._weights
         chosen: list[int] = []
         for step in range(count):
@@ -43,7 +47,8 @@ class GreedySeeder:
 
     def _try(self, candidates: Indices, errors: Doubles) -> tuple[Doubles, Doubles]:
         targets = self._panels[candidates // BLOCK, :, candidates % BLOCK]
-        outcomes, totals = np.empty((len(targets), len(errors))), np.empty((len(errors) // BLOCK, len(targets)))
+        outcomes = np.empty((len(targets), len(errors)))
+        totals = np.empty((len(errors) // BLOCK, len(targets)))
         run_chunks(
             lambda part: _errors_with(
                 targets, self._panels, self._weights, errors, part.start, part.stop, outcomes, totals
@@ -64,13 +69,15 @@ def _lay_out(points: Points, origin: Doubles, scale: float, panels: Singles) -> 
 
 @kernel
 def _draw(errors: Doubles, seed: int, counter: int, candidates: Indices) -> bool:
-    """Draw rows in proportion to their errors; False if all are zero."""
-    running, total = np.empty(len(errors)), 0.0
+    """Fill `candidates` with rows drawn in proportion to their errors. Return False if all errors are zero."""
+    running = np.empty(len(errors))
+    total = 0.0
     for row in range(len(errors)):
         total += errors[row]
         running[row] = total
     for trial in range(len(candidates)):
-        target, low, high = uniform(seed, counter + trial) * total, 0, len(errors) - 1
+        target = uniform(seed, counter + trial) * total
+        low, high = 0, len(errors) - 1
         while low < high:
             middle = (low + high) // 2
             low, high = (low, middle) if running[middle] > target or running[middle] == total else (middle + 1, high)
@@ -89,7 +96,7 @@ def _errors_with(
     outcomes: Doubles,
     totals: Doubles,
 ) -> None:
-    """Each point's error, and each block's, if one target were added to the centres."""
+    """Write each point's error to `outcomes`, and each block's to `totals`, as if one target joined the centres."""
     for block in range(start, stop, BLOCK):
         for target in range(len(targets)):
             squares = simd.splat(np.float32(0), BLOCK)

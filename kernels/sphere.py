@@ -1,4 +1,4 @@
-"""Rows at unit length, for the cosine metric."""
+"""Scales rows to unit length, for the cosine metric."""
 
 import math
 
@@ -13,14 +13,18 @@ LANES = 8  # the same on every CPU, since it fixes the order of a sum
 
 
 def unit_rows(points: Points, threads: int) -> Doubles:
-    """Each row over its length. A row of zeros, or of NaN, stays as it is."""
-    units, points = np.empty(points.shape), read_only(points)
+    """Return each row divided by its length. A row of zeros, or of NaN, stays as it is."""
+    units = np.empty(points.shape)
+    points = read_only(points)
     run_chunks(lambda part: _fill_units(points[part], units[part]), len(points), 8 + points.shape[1] / 2, threads)
     return units
 
 
 def unit_centers(means: Doubles) -> Doubles:
-    """Where a cluster's rows cancel out, every direction is as good, and it takes the first column's."""
+    """Return the means at unit length.
+
+    Where a cluster's rows cancel out, every direction is as good, and it takes the first column's.
+    """
     centers = unit_rows(means, threads=1)
     centers[~means.any(axis=1), 0] = 1
     return centers
@@ -30,7 +34,8 @@ def unit_centers(means: Doubles) -> Doubles:
 def _fill_units(points: Points, units: Doubles) -> None:
     width = points.shape[1]
     for row in range(len(points)):
-        sizes, largest = simd.splat(0.0, LANES), 0.0
+        sizes = simd.splat(0.0, LANES)
+        largest = 0.0
         for column in range(0, width, LANES):
             size = simd.absolute(
                 simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)

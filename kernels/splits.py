@@ -1,4 +1,4 @@
-"""What it gains to cut a cluster in two."""
+"""Finds what it gains to cut a cluster in two."""
 
 import numpy as np
 
@@ -17,12 +17,13 @@ CUT_PLACES = np.array([0, 0, 0.1, 0.1, 0.25, 0.25, 0.5, 0.5])  # as shares of th
 def best_splits(
     points: Points, weights: Doubles, errors: Doubles, members: Grouped, centers: Doubles, seed: int, threads: int
 ) -> tuple[Doubles, Doubles]:
-    """For each cluster, the squared error that the best of a few cuts saves, and the mean of the part cut off.
+    """Return, for each cluster, the squared error that the best of a few cuts saves, and the mean of the part cut off.
 
     A cut runs square to the line from the centre to a point drawn by its share of `errors`. Cuts near the centre halve
     a cluster, and cuts near the point peel off a tail.
     """
-    gains, halves = np.zeros(len(centers)), centers.copy()
+    gains = np.zeros(len(centers))
+    halves = centers.copy()
     run_chunks(
         lambda part: _split(points, weights, errors, *members, part.start, part.stop, seed, gains, halves),
         len(members.rows),
@@ -45,10 +46,15 @@ def _split(
     gains: Doubles,
     centers: Doubles,
 ) -> None:
-    """The clusters whose members start in that range. Each centre moves to its part cut off."""
+    """Cut the clusters whose members start from `first` up to `last`, and write their `gains`.
+
+    Each of their `centers` moves to the mean of its part cut off.
+    """
     width = points.shape[1]
-    offset, figures = np.zeros(width + -width % LANES), np.empty((2, CUTS))
-    directions, sums = np.zeros((len(offset), CUTS)), np.empty((width, CUTS))
+    offset = np.zeros(width + -width % LANES)
+    figures = np.empty((2, CUTS))
+    directions = np.zeros((len(offset), CUTS))
+    sums = np.empty((width, CUTS))
     for cluster in range(len(centers)):
         own = rows[starts[cluster] : starts[cluster + 1]]
         if not (first <= starts[cluster] < last and len(own) > 1):
@@ -58,13 +64,15 @@ def _split(
         for column in range(width):
             reach += simd.load(directions, (column, 0), CUTS) * simd.load(directions, (column, 0), CUTS)
             simd.store(sums, (column, 0), parts)
-        reach, mass = reach * simd.load(CUT_PLACES, 0, CUTS), 0.0
+        reach = reach * simd.load(CUT_PLACES, 0, CUTS)
+        mass = 0.0
         for place in range(len(own)):
             for column in range(0, width, LANES):
                 simd.prefetch(points, (own[min(place + 2, len(own) - 1)], column))
                 simd.store(offset, column, offsets_from(points, own[place], centers, cluster, column))
             weight = simd.where(_along(offset, width, directions) > reach, simd.splat(weights[own[place]], CUTS), 0.0)
-            parts, mass = parts + weight, mass + weights[own[place]]
+            parts = parts + weight
+            mass = mass + weights[own[place]]
             for column in range(width):
                 simd.store(sums, (column, 0), simd.load(sums, (column, 0), CUTS) + weight * offset[column])
         for column in range(width):
@@ -86,7 +94,9 @@ def _aim(
     points: Points, errors: Doubles, rows: Indices, centers: Doubles, cluster: int, seed: int, directions: Doubles
 ) -> None:
     """Draw the cluster's points at evenly spaced marks along the running sum of its errors."""
-    spacing, place, turn = 0.0, 0, int(uniform(seed, -1) * CUTS)
+    spacing = 0.0
+    place = 0
+    turn = int(uniform(seed, -1) * CUTS)
     for row in rows:
         spacing += errors[row] / CUTS
     to_go = uniform(seed, cluster) * spacing - errors[rows[0]]
@@ -101,7 +111,7 @@ def _aim(
 
 @inline
 def _along(offset: Doubles, width: int, directions: Doubles) -> simd.Vector:
-    """Four sums, so that no addition waits for the last."""
+    """Return the offset's dot product with each direction. It keeps four sums, so no addition waits for the last."""
     a = b = c = d = simd.splat(0.0, CUTS)
     for column in range(0, width, 4):
         a += simd.load(directions, (column, 0), CUTS) * offset[column]

@@ -1,4 +1,4 @@
-"""An open-addressing index over byte strings, laid out as in Arrow: string i is data[offsets[i]:offsets[i + 1]]."""
+"""Indexes byte strings by open addressing. As in Arrow, string i is data[offsets[i]:offsets[i + 1]]."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ AHEAD = 16  # strings whose cells are fetched early, since each is a cache miss
 
 @kernel
 def hash_strings(data: Bytes, offsets: Longs, seed: int) -> Longs:
-    """A number from 0 up for each string."""
+    """Return a hash, from 0 up, of each string."""
     hashes = np.empty(len(offsets) - 1, np.int64)
     for string in range(len(hashes)):
         state = np.uint64(seed)
@@ -25,10 +25,11 @@ def hash_strings(data: Bytes, offsets: Longs, seed: int) -> Longs:
 
 @inline
 def _cell(cells: Indices, data: Bytes, offsets: Longs, wanted: Bytes, start: int, stop: int, code: int) -> int:
-    """The cell that holds wanted[start:stop], or the empty one where it belongs."""
+    """Return the cell that holds wanted[start:stop], or the empty one where it belongs."""
     cell = code & (len(cells) - 1)
     while cells[cell] != EMPTY:
-        first, same = offsets[cells[cell]], 0
+        first = offsets[cells[cell]]
+        same = 0
         if offsets[cells[cell] + 1] - first == stop - start:
             while same < stop - start and data[first + same] == wanted[start + same]:
                 same += 1
@@ -40,7 +41,7 @@ def _cell(cells: Indices, data: Bytes, offsets: Longs, wanted: Bytes, start: int
 
 @kernel
 def insert(cells: Indices, data: Bytes, offsets: Longs, first: int, hashes: Longs) -> None:
-    """Enter the strings from `first` on. Each takes the place of an earlier equal one."""
+    """Enter the strings from `first` on into `cells`. Each takes the place of an earlier equal one."""
     for position in range(len(hashes)):
         simd.prefetch(cells, hashes[min(position + AHEAD, len(hashes) - 1)] & (len(cells) - 1))
         string = first + position
@@ -49,7 +50,7 @@ def insert(cells: Indices, data: Bytes, offsets: Longs, first: int, hashes: Long
 
 @kernel
 def look_up(cells: Indices, data: Bytes, offsets: Longs, wanted: Bytes, bounds: Longs, hashes: Longs) -> Indices:
-    """The number of the last string that equals each wanted one, or EMPTY."""
+    """Return the number of the last string that equals each wanted one, or EMPTY."""
     found = np.empty(len(hashes), np.int32)
     for string in range(len(hashes)):
         simd.prefetch(cells, hashes[min(string + AHEAD, len(hashes) - 1)] & (len(cells) - 1))

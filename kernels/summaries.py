@@ -1,4 +1,7 @@
-"""Folds points into summaries. Each point joins the nearest seed of its own group, and meets no other group's."""
+"""Folds points into summaries. Each point joins the nearest seed of its own group, and meets no other group's.
+
+A seed here is a point that a summary grows around, not a random seed.
+"""
 
 from typing import NamedTuple
 
@@ -15,20 +18,21 @@ from evermeans.kernels.runtime.threads import run_chunks
 
 
 class Grouped(NamedTuple):
-    """Group g is rows[starts[g]:starts[g + 1]], in ascending order."""
+    """Lists rows by group: group g is rows[starts[g]:starts[g + 1]], in ascending order."""
 
     rows: Indices
     starts: Longs
 
 
 def by_group(rows: Indices, groups: Indices, count: int) -> Grouped:
-    """`groups` has a number below `count` for every point, and `rows` picks some of the points."""
+    """Sort `rows`, which picks some of the points, by group. `groups` has a number below `count` for every point."""
     return Grouped(*_sort(rows, groups, count))
 
 
 def nearest_seeds(points: Points, members: Grouped, seeds: Grouped, threads: int) -> Indices:
-    """For each member, the place among the seeds of its nearest one. A group with members must have a seed."""
-    partners, centers = np.empty(len(members.rows), np.int32), points[seeds.rows].astype(np.float64)
+    """Return, for each member, the place among the seeds of its nearest one. A group with members must have a seed."""
+    partners = np.empty(len(members.rows), np.int32)
+    centers = points[seeds.rows].astype(np.float64)
     each = len(centers) / max(int(np.count_nonzero(np.diff(seeds.starts))), 1)
     run_chunks(
         lambda part: _nearest(points, *members, centers, seeds.starts, part.start, part.stop, partners),
@@ -42,15 +46,18 @@ def nearest_seeds(points: Points, members: Grouped, seeds: Grouped, threads: int
 def summarize(
     weighted: WeightedPoints, members: Grouped, partners: Indices, seeds: Grouped, threads: int
 ) -> WeightedPoints:
-    """The mean, weight and scatter of each seed's members."""
+    """Return the mean, weight and scatter of each seed's members."""
     all_means = weighted.points[seeds.rows].astype(np.float64)
     summaries = WeightedPoints(all_means, *np.zeros((2, len(seeds.rows))))
 
     def summarize_part(part: slice) -> None:
         # Whole groups, so that each sum has one order at any thread count.
         first, last = np.searchsorted(members.starts[:-1], [part.start, part.stop])
-        some, own = slice(*members.starts[[first, last]]), slice(*seeds.starts[[first, last]])
-        means, weights, scatters = all_means[own], summaries.weights[own], summaries.scatters[own]
+        some = slice(*members.starts[[first, last]])
+        own = slice(*seeds.starts[[first, last]])
+        means = all_means[own]
+        weights = summaries.weights[own]
+        scatters = summaries.scatters[own]
         _summarize(*weighted, members.rows[some], partners[some], own.start, means, weights, scatters)
 
     run_chunks(summarize_part, len(partners), 3 + weighted.points.shape[1] / 4, threads)
@@ -59,7 +66,8 @@ def summarize(
 
 @kernel
 def _sort(rows: Indices, groups: Indices, count: int) -> tuple[Indices, Longs]:
-    starts, ordered = np.zeros(count + 2, np.int64), np.empty(len(rows), np.int32)
+    starts = np.zeros(count + 2, np.int64)
+    ordered = np.empty(len(rows), np.int32)
     for row in rows:
         starts[groups[row] + 2] += 1
     for group in range(2, count + 2):
@@ -81,14 +89,17 @@ def _nearest(
     last: int,
     partners: Indices,
 ) -> None:
-    height, no_margins = points.shape[1] + -points.shape[1] % SIDE, np.empty(0, np.float32)
+    height = points.shape[1] + -points.shape[1] % SIDE
+    no_margins = np.empty(0, np.float32)
     for group in range(len(starts) - 1):
         start, stop = max(starts[group], first), min(starts[group + 1], last)
         if start < stop:
             own = seeds[seed_starts[group] : seed_starts[group + 1]]
             negated = np.zeros((len(own) + -len(own) % GROUP, height), np.float32)
-            half_norms, origin = np.empty(len(negated), np.float32), np.zeros(height, points.dtype)
-            scale, found = pack(own, negated, half_norms, origin), partners[start:stop]
+            half_norms = np.empty(len(negated), np.float32)
+            origin = np.zeros(height, points.dtype)
+            scale = pack(own, negated, half_norms, origin)
+            found = partners[start:stop]
             assign_rows(
                 points, rows[start:stop], own, negated, half_norms, origin, scale, None, found, no_margins, None
             )
@@ -108,11 +119,17 @@ def _summarize(
     masses: Doubles,
     errors: Doubles,
 ) -> None:
-    """`means` starts as the seeds. Sums are taken about them, where little cancels."""
-    width, shifts = points.shape[1], np.zeros((len(means), points.shape[1] + LANES))
+    """Write each seed's `means`, `masses` and `errors`.
+
+    `means` starts as the seeds. Sums are taken about them, where little cancels.
+    """
+    width = points.shape[1]
+    shifts = np.zeros((len(means), points.shape[1] + LANES))
     for position in range(len(rows)):
         simd.prefetch(points, (rows[min(position + 8, len(rows) - 1)], 0))
-        row, seed, squares = rows[position], partners[position] - first_seed, simd.splat(0.0, LANES)
+        row = rows[position]
+        seed = partners[position] - first_seed
+        squares = simd.splat(0.0, LANES)
         weight = weights[row] if len(weights) else 1.0
         for column in range(0, width, LANES):
             offset = offsets_from(points, row, means, seed, column)

@@ -1,4 +1,4 @@
-"""Nearest centres: screens over tiles of rows, and float64 for whatever they cannot prove."""
+"""Finds nearest centres by screening tiles of rows, and uses float64 for whatever the screens cannot prove."""
 
 import numpy as np
 
@@ -29,7 +29,7 @@ ALL_LANES = -1 if TILE == 64 else 2**TILE - 1
 
 
 def nearest_centers(points: Points, packed: PackedCenters, threads: int) -> Indices:
-    """Each point's nearest centre, lowest id on a tie; -1 if no distance is finite."""
+    """Return each point's nearest centre: the lowest id on a tie, and -1 if no distance is finite."""
     labels = np.empty(len(points), np.int32)
     width = points.shape[1] / 4 if packed.codes else points.shape[1]
     if len(points) * (width + 100) < 20 * (width + 8):  # a tile would be mostly empty
@@ -51,7 +51,11 @@ def nearest_centers(points: Points, packed: PackedCenters, threads: int) -> Indi
 def assign(
     points: Points, rows: Indices, packed: PackedCenters, margins: Singles, threads: int, bounds: Bounds | None = None
 ) -> Indices:
-    """The nearest centres of points[rows]. `margins` gets a lower bound on how much farther the next one is."""
+    """Return the nearest centres of points[rows].
+
+    `margins` (len(rows),) gets a lower bound on how much farther the next centre is, times `packed.scale`. The rows'
+    `bounds`, if given, are written too.
+    """
     labels = np.empty(len(rows), np.int32)
     run_chunks(
         lambda part: assign_rows(points, rows[part], *packed, labels[part], margins[part], bounds),
@@ -63,7 +67,8 @@ def assign(
 
 
 def _row_ns(packed: PackedCenters) -> float:
-    count, width = len(packed.centers), int(packed.centers.shape[1])
+    count = len(packed.centers)
+    width = int(packed.centers.shape[1])
     return 2 + width / 8 + count * ((width / 4 if packed.codes else width) + 4) / 120
 
 
@@ -81,30 +86,40 @@ def assign_rows(
     margins: Singles,
     bounds: Bounds | None,
 ) -> None:
-    width, height = points.shape[1], negated.shape[1]
+    """Write the nearest centres of points[rows] to `labels`, a tile at a time.
+
+    It also writes `margins`, unless that is empty, and `bounds`, unless that is None. The arguments from `centers` to
+    `codes` are the fields of `PackedCenters`.
+    """
+    width = points.shape[1]
+    height = negated.shape[1]
     scratch = np.empty((2 * height + len(negated) + 2) * TILE, np.float32)
     aligned = -np.int64(scratch.ctypes.data) // 4 % SIDE
     scratch = scratch[aligned : aligned + len(scratch) - TILE].reshape(-1, TILE)
-    tile, scores = scratch[:height], scratch[2 * height + 1 :]
+    tile = scratch[:height]
+    scores = scratch[2 * height + 1 :]
     upcoming = np.empty(TWO_TILES, np.int32)
     rounding, row_scale = precision(width, origin, scale)
-    leaders, int8_pays = no_leaders(), codes is not None
+    leaders = no_leaders()
+    int8_pays = codes is not None
     for start in range(0, len(rows), TILE):
         filled = min(TILE, len(rows) - start)
         simd.store(upcoming, 0, simd.load_first(rows, start, len(rows) - start, TWO_TILES))  # row 0 fills the end
         load_tile(points, upcoming, origin, row_scale, tile)
         if codes is not None:  # noqa: SIM102, as Numba drops this branch only if the test stands alone
             if int8_pays:
-                words, limits = scratch[height : height + (width + 3) // 4].view(np.int32), scratch[2 * height]
+                words = scratch[height : height + (width + 3) // 4].view(np.int32)
+                limits = scratch[2 * height]
                 likeliest, error = bound_tile(tile, words, codes, half_norms, scores)
-                room = error * min(len(margins), 1)  # the sieve wants the narrow margins to be accurate
+                room = error * min(len(margins), 1)  # the discard set wants the narrow margins to be accurate
                 some = rows[start : start + filled]
                 leaders, int8_pays = refine_tile(
                     points, some, origin, row_scale, negated, half_norms, codes, likeliest, room, scores, limits
                 )
         if not int8_pays:
             leaders = score_tile(tile, width, negated, half_norms, scores)
-        (label, best, second), norm = leaders, squared_norms(tile, width)
+        label, best, second = leaders
+        norm = squared_norms(tile, width)
         error = simd.multiply_add(norm, 6 * rounding, UNDERFLOW)
         nearest_at_most = simd.sqrt((best + best + norm + error) * (1 / (1 - 3 * rounding)))
         second_at_least = simd.sqrt((second + second + norm - error) * (1 / (1 + 3 * rounding)))
@@ -123,7 +138,8 @@ def assign_rows(
                 if len(margins):
                     margins[start + lane] = exact_margin
         if bounds is not None:
-            label, shrink = simd.load_first(labels, start, filled, TILE), 1 / (1 + 3 * rounding)
+            label = simd.load_first(labels, start, filled, TILE)
+            shrink = 1 / (1 + 3 * rounding)
             record_tile(
                 bounds, rows[start : start + filled], label, nearest_at_most, scores, norm - error, shrink, tile
             )

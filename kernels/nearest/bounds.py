@@ -1,4 +1,4 @@
-"""Bounds for wide rows, so that most keep their label without being read, or after meeting a few centres.
+"""Keeps bounds for wide rows, so that most keep their label without being read, or after meeting a few centres.
 
 Each row has an upper bound on the distance to its own centre, a lower bound for each group of the others, and the
 least of those (after Elkan, Hamerly, and Ding's Yinyang). A bound is stored with the travel of its centres up to then
@@ -27,6 +27,8 @@ AHEAD = 4  # rows whose memory is fetched early
 
 
 class Bounds(NamedTuple):
+    """Holds each row's distance bounds, and how far the centres have travelled."""
+
     outer: Singles  # (slots, 2): OWN, and the least for any RIVAL. An OWN that is not finite means no bounds.
     lower: Singles  # (slots, groups)
     center_travel: Singles
@@ -35,7 +37,10 @@ class Bounds(NamedTuple):
 
 
 def group_shape(clusters: int, width: int, itemsize: int) -> tuple[int, int]:
-    """How many groups, and of how many centres, so that bounds take up to a quarter of what rows do. 0 if none pay."""
+    """Return how many groups of centres to keep bounds for, and their size, or zeros if bounds would not pay.
+
+    The bounds then take up to a quarter of the memory that the rows do.
+    """
     if width < LEAST_WIDTH or clusters * width < LEAST_VALUES or clusters < 2 * SIDE:
         return 0, 0
     size = -(-clusters // (width * itemsize // 16 // SIDE * SIDE))
@@ -44,11 +49,12 @@ def group_shape(clusters: int, width: int, itemsize: int) -> tuple[int, int]:
 
 @kernel
 def follow(bounds: Bounds, before: Doubles, after: Doubles, scale: float) -> None:
-    """Add the centres' moves to their travel. A centre that is born may be near any row."""
+    """Add the centres' moves to their travel in `bounds`. A centre that is born may be near any row."""
     outer, lower, center_travel, group_travel, size = bounds
     longest = 0.0
     for group in range(lower.shape[1]):
-        group_move, has_birth = 0.0, False
+        group_move = 0.0
+        has_birth = False
         for center in range(group * size, min((group + 1) * size, len(after))):
             move = math.sqrt(quick_distance(after, center, before, center)) * scale
             if move > 0:
@@ -57,12 +63,15 @@ def follow(bounds: Bounds, before: Doubles, after: Doubles, scale: float) -> Non
             elif math.isnan(after[center, 0]):
                 center_travel[center] = np.inf  # which voids the bounds of all its rows
             elif math.isnan(before[center, 0]):
-                center_travel[center], has_birth = 0, True
+                center_travel[center] = 0
+                has_birth = True
         if has_birth:
             for row in range(len(lower)):
-                lower[row, group], outer[row, RIVAL] = 0, 0
+                lower[row, group] = 0
+                outer[row, RIVAL] = 0
         if group_move:
-            group_travel[group], longest = (group_travel[group] + group_move) * UP, max(longest, group_move)
+            group_travel[group] = (group_travel[group] + group_move) * UP
+            longest = max(longest, group_move)
     group_travel[-1] = (group_travel[-1] + longest) * UP
 
 
@@ -75,8 +84,9 @@ def unproven(
     margins: Singles,
     threads: int,
 ) -> Indices:
-    """The places among `rows` of those whose label may not hold. The others get their margins."""
-    places, most_groups = np.empty(len(rows), np.int32), len(packed.centers) // (8 if packed.codes else 3)
+    """Return the places among `rows` of those whose label may not hold, and write the others' `margins`."""
+    places = np.empty(len(rows), np.int32)
+    most_groups = len(packed.centers) // (8 if packed.codes else 3)
     frame = packed.negated, packed.origin, packed.scale, most_groups // bounds.group_size
 
     def prove_part(part: slice) -> Indices:
@@ -98,7 +108,10 @@ def record_tile(
     shrink: float,
     spare: Singles,
 ) -> None:
-    """Take bounds from a tile's scores, where (base + 2·score)·shrink is at most a squared distance."""
+    """Write the `bounds` of a tile's rows from their scores, using `spare` as scratch.
+
+    (base + 2·score)·shrink must be at most the squared distance.
+    """
     outer, lower, center_travel, group_travel, size = bounds
     overall = far = simd.splat(np.float32(WIDEST_MARGIN), TILE)
     for first in range(0, lower.shape[1], SIDE):
@@ -135,7 +148,10 @@ def _prove(
     margins: Singles,
     places: Indices,
 ) -> int:
-    """Three passes, each over what the last could not prove, so that each can fetch its memory ahead."""
+    """List in `places` those of rows[start:stop] whose label the bounds cannot prove, and return how many.
+
+    It makes three passes, each over what the last could not prove, so that each can fetch its memory ahead.
+    """
     outer, lower, center_travel, group_travel, _ = bounds
     count = 0
     for place in range(start, stop):
@@ -157,7 +173,8 @@ def _prove(
         count += not margins[place] > 0
 
     waiting, count = count, 0
-    shifted, groups = np.empty((1, negated.shape[1]), np.float32), np.empty(lower.shape[1], np.int32)
+    shifted = np.empty((1, negated.shape[1]), np.float32)
+    groups = np.empty(lower.shape[1], np.int32)
     for turn in range(waiting):
         place = places[turn]
         row, later = rows[place], rows[places[min(turn + 1, waiting - 1)]]
@@ -171,7 +188,7 @@ def _prove(
 
 @inline
 def _margin(bounds: Bounds, row: int, label: int) -> float:
-    """From the row's group bounds, whose least it notes."""
+    """Return the margin that the row's group bounds prove, and note the least of them as its RIVAL."""
     outer, lower, center_travel, group_travel, _ = bounds
     least = simd.splat(np.float32(WIDEST_MARGIN), SIDE)
     for group in range(0, lower.shape[1], SIDE):
@@ -186,7 +203,7 @@ def _margin(bounds: Bounds, row: int, label: int) -> float:
 def _tighten(
     bounds: Bounds, row: int, label: int, shifted: Singles, error: float, negated: Singles, groups: Indices, most: int
 ) -> float:
-    """Measure the row against its own centre, and the groups that may be as near. Returns its margin then.
+    """Measure the row against its own centre and the groups that may be as near, and return its margin then.
 
     Rounding the row and a centre to float32 moves their distance by at most `error`, beside a share of itself.
     """
@@ -195,11 +212,14 @@ def _tighten(
     own = _distance(shifted, negated, label) * (1 + rounding) + error
     # With the row at hand, it pays to renew bounds that are soon to fail too.
     reach = own + (own - min(outer[row, RIVAL] - group_travel[-1], own)) + own * 2.0**-8
-    outer[row, OWN], count = own * UP - center_travel[label] * DOWN, 0
+    outer[row, OWN] = own * UP - center_travel[label] * DOWN
+    count = 0
     for first in range(0, lower.shape[1], SIDE):
         lanes = simd.lane_bits(simd.load(lower, (row, first), SIDE) - simd.load(group_travel, first, SIDE) <= reach)
         while lanes:
-            groups[count], lanes, count = first + simd.lowest_bit(lanes), lanes & (lanes - 1), count + 1
+            groups[count] = first + simd.lowest_bit(lanes)
+            lanes &= lanes - 1
+            count += 1
     if count > most or not own < WIDEST_MARGIN:
         return 0.0
     for group in groups[:count]:

@@ -1,8 +1,8 @@
-"""The discard set: rows nested by their margin, so that a sweep meets only those near a border.
+"""Nests rows by their margin, so that a sweep meets only those near a border.
 
-Level 0 is every row. Level t + 1 holds the rows of level t whose margin, under the centres references[t], may
-be below cuts[t]. While no two centres have together moved as far as the cut from there, every row that the
-level left out keeps its label. The sieve is a cache: dropping it changes no answer.
+Level 0 is every row. Level t + 1 holds the rows of level t whose margin, under the centres references[t], may be below
+cuts[t]. While no two centres have together moved as far as the cut from there, every row that the level left out keeps
+its label. The discard set is a cache: dropping it changes no answer.
 """
 
 import math
@@ -22,19 +22,24 @@ UNDERFLOW = 1e-150  # a move too small for its square to show
 
 
 class DiscardSet:
+    """Tells which rows may change their label when the centres move, so that a sweep can skip the rest."""
+
     def __init__(self, clusters: int, width: int) -> None:
         self._depth = 0  # levels below level 0
         self._cuts = np.zeros(MOST_LEVELS)
         self._references = np.empty((0, clusters, width))
         self._is_shared = np.zeros(MOST_LEVELS, bool)  # whether a level's reference is that of the one above
-        self._starts, self._sizes = np.zeros(MOST_LEVELS + 1, np.int64), np.zeros(MOST_LEVELS, np.int64)
+        self._starts = np.zeros(MOST_LEVELS + 1, np.int64)
+        self._sizes = np.zeros(MOST_LEVELS, np.int64)
         self._members = np.empty(0, np.int32)  # each level has a region, half the size of the one before
 
     @property
     def nbytes(self) -> int:
+        """Return the bytes that the levels and their reference centres take."""
         return self._members.nbytes + self._references.nbytes
 
     def reserve(self, rows: int) -> None:
+        """Make room for the levels of that many rows in all."""
         if rows <= len(self._members):
             return
         capacity = rows + rows // 4
@@ -42,7 +47,8 @@ class DiscardSet:
         members = np.empty(capacity, np.int32)
         for level in range(self._depth):
             members[starts[level] :][: self._sizes[level]] = self._level(level)
-        self._starts, self._members = starts, members
+        self._starts = starts
+        self._members = members
         levels = min(MOST_LEVELS, 1 + (capacity // SMALLEST).bit_length() * 2 // 3)
         if levels > len(self._references):
             references = np.empty((levels, *self._references.shape[1:]))
@@ -50,7 +56,7 @@ class DiscardSet:
             self._references = references
 
     def suspects(self, centers: Doubles) -> Indices | None:
-        """The rows whose label may differ under these centres; None for all rows. Follow it with `nest`."""
+        """Return the rows whose label may differ under these centres, or None for all rows. Follow it with `nest`."""
         self._depth = _valid_depth(centers, self._references, self._is_shared, self._cuts, self._depth)
         return self._level(self._depth - 1) if self._depth else None
 
@@ -60,12 +66,13 @@ class DiscardSet:
             self._depth = _nest(suspects, margins, scale, centers, *self._state())
 
     def admit(self, rows: Indices, margins: Singles, scale: float, centers: Doubles) -> None:
-        """Put new rows into the levels that cannot rule them out. Overwrites the margins."""
+        """Put new rows into the levels that cannot rule them out. It overwrites the margins."""
         self._depth = _admit(rows, margins, scale, centers, *self._state())
 
     def innermost(self, centers: Doubles, most: int) -> tuple[Indices, float]:
-        """The largest level of at most that many rows, and the slack from these centres for which it holds."""
-        room, used = math.inf, 0.0
+        """Return the largest level of at most that many rows, and the slack from these centres for which it holds."""
+        room = math.inf
+        used = 0.0
         for level in range(self._depth):
             used = used if self._is_shared[level] else slack(centers, self._references[level])
             room = min(room, (self._cuts[level] - used) * (1 - 2.0**-20))
@@ -83,7 +90,7 @@ class DiscardSet:
 
 @inline
 def _slack(centers: Doubles, reference: Doubles) -> float:
-    """The most that any margin can have shrunk: the two longest moves. A birth or a death is endless."""
+    """Return the sum of the two longest moves, rounded up, or infinity if a centre was born or has died."""
     longest, next_longest = 0.0, 0.0
     for center in range(len(centers)):
         move = quick_distance(centers, center, reference, center)
@@ -96,6 +103,7 @@ def _slack(centers: Doubles, reference: Doubles) -> float:
 
 @kernel
 def slack(centers: Doubles, reference: Doubles) -> float:
+    """Return the most that any margin can have shrunk since the centres were at `reference`."""
     return _slack(centers, reference)
 
 
@@ -111,21 +119,26 @@ def _valid_depth(centers: Doubles, references: Doubles, is_shared: Flags, cuts: 
 
 @inline
 def _pass_on(rows: Indices, margins: Singles, cut: float, members: Indices, start: int, stop: int) -> int:
-    """Copy the rows below the cut to members[start:stop], and their margins to the front. -1 if they overflow."""
+    """Copy the rows below the cut to members[start:stop], and their margins to the front of `margins`.
+
+    Return how many there are, or -1 if they overflow.
+    """
     kept = np.uint64(0)
-    room, first = np.uint64(stop - start), np.uint64(start)
+    room = np.uint64(stop - start)
+    first = np.uint64(start)
     for position in range(len(rows)):
         if kept == room:
             return -1
         margin = margins[position]
-        members[first + kept], margins[kept] = rows[position], margin
+        members[first + kept] = rows[position]
+        margins[kept] = margin
         kept += np.uint64(margin < cut)
     return np.int64(kept)  # type: ignore[return-value]
 
 
 @inline
 def _choose_cut(margins: Singles, count: int, lowest: Singles) -> float:
-    """Roughly the margin that one row in SHRINK is below."""
+    """Return roughly the margin that one row in SHRINK is below."""
     for place in range(len(lowest)):
         lowest[place] = np.inf
     for draw in range(SAMPLE):
@@ -149,7 +162,8 @@ def _nest(
     sizes: Longs,
     depth: int,
 ) -> int:
-    lowest, first = np.empty(SAMPLE // SHRINK + 1, np.float32), depth
+    lowest = np.empty(SAMPLE // SHRINK + 1, np.float32)
+    first = depth
     while len(rows) > SMALLEST and depth < len(references):
         cut = _choose_cut(margins, len(rows), lowest)
         kept = _pass_on(rows, margins, cut, members, starts[depth], starts[depth + 1]) if cut > 0 else -1
@@ -159,7 +173,8 @@ def _nest(
         for start in range(0, 0 if is_shared[depth] else centers.size, LANES):
             values = simd.load_first(centers, (0, start), centers.size - start, LANES)
             simd.store_first(references, (depth, 0, start), centers.size - start, values)
-        cuts[depth], sizes[depth] = cut / scale, kept
+        cuts[depth] = cut / scale
+        sizes[depth] = kept
         rows = members[starts[depth] : starts[depth] + kept]
         depth += 1
     return depth

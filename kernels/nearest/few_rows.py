@@ -1,4 +1,4 @@
-"""The screens for a few rows, for which a tile would be mostly empty: one row at a time, its columns in the lanes."""
+"""Screens a few rows, for which a tile would be mostly empty: one row at a time, with its columns in the lanes."""
 
 import math
 
@@ -26,9 +26,16 @@ def assign_each(
     codes: Codes | None,
     labels: Indices,
 ) -> None:
-    count, (rounding, row_scale) = len(negated), precision(points.shape[1], origin, scale)
-    shifted, scores = np.empty((1, negated.shape[1]), np.float32), np.empty((count + SIDE, 1), np.float32)
-    square, beyond = np.empty((SIDE, SIDE), np.float32), simd.splat(np.float32(np.inf), SIDE)
+    """Write each point's nearest centre to `labels`, a row at a time.
+
+    The arguments from `centers` to `codes` are the fields of `PackedCenters`.
+    """
+    count = len(negated)
+    rounding, row_scale = precision(points.shape[1], origin, scale)
+    shifted = np.empty((1, negated.shape[1]), np.float32)
+    scores = np.empty((count + SIDE, 1), np.float32)
+    square = np.empty((SIDE, SIDE), np.float32)
+    beyond = simd.splat(np.float32(np.inf), SIDE)
     for row in range(len(points)):
         norm = np.float64(shift_row(points, row, origin, row_scale, shifted, row))
         if codes is None:
@@ -40,11 +47,13 @@ def assign_each(
         best = half_norms[label] + product(points, row, origin, row_scale, negated, label)
         error = norm * 6 * rounding + UNDERFLOW
         reach = math.sqrt((2 * best + norm + error) / (1 - 3 * rounding)) if norm < WIDEST_MARGIN else np.nan
-        limit, rivals = (reach * reach * (1 + 4 * rounding) - norm + 2 * error) / 2, 0  # a little past settle_row's
+        limit = (reach * reach * (1 + 4 * rounding) - norm + 2 * error) / 2  # a little past settle_row's
+        rivals = 0
         for first in range(0, count, SIDE):
             lanes = simd.lane_bits(simd.load(scores, (first, 0), SIDE) <= limit)
             while lanes:
-                center, lanes = first + simd.lowest_bit(lanes), lanes & (lanes - 1)
+                center = first + simd.lowest_bit(lanes)
+                lanes &= lanes - 1
                 scores[center, 0] = half_norms[center] + product(points, row, origin, row_scale, negated, center)
                 rivals += center != label and scores[center, 0] <= limit
         if rivals or not limit < WIDEST_MARGIN:
@@ -67,11 +76,14 @@ def _score(shifted: Singles, negated: Singles, half_norms: Singles, square: Sing
 
 @kernel
 def _bound(shifted: Singles, codes: Codes, half_norms: Singles, square: Indices, scores: Singles) -> None:
-    """Lower bounds on the scores, as `quantized` has them."""
-    octets, figures = np.zeros((1, 4 * codes.words.shape[1]), np.int8), np.zeros((2, 1), np.float32)
+    """Fill `scores` with lower bounds for one row, by the method of the `int8` module."""
+    octets = np.zeros((1, 4 * codes.words.shape[1]), np.int8)
+    figures = np.zeros((2, 1), np.float32)
     lost = encode(shifted, octets, square[0], figures[0], figures[1])
-    step, error = figures[0, 0], figures[1, 0] * (lost + codes.worst_error * (1 + lost)) * 1.01
-    words, length = octets.view(np.int32), codes.words.shape[1]
+    step = figures[0, 0]
+    error = figures[1, 0] * (lost + codes.worst_error * (1 + lost)) * 1.01
+    words = octets.view(np.int32)
+    length = codes.words.shape[1]
     for first in range(0, len(half_norms), SIDE):
         left = len(half_norms) - first
         for offset in range(min(SIDE, left)):

@@ -1,4 +1,4 @@
-"""The float32 screen: a tile of rows, one in each lane, scored against every centre as |c|²/2 - x·c."""
+"""Screens in float32: a tile of rows, one in each lane, is scored against every centre as |c|²/2 - x·c."""
 
 import numpy as np
 
@@ -20,13 +20,14 @@ Leaders = tuple[Vector, Vector, Vector]  # each lane's best centre, its score, a
 
 @inline
 def shifted_values(points: Points, row: int, column: int, origin: Points, scale: float) -> Vector:
+    """Return SIDE columns of (point - origin) * scale as float32, with zeros past the row's end."""
     values = simd.load_first(points, (row, column), points.shape[1] - column, SIDE)
     return simd.convert((values - simd.load(origin, column, SIDE)) * scale, np.float32)
 
 
 @inline
 def shift_row(points: Points, row: int, origin: Points, scale: float, shifted: Singles, later_row: int) -> float:
-    """Fill in shifted[0] and fetch a later row into the cache. Returns the squared norm."""
+    """Write a row's shifted values to shifted[0] and return their squared norm. It also prefetches `later_row`."""
     squares = simd.splat(np.float32(0), SIDE)
     for column in range(0, points.shape[1], SIDE):
         simd.prefetch(points, (later_row, column))
@@ -39,7 +40,7 @@ def shift_row(points: Points, row: int, origin: Points, scale: float, shifted: S
 
 @inline
 def product(points: Points, row: int, origin: Points, scale: float, negated: Singles, center: int) -> float:
-    """-x·c, for one row and one centre."""
+    """Return -x·c for one row and one centre."""
     products = simd.splat(np.float32(0), SIDE)
     for column in range(0, points.shape[1], SIDE):
         values = shifted_values(points, row, column, origin, scale)
@@ -58,7 +59,8 @@ def load_tile(points: Points, rows: Indices, origin: Points, scale: float, tile:
     for first_lane in range(0, TILE, SIDE):
         for column in range(0, width, SIDE):
             for offset in range(SIDE):
-                row, later_row = rows[np.uint64(first_lane + offset)], rows[np.uint64(TILE + first_lane + offset)]
+                row = rows[np.uint64(first_lane + offset)]
+                later_row = rows[np.uint64(TILE + first_lane + offset)]
                 simd.prefetch(points, (later_row, column))
                 simd.store(tile, (column + offset, first_lane), shifted_values(points, row, column, origin, scale))
             simd.transpose_square(tile, (column, first_lane))
@@ -82,6 +84,7 @@ def _load_narrow_tile(points: Points, rows: Indices, origin: Points, scale: floa
 
 @inline
 def squared_norms(tile: Singles, width: int) -> Vector:
+    """Return the squared norm of the row in each lane of a tile."""
     norm = simd.splat(np.float32(0), TILE)
     for column in range(width):
         values = simd.load(tile, (column, 0), TILE)
@@ -91,13 +94,14 @@ def squared_norms(tile: Singles, width: int) -> Vector:
 
 @inline
 def no_leaders() -> Leaders:
+    """Return the leaders before any centre is ranked: centre 0, with infinite scores."""
     infinite = simd.splat(np.float32(np.inf), TILE)
     return simd.splat(np.int32(0), TILE), infinite, infinite
 
 
 @inline
 def rank(leaders: Leaders, score: Vector, center: int, scores: Singles) -> Leaders:
-    """Take one more centre's scores into account, and keep them in scores[centre, lane]."""
+    """Return the leaders after one more centre, and keep its scores in scores[centre, lane]."""
     label, best, second = leaders
     simd.store(scores, (center, 0), score)
     wins = score < best
@@ -110,6 +114,7 @@ def rank(leaders: Leaders, score: Vector, center: int, scores: Singles) -> Leade
 
 @inline
 def score_tile(tile: Singles, width: int, negated: Singles, half_norms: Singles, scores: Singles) -> Leaders:
+    """Score a tile against every centre, write scores[centre, lane], and return the leaders."""
     leaders = no_leaders()
     for first in range(0, len(negated), GROUP):
         a, b = simd.broadcast(half_norms, first, TILE), simd.broadcast(half_norms, first + 1, TILE)

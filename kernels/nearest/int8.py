@@ -1,4 +1,4 @@
-"""The int8 screen for wide rows, on CPUs with VNNI: lower bounds on all scores, then float32 for the contenders.
+"""Screens wide rows in int8, on CPUs with VNNI: it bounds all scores from below, then scores contenders in float32.
 
 A row x and a centre c are each rounded to whole steps of 1/127 of their largest value, giving X and C. By
 Cauchy-Schwarz, x·c is within |C|·(|x - X| + w·|x|) of X·C, where w is the worst |c - C| / |C| of any centre.
@@ -16,12 +16,15 @@ from evermeans.kernels.runtime.jit import inline, kernel
 from evermeans.kernels.runtime.simd import Vector
 
 LEAST_WIDTH, LEAST_VALUES = 20, 7000  # of the centres; below these, float32 alone is as quick
-LEVELS, BIAS = 127, 128  # the instruction takes the row's bytes unsigned
+LEVELS = 127
+BIAS = 128  # the instruction takes the row's bytes unsigned
 NEGLIGIBLE = 2.0**-115  # within what the float32 bound allows for underflow
 ROUNDER = 1.5 * 2.0**23  # adding it to a float32 rounds that, and leaves the whole number in the low bits
 
 
 class Codes(NamedTuple):
+    """Holds the centres rounded to int8, and what is needed to bound the error of that rounding."""
+
     words: Indices  # (k, d / 4): four signed bytes in each
     starts: Indices  # what cancels the rows' bias
     steps: Singles
@@ -30,12 +33,11 @@ class Codes(NamedTuple):
 
 
 def encode_centers(negated: Singles, width: int) -> Codes | None:
+    """Return the packed centres rounded to int8, or None if the CPU lacks VNNI or this screen would not pay."""
     if not simd.HAS_BYTE_PRODUCTS or width < LEAST_WIDTH or len(negated) * width < LEAST_VALUES:
         return None
-    codes, starts = (
-        aligned_zeros((len(negated), width + -width % (4 * SIDE)), np.int8),
-        np.zeros(len(negated), np.int32),
-    )
+    codes = aligned_zeros((len(negated), width + -width % (4 * SIDE)), np.int8)
+    starts = np.zeros(len(negated), np.int32)
     steps, norms = np.zeros((2, len(negated)), np.float32)
     return Codes(codes.view(np.int32), starts, steps, norms, encode(negated, codes, starts, steps, norms))
 
@@ -44,9 +46,14 @@ def encode_centers(negated: Singles, width: int) -> Codes | None:
 def encode(
     negated: Singles, codes: np.typing.NDArray[np.int8], starts: Indices, steps: Singles, norms: Singles
 ) -> float:
+    """Round each line of `negated` to int8, and return the worst relative error.
+
+    It writes `codes`, `starts`, `steps` and `norms`, which must start as zeros.
+    """
     worst = 0.0
     for center in range(len(negated)):
-        sizes, largest = simd.splat(np.float32(0), SIDE), 0.0
+        sizes = simd.splat(np.float32(0), SIDE)
+        largest = 0.0
         for column in range(0, negated.shape[1], SIDE):
             sizes = simd.larger(sizes, simd.absolute(simd.load(negated, (center, column), SIDE)))
         for lane in range(SIDE):
@@ -58,8 +65,11 @@ def encode(
             levels = simd.load(negated, (center, column), SIDE) * (LEVELS / largest)
             whole = (levels + ROUNDER) - ROUNDER
             simd.store(codes, (center, column), simd.convert(whole, np.int8))
-            total, norm, error = total + whole, norm + whole * whole, error + (levels - whole) * (levels - whole)
-        starts[center], steps[center] = -BIAS * np.int64(simd.add_lanes(total)), largest / LEVELS
+            total = total + whole
+            norm = norm + whole * whole
+            error = error + (levels - whole) * (levels - whole)
+        starts[center] = -BIAS * np.int64(simd.add_lanes(total))
+        steps[center] = largest / LEVELS
         norms[center] = math.sqrt(simd.add_lanes(norm)) * steps[center]
         worst = max(worst, math.sqrt(simd.add_lanes(error) / simd.add_lanes(norm)))
     return worst
@@ -69,9 +79,13 @@ def encode(
 def bound_tile(
     tile: Singles, words: Indices, codes: Codes, half_norms: Singles, scores: Singles
 ) -> tuple[Vector, Vector]:
-    """Fill scores[centre, lane] with lower bounds. Returns each lane's lowest's centre, and its error per |C|."""
+    """Fill scores[centre, lane] with lower bounds, and `words` with the tile's bytes.
+
+    Return, for each lane, the centre with the lowest bound, and the error per |C|.
+    """
     step, error = _encode_tile(tile, words, codes.worst_error)
-    leaders, centers = no_leaders(), codes.words
+    leaders = no_leaders()
+    centers = codes.words
     for first in range(0, len(centers), GROUP):
         a, b = simd.broadcast(codes.starts, first, TILE), simd.broadcast(codes.starts, first + 1, TILE)
         c, d = simd.broadcast(codes.starts, first + 2, TILE), simd.broadcast(codes.starts, first + 3, TILE)
@@ -101,7 +115,8 @@ def _encode_tile(tile: Singles, words: Indices, worst_error: float) -> tuple[Vec
             levels = simd.load(tile, (4 * word + byte, 0), TILE) * inverse
             rounded = levels + (ROUNDER + BIAS)
             lost = levels - (rounded - (ROUNDER + BIAS))
-            norm, error = simd.multiply_add(levels, levels, norm), simd.multiply_add(lost, lost, error)
+            norm = simd.multiply_add(levels, levels, norm)
+            error = simd.multiply_add(lost, lost, error)
             packed = packed | (simd.reinterpret(rounded, np.int32) & 255) << 8 * byte
         simd.store(words, (word, 0), packed)
     step = largest * (1 / LEVELS)
@@ -134,21 +149,25 @@ def refine_tile(
 ) -> tuple[Leaders, bool]:
     """Put float32 scores in place of the bounds that might win, or come within `room` times |C| of it.
 
-    Gives up, and returns False, if they are so many that scoring the whole tile would be quicker.
+    Return the leaders and True. It gives up, and returns False with them, if there are so many such bounds that scoring
+    the whole tile would be quicker.
     """
     simd.store(limits, 0, simd.splat(np.float32(-np.inf), TILE))
     for lane in range(len(rows)):
         center = simd.lane(likeliest, lane)
         score = half_norms[center] + product(points, rows[lane], origin, scale, negated, center)
-        scores[center, lane], limits[lane] = score, score + simd.lane(room, lane) * codes.norms[center]
-    limit, leaders = simd.load(limits, 0, TILE), no_leaders()
+        scores[center, lane] = score
+        limits[lane] = score + simd.lane(room, lane) * codes.norms[center]
+    limit = simd.load(limits, 0, TILE)
+    leaders = no_leaders()
     budget = TILE * negated.size // (4 * negated.shape[1] + 1500)
     for center in range(len(negated)):
         lanes = simd.lane_bits((simd.load(scores, (center, 0), TILE) <= limit) & (likeliest != center))
         while lanes:
             lane = simd.lowest_bit(lanes)
             scores[center, lane] = half_norms[center] + product(points, rows[lane], origin, scale, negated, center)
-            lanes, budget = lanes & (lanes - 1), budget - 1
+            lanes &= lanes - 1
+            budget -= 1
         if budget < 0:
             return leaders, False
         leaders = rank(leaders, simd.load(scores, (center, 0), TILE), center, scores)

@@ -15,7 +15,7 @@ LANES = 8
 
 
 class PackedCenters(NamedTuple):
-    """Centres, ready for rows of one dtype. A dead centre is NaN and never wins."""
+    """Holds centres ready for rows of one dtype. A dead centre is NaN and never wins."""
 
     centers: Doubles  # (k, d), as given
     negated: Singles  # (origin - centre) * scale, padded with zeros both ways
@@ -26,15 +26,20 @@ class PackedCenters(NamedTuple):
 
 
 def pack_centers(centers: Doubles, dtype: np.dtype[np.floating]) -> PackedCenters:
+    """Lay centres (k, d) out for screening rows of that dtype."""
     count, width = centers.shape
     negated = aligned_zeros((count + -count % GROUP, width + -width % SIDE), np.float32)
-    half_norms, origin = np.empty(len(negated), np.float32), np.zeros(negated.shape[1], dtype)
+    half_norms = np.empty(len(negated), np.float32)
+    origin = np.zeros(negated.shape[1], dtype)
     scale = pack(centers, negated, half_norms, origin)
     return PackedCenters(centers, negated, half_norms, origin, scale, encode_centers(negated, width))
 
 
 def repacked(packed: PackedCenters, centers: Doubles) -> PackedCenters:
-    """The same ids in new places, with only those that moved rounded to float32 again. It uses `packed` up."""
+    """Pack the same centres in their new places, rounding only those that moved to float32 again.
+
+    It overwrites the arrays of `packed`, which must not be used afterwards.
+    """
     before, negated, half_norms, origin, scale, codes = packed
     if not _repack(before, centers, origin, scale, negated, half_norms):
         return pack_centers(centers, origin.dtype)
@@ -45,9 +50,13 @@ def repacked(packed: PackedCenters, centers: Doubles) -> PackedCenters:
 
 @kernel
 def pack(centers: Doubles, negated: Singles, half_norms: Singles, origin: Points) -> float:
-    """Fill in those parts of `PackedCenters`, which start as zeros, and return the scale."""
+    """Fill in `negated`, `half_norms` and `origin` for `PackedCenters`, and return the scale.
+
+    `negated` and `origin` must start as zeros.
+    """
     count, width = centers.shape
-    middle, spans = np.zeros(len(origin)), np.empty(count)
+    middle = np.zeros(len(origin))
+    spans = np.empty(count)
     for center in range(count):
         spans[center] = centers[center, 0] * 0
     # The mean of the centres that are no farther than most from the mean, which a few cannot drag off the data.
@@ -70,7 +79,7 @@ def pack(centers: Doubles, negated: Singles, half_norms: Singles, origin: Points
 def _repack(
     before: Doubles, centers: Doubles, origin: Points, scale: float, negated: Singles, half_norms: Singles
 ) -> bool:
-    """False if a centre has gone too far for this scale."""
+    """Pack again the centres that moved. Return False if one has gone too far for this scale."""
     for center in range(len(centers)):
         for column in range(0, centers.shape[1], LANES):
             if simd.lane_bits(_load(before, center, column) == _load(centers, center, column)) != 2**LANES - 1:
@@ -84,8 +93,10 @@ def _repack(
 def _pack_one(
     centers: Doubles, center: int, origin: Points, scale: float, negated: Singles, half_norms: Singles
 ) -> float:
-    """Returns its squared length, and 0 for a dead one."""
-    width, norm, is_dead = centers.shape[1], simd.splat(0.0, LANES), math.isnan(centers[center, 0])
+    """Pack one centre, and return its squared length, or 0 if it is dead."""
+    width = centers.shape[1]
+    norm = simd.splat(0.0, LANES)
+    is_dead = math.isnan(centers[center, 0])
     for column in range(0, width, LANES):
         middle = simd.convert(simd.load_first(origin, column, width - column, LANES), np.float64)
         rounded = simd.convert(((middle if is_dead else _load(centers, center, column)) - middle) * -scale, np.float32)
@@ -103,19 +114,27 @@ def _load(centers: Doubles, center: int, column: int) -> simd.Vector:
 
 @inline
 def _average(centers: Doubles, spans: Doubles, limit: float, mean: Doubles) -> None:
-    """The mean of the centres whose span is within the limit."""
+    """Write to `mean` the mean of the centres whose span is within the limit."""
     for column in range(0, centers.shape[1], LANES):
-        total, count = simd.splat(0.0, LANES), 0
+        total = simd.splat(0.0, LANES)
+        count = 0
         for center in range(len(centers)):
             if spans[center] <= limit:
-                total, count = total + _load(centers, center, column), count + 1
+                total = total + _load(centers, center, column)
+                count += 1
         simd.store_first(mean, column, centers.shape[1] - column, total / count)
 
 
 @inline
 def _measure(centers: Doubles, point: Doubles, spans: Doubles) -> tuple[float, float]:
-    """Fill in each centre's city-block distance to the point. Returns their mean, rounded up, and the largest."""
-    width, total, largest, live = centers.shape[1], 0.0, 0.0, 0
+    """Fill `spans` with each centre's city-block distance to the point.
+
+    Return their mean, rounded up, and the largest.
+    """
+    width = centers.shape[1]
+    total = 0.0
+    largest = 0.0
+    live = 0
     for center in range(len(centers)):
         span = simd.splat(0.0, LANES)
         for column in range(0, width, LANES):
@@ -124,5 +143,7 @@ def _measure(centers: Doubles, point: Doubles, spans: Doubles) -> tuple[float, f
             )
         spans[center] = simd.add_lanes(span)
         if not math.isnan(spans[center]):
-            total, largest, live = total + spans[center], max(largest, spans[center]), live + 1
+            total = total + spans[center]
+            largest = max(largest, spans[center])
+            live += 1
     return min(total / live * 1.1 + 1e-300, largest), largest

@@ -1,4 +1,4 @@
-"""The last stage: float64 decides what the float32 screen cannot.
+"""Decides in float64 what the float32 screen cannot. This is the last stage.
 
 With g = (d + 16) / 2²⁴, rounding leaves a float32 score's |x|² + 2·score within g·(6|x|² + 3D) of the squared
 distance D. That bound does not grow with centres that lie far away.
@@ -16,7 +16,10 @@ from evermeans.kernels.runtime.jit import inline
 
 @inline
 def precision(width: int, origin: Points, scale: float) -> tuple[float, float]:
-    """g, and the rows' scale. One that float32 cannot hold would void the bound, so NaN sends every row to float64."""
+    """Return g, the bound on rounding, and the scale for the rows.
+
+    A scale that float32 cannot hold would void the bound, so it becomes NaN, which sends every row to float64.
+    """
     return (width + 16) * 2.0**-24, scale if origin.itemsize == 8 or scale > 2.0**-126 else np.nan
 
 
@@ -32,8 +35,11 @@ def settle_row(
     reach: float,
     rounding: float,
 ) -> tuple[int, float]:
-    """A row's label and margin, from float64 distances to the centres that may lie within `reach` of it."""
-    label, nearest, second, ruled_out = -1, np.inf, np.inf, np.inf
+    """Return a row's label and margin, from float64 distances to the centres that may lie within `reach` of it."""
+    label = -1
+    nearest = np.inf
+    second = np.inf
+    ruled_out = np.inf
     limit = np.float64(reach) ** 2 * (1 + 3 * rounding)
     for center in range(len(centers)):
         at_least = base + 2.0 * scores[center, lane]

@@ -1,4 +1,4 @@
-"""Names for the arrays that kernels pass around. All are C-contiguous."""
+"""Names the kinds of array that kernels pass around. All are C-contiguous."""
 
 import math
 from typing import Any, NamedTuple, TypeAlias
@@ -18,7 +18,7 @@ CACHE_LINE = 64
 
 
 class WeightedPoints(NamedTuple):
-    """Weighted points. A summary of several rows has a scatter: their squared error about it."""
+    """Holds points with their weights. A summary of several rows has a scatter: their squared error about it."""
 
     points: Points
     weights: Doubles = np.empty(0)  # empty when all are 1
@@ -26,13 +26,13 @@ class WeightedPoints(NamedTuple):
 
 
 def read_only(array: NDArray[Any]) -> NDArray[Any]:
-    """Numba compiles again for read-only arrays, so points always go in as read-only views."""
+    """Return a read-only view. Points always go in as one, since Numba compiles again for each kind of array."""
     view = array.view()
     view.setflags(write=False)
     return view
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: type) -> NDArray[Any]:
-    """So that no vector straddles two cache lines."""
+    """Return zeros that start at a cache line, so that no vector straddles two lines."""
     spare = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + CACHE_LINE, np.uint8)
     return np.ndarray(shape, dtype, spare, -spare.ctypes.data % CACHE_LINE)

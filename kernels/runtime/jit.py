@@ -1,4 +1,4 @@
-"""The two decorators that compile every kernel, and the cache that keeps the results on disk."""
+"""Compiles every kernel, with one of two decorators, and caches the results on disk."""
 
 import hashlib
 import logging
@@ -37,7 +37,8 @@ def kernel(function: Function) -> Function:
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     if folder := _cache_folder():
         # Numba reads the setting once, here, so other packages' caches do not move.
-        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        theirs = numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = str(folder)
         try:
             compiled._cache = _ForgivingCache(function)
         finally:
@@ -53,7 +54,10 @@ def inline(function: Function) -> Function:
 
 @cache
 def _cache_folder() -> Path | None:
-    """Numba's own key misses edits to a callee and the bounds-check setting, so the name covers them."""
+    """Return the folder for compiled code, or None if it cannot be written to.
+
+    Numba's own cache key misses edits to a callee and the bounds-check setting, so the folder's name covers them.
+    """
     digest = hashlib.sha256(repr((TARGET, numba.__version__, numba.config.BOUNDSCHECK)).encode())
     for source in sorted(Path(__file__).parent.parent.rglob("*.py")):
         digest.update(source.read_bytes())
@@ -72,9 +76,10 @@ def _announce_compiling() -> None:
 
 
 class _ForgivingCache(FunctionCache):  # type: ignore[misc]
-    """A damaged or full cache costs a compilation, never the run."""
+    """Keeps compiled code on disk, so that damage or a full disk costs a compilation, never the run."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """Return the cached code for these argument types, or None if it must be compiled."""
         try:
             # The base class would first import all that Numba can compile, a third of the time to start.
             rtsys.initialize(context)
@@ -90,5 +95,6 @@ class _ForgivingCache(FunctionCache):  # type: ignore[misc]
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
+        """Write newly compiled code to the cache, if that can be done."""
         with suppress(OSError, EOFError, pickle.UnpicklingError):
             super().save_overload(signature, compiled)

@@ -1,8 +1,11 @@
-"""A small vocabulary of explicit SIMD for kernels.
+"""Gives kernels a small vocabulary of explicit SIMD.
 
-A `Vector` is a value with a fixed number of lanes; LLVM splits it over as many registers as the CPU needs.
-Arithmetic, comparisons and bit operators work lane by lane, and a scalar operand fills every lane. Nothing
-is reassociated or fused unless the kernel asks, so results do not depend on the CPU.
+A `Vector` is a value with a fixed number of lanes; LLVM splits it over as many registers as the CPU needs. Arithmetic,
+comparisons and bit operators work lane by lane, and a scalar operand fills every lane. Nothing is reassociated or fused
+unless the kernel asks, so results do not depend on the CPU.
+
+A kernel calls each operation without its first parameter, which Numba fills in. The operations emit LLVM through
+Numba's internal `cgutils` and target context. They have no fallback, so pyproject.toml limits Numba's version.
 """
 
 import operator
@@ -29,8 +32,11 @@ _operation: Callable[[Callable[..., _Typed]], Callable[..., Any]] = intrinsic(pr
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
+    """Describes a `Vector` to Numba's type inference."""
+
     def __init__(self, dtype: Any, lanes: int) -> None:
-        self.dtype, self.lanes = types.unliteral(dtype), lanes
+        self.dtype = types.unliteral(dtype)
+        self.lanes = lanes
         self.is_float = isinstance(dtype, types.Float)
         self.bits = getattr(dtype, "bitwidth", 1)
         element = {32: ir.FloatType(), 64: ir.DoubleType()}[self.bits] if self.is_float else ir.IntType(self.bits)
@@ -41,6 +47,8 @@ class _VectorType(types.Type):  # type: ignore[misc]
 
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    """Tells Numba to hold a `Vector` as an LLVM vector."""
+
     def __init__(self, manager: Any, vector: _VectorType) -> None:
         super().__init__(manager, vector, vector.llvm)
 
@@ -73,7 +81,7 @@ def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
 
 
 def _address(context: Any, builder: Any, kinds: Any, values: Any) -> Any:
-    """The address of values[0][values[1]], where the index is an integer or a tuple of them."""
+    """Emit the address of values[0][values[1]], where the index is an integer or a tuple of them."""
     array = context.make_array(kinds[0])(context, builder, values[0])
     is_tuple = isinstance(kinds[1], types.BaseTuple)
     parts = (
@@ -143,28 +151,31 @@ def _llvm_function(name: str, *kinds: Any) -> _Typed:
 
 @_operation
 def multiply_add(_: Any, x: Any, y: Any, total: Any) -> _Typed:
-    """x * y + total, rounded once or twice, whichever is faster: for screens only."""
+    """Return x * y + total, rounded once or twice, whichever is faster. Use it only in screens."""
     return _llvm_function("fmuladd", x, y, total)
 
 
 @_operation
 def fused_multiply_add(_: Any, x: Any, y: Any, total: Any) -> _Typed:
-    """x * y + total, rounded once on every CPU."""
+    """Return x * y + total, rounded once on every CPU."""
     return _llvm_function("fma", x, y, total)
 
 
 @_operation
 def sqrt(_: Any, x: Any) -> _Typed:
+    """Return the square root of each lane."""
     return _llvm_function("sqrt", x)
 
 
 @_operation
 def absolute(_: Any, x: Any) -> _Typed:
+    """Return the absolute value of each lane, for a vector of floats."""
     return _llvm_function("fabs", x)
 
 
 @_operation
 def splat(_: Any, scalar: Any, lanes: Any) -> _Typed:
+    """Return a vector with the scalar in every lane. `lanes` must be a constant."""
     vector = _VectorType(scalar, lanes.literal_value)
 
     def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
@@ -175,6 +186,8 @@ def splat(_: Any, scalar: Any, lanes: Any) -> _Typed:
 
 @_operation
 def where(_: Any, mask: Any, then: Any, otherwise: Any) -> _Typed:
+    """Return `then` in the lanes where the mask is true, and `otherwise` in the rest."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.select(values[0], *_operands(context, builder, signature.args[1:], values[1:]))
 
@@ -183,19 +196,19 @@ def where(_: Any, mask: Any, then: Any, otherwise: Any) -> _Typed:
 
 @inline
 def smaller(x: Vector, y: Vector) -> Vector:
-    """y, where either is NaN."""
+    """Return the smaller value in each lane, or y where either is NaN."""
     return where(x < y, x, y)
 
 
 @inline
 def larger(x: Vector, y: Vector) -> Vector:
-    """y, where either is NaN."""
+    """Return the larger value in each lane, or y where either is NaN."""
     return where(x > y, x, y)
 
 
 @_operation
 def lane_bits(_: Any, mask: Any) -> _Typed:
-    """A mask of up to 64 lanes as an integer, with lane 0 as the lowest bit."""
+    """Return a mask of up to 64 lanes as an integer, with lane 0 as the lowest bit."""
 
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         return builder.zext(builder.bitcast(values[0], ir.IntType(mask.lanes)), ir.IntType(64))
@@ -205,7 +218,7 @@ def lane_bits(_: Any, mask: Any) -> _Typed:
 
 @_operation
 def lowest_bit(_: Any, bits: Any) -> _Typed:
-    """The position of the lowest set bit in what `lane_bits` gave."""
+    """Return the position of the lowest set bit in what `lane_bits` gave."""
 
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         return builder.cttz(values[0], cgutils.false_bit)
@@ -215,6 +228,8 @@ def lowest_bit(_: Any, bits: Any) -> _Typed:
 
 @_operation
 def lane(_: Any, vector: Any, index: Any) -> _Typed:
+    """Return the value in one lane."""
+
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         return builder.extract_element(*values)
 
@@ -223,7 +238,7 @@ def lane(_: Any, vector: Any, index: Any) -> _Typed:
 
 @_operation
 def every(_: Any, vector: Any, step: Any, first: Any) -> _Typed:
-    """vector[first::step], for constants."""
+    """Return vector[first::step]. `step` and `first` must be constants."""
     order = list(range(first.literal_value, vector.lanes, step.literal_value))
 
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
@@ -245,19 +260,19 @@ def _by_halves(vector: Any, join: Callable[[Any, Any, Any], Any]) -> _Typed:
 
 @_operation
 def add_lanes(_: Any, vector: Any) -> _Typed:
-    """The sum of a vector of floats, by adding halves."""
+    """Return the sum of a vector of floats, found by adding halves."""
     return _by_halves(vector, ir.IRBuilder.fadd)
 
 
 @_operation
 def least_lane(_: Any, vector: Any) -> _Typed:
-    """Of a vector of floats without NaN."""
+    """Return the least value in a vector of floats that has no NaN."""
     return _by_halves(vector, lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
 
 
 @_operation
 def add_byte_products(_: Any, totals: Any, unsigned: Any, signed: Any) -> _Typed:
-    """Add to each int32 lane the four products of the others' bytes. Needs HAS_BYTE_PRODUCTS."""
+    """Add to each int32 lane the four products of the others' bytes. It needs HAS_BYTE_PRODUCTS."""
     words = ir.VectorType(_INT32, REGISTER_LANES)  # newer LLVMs take bytes too, but older ones only words
     name = f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER_LANES}"
 
@@ -276,7 +291,7 @@ def add_byte_products(_: Any, totals: Any, unsigned: Any, signed: Any) -> _Typed
 
 @_operation
 def convert(_: Any, vector: Any, dtype: Any) -> _Typed:
-    """The same numbers as another NumPy type: floats from anything, or integers from whole floats."""
+    """Return the same numbers as another NumPy type: floats from anything, or integers from whole floats."""
     result = _VectorType(dtype.instance_type, vector.lanes)
 
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
@@ -289,7 +304,7 @@ def convert(_: Any, vector: Any, dtype: Any) -> _Typed:
 
 @_operation
 def reinterpret(_: Any, vector: Any, dtype: Any) -> _Typed:
-    """The same bits as another type of the same size."""
+    """Return the same bits as another type of the same size."""
     result = _VectorType(dtype.instance_type, vector.lanes)
 
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
@@ -300,7 +315,7 @@ def reinterpret(_: Any, vector: Any, dtype: Any) -> _Typed:
 
 @_operation
 def load(_: Any, array: Any, index: Any, lanes: Any) -> _Typed:
-    """The elements from array[index] on. Like every access here, it checks no bounds."""
+    """Return `lanes` elements, from array[index] on. Like every access here, it checks no bounds."""
     vector = _VectorType(array.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -311,7 +326,7 @@ def load(_: Any, array: Any, index: Any, lanes: Any) -> _Typed:
 
 @_operation
 def broadcast(_: Any, array: Any, index: Any, lanes: Any) -> _Typed:
-    """array[index] in every lane."""
+    """Return a vector with array[index] in every lane."""
     vector = _VectorType(array.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -323,6 +338,8 @@ def broadcast(_: Any, array: Any, index: Any, lanes: Any) -> _Typed:
 
 @_operation
 def store(_: Any, array: Any, index: Any, vector: Any) -> _Typed:
+    """Write the vector's lanes to the elements from array[index] on."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         _store(builder, _address(context, builder, signature.args, values), values[2])
 
@@ -338,7 +355,7 @@ def _first_lanes(context: Any, builder: Any, count: Any, lanes: int) -> Any:
 
 @_operation
 def load_first(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> _Typed:
-    """Like `load`, but reads at most `count` elements and leaves the other lanes zero."""
+    """Load as `load` does, but read at most `count` elements and leave the other lanes zero."""
     vector = _VectorType(array.dtype, lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -352,7 +369,7 @@ def load_first(_: Any, array: Any, index: Any, count: Any, lanes: Any) -> _Typed
 
 @_operation
 def store_first(_: Any, array: Any, index: Any, count: Any, vector: Any) -> _Typed:
-    """Like `store`, but writes at most `count` elements."""
+    """Store as `store` does, but write at most `count` elements."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = builder.bitcast(_address(context, builder, signature.args, values), vector.llvm.as_pointer())
@@ -365,6 +382,8 @@ def store_first(_: Any, array: Any, index: Any, count: Any, vector: Any) -> _Typ
 
 @_operation
 def prefetch(_: Any, array: Any, index: Any) -> _Typed:
+    """Ask the CPU to fetch array[index] into its cache. An index out of bounds does no harm."""
+
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         address = builder.bitcast(_address(context, builder, signature.args, values), cgutils.voidptr_t)
         to_read, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)

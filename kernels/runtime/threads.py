@@ -22,14 +22,17 @@ MOST_START_SECONDS = 1.0
 
 
 class _Pool:
-    """A Ctrl-C inside ThreadPoolExecutor can leave one of its locks held for good. This has none written in Python."""
+    """Runs jobs on worker threads, with no lock written in Python.
+
+    A Ctrl-C inside ThreadPoolExecutor can leave one of its locks held for good.
+    """
 
     def __init__(self) -> None:
         self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._workers = 0
 
     def run(self, jobs: list[Callable[[], None]]) -> None:
-        """Start as many of them as there are threads for."""
+        """Start as many of the jobs as there are threads for."""
         with suppress(RuntimeError, Empty):  # no thread to be had, as at interpreter exit
             while self._workers < len(jobs):
                 # Thread.start would wait for good for a thread that has no memory for its first call.
@@ -95,7 +98,8 @@ def run_chunks(
             except BaseException as error:
                 errors.append(error)
 
-    gates, errors = [RLock() for _ in range(min(threads, len(waiting)) - 1)], list[BaseException]()
+    gates = [RLock() for _ in range(min(threads, len(waiting)) - 1)]
+    errors = list[BaseException]()
     try:
         _pool.run([partial(help_behind, gate) for gate in gates])
         work()

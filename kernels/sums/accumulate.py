@@ -34,8 +34,13 @@ def move_points(
     value_high: int,
     stale: Bytes,
 ) -> None:
-    """Points wait by cluster until there is a run of them. Every value is below 2**value_high."""
-    (masses, sums, squares), (mass_top, sum_top, square_top) = digits, tops
+    """Move points[rows] out of the sums of clusters `old`, and into those of clusters `new`.
+
+    It writes `digits`, and marks those clusters in `stale` (k,). Points wait by cluster until there is a run of them.
+    Every value must be below 2**value_high.
+    """
+    masses, sums, squares = digits
+    mass_top, sum_top, square_top = tops
     rounders = limbs.rounder_for(mass_top), limbs.rounder_for(sum_top), limbs.rounder_for(square_top)
     # Below these weights, a point has nothing for a table's first limb, which is there for heavier ones.
     light = (
@@ -43,7 +48,9 @@ def move_points(
         math.ldexp(1.0, square_top - limbs.BITS - 2 - 2 * value_high) if squares.shape[1] > SQUARE_LIMBS + 1 else 0.0,
     )
     length = min(RUN, 4 + 4 * len(rows) // len(stale))
-    waiting, counts, signed = np.empty((len(stale), length), np.int32), np.zeros(len(stale), np.int32), np.empty(RUN)
+    waiting = np.empty((len(stale), length), np.int32)
+    counts = np.zeros(len(stale), np.int32)
+    signed = np.empty(RUN)
     turns = 2 * len(rows)
     for turn in range(turns + len(stale)):
         if turn < turns:
@@ -60,7 +67,9 @@ def move_points(
             cluster = turn - turns
             if not counts[cluster]:
                 continue
-        run, counts[cluster], stale[cluster] = waiting[cluster, : counts[cluster]], 0, STALE_MEAN | STALE_SCATTER
+        run = waiting[cluster, : counts[cluster]]
+        counts[cluster] = 0
+        stale[cluster] = STALE_MEAN | STALE_SCATTER
         heaviest = _add_masses(weights, scatters, run, signed, cluster, masses, squares, rounders)
         at = 1 + (heaviest < light[0]), 1 + (heaviest < light[1])
         _add_values(points, run, signed, cluster, sums, squares, rounders, at)
@@ -78,13 +87,19 @@ def _add_masses(
     squares: Longs,
     rounders: tuple[float, float, float],
 ) -> float:
-    """A point that leaves is ~row in the run, and becomes row. Fills in the signed weights, and returns the largest."""
-    heaviest, count = 0.0 if len(weights) else 1.0, 0.0
+    """Add a run's weights and scatters to its cluster, fill in `signed`, and return the largest weight.
+
+    A point that leaves is ~row in the run, and becomes row.
+    """
+    heaviest = 0.0 if len(weights) else 1.0
+    count = 0.0
     for place in range(len(run)):
         row, sign = (run[place], 1.0) if run[place] >= 0 else (~run[place], -1.0)
-        run[place], signed[place] = row, sign
+        run[place] = row
+        signed[place] = sign
         if len(weights):
-            signed[place], heaviest = sign * weights[row], max(heaviest, weights[row])
+            signed[place] = sign * weights[row]
+            heaviest = max(heaviest, weights[row])
             limbs.deposit(masses, cluster, 0, rounders[0], simd.splat(signed[place], LANES), 1)
         else:
             count += sign
@@ -105,8 +120,13 @@ def _add_values(
     rounders: tuple[float, float, float],
     at: tuple[int, int],
 ) -> None:
-    """`at` has the first limb that the sums need, and the squares. Float32 values mostly take no branch."""
-    first, square_first = rounders[1] * (DOWN if at[0] > 1 else 1.0), rounders[2] * (DOWN if at[1] > 1 else 1.0)
+    """Add a run's w·x to its cluster's `sums`, and its w·x² to `squares`.
+
+    `at` has the first limb that the sums need, and the first that the squares need. Float32 values mostly take no
+    branch.
+    """
+    first = rounders[1] * (DOWN if at[0] > 1 else 1.0)
+    square_first = rounders[2] * (DOWN if at[1] > 1 else 1.0)
     square_1 = square_2 = square_3 = square_4 = square_5 = zero = simd.splat(np.int64(0), LANES)
     for column in range(0, points.shape[1], LANES):
         sum_1 = sum_2 = sum_3 = zero

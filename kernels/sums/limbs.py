@@ -1,4 +1,4 @@
-"""Exact sums of float64 numbers, as integers in 32-bit limbs, so that order and removal leave no trace.
+"""Sums float64 numbers exactly, as integers in 32-bit limbs, so that order and removal leave no trace.
 
 A table of sums is an int64 array (cluster, limb, column), most significant limb first, with the exponent of
 that first limb's unit. The first limb only takes carries. Units lie on a grid that ends at the smallest
@@ -24,11 +24,14 @@ LOWEST = -1074
 
 @dataclass
 class LimbTable:
+    """Holds exact sums as `digits` (cluster, limb, column). The first limb's unit is 2**top."""
+
     digits: Longs
     top: int
 
     @classmethod
     def zeros(cls, clusters: int, columns: int, least_limbs: int) -> "LimbTable":
+        """Return a table of zeros with that many limbs below the first, and its columns padded to whole vectors."""
         return cls(
             aligned_zeros((clusters, 1 + least_limbs, -(-columns // LANES) * LANES), np.int64), _on_grid(0) + BITS
         )
@@ -38,17 +41,19 @@ class LimbTable:
         above = max(0, _on_grid(highest + 1) + BITS - self.top) // BITS
         below = max(0, self.bottom - _on_grid(lowest)) // BITS
         if above or below:
-            (clusters, count, columns), old = self.digits.shape, self.digits
+            old = self.digits
+            clusters, count, columns = old.shape
             self.digits = aligned_zeros((clusters, above + count + below, columns), np.int64)
             self.digits[:, above : above + count] = old
             self.top += above * BITS
 
     def add(self, other: "LimbTable") -> None:
+        """Add another table's sums to these, in place."""
         self.cover(other.top - BITS - 1, other.bottom)
         self.digits[:, (self.top - other.top) // BITS :][:, : other.digits.shape[1]] += other.digits
 
     def exact(self, cluster: int, columns: Sequence[int]) -> tuple[list[int], Fraction]:
-        """A cluster's sums, as whole numbers of the unit that comes with them."""
+        """Return a cluster's sums as whole numbers, and the unit that they count."""
         totals = [0] * len(columns)
         for limb in self.digits[cluster][:, columns].tolist():
             totals = [(total << BITS) + digit for total, digit in zip(totals, limb, strict=True)]
@@ -56,6 +61,7 @@ class LimbTable:
 
     @property
     def bottom(self) -> int:
+        """Return the exponent of the last limb's unit."""
         return self.top - BITS * (len(self.digits[0]) - 1)
 
 
@@ -65,13 +71,19 @@ def _on_grid(exponent: int) -> int:
 
 @inline
 def rounder_for(top: int) -> float:
-    """Adding this to a term rounds it to the second limb's unit, and leaves the digit in the low bits."""
+    """Return the number that, added to a term, rounds it to the second limb's unit.
+
+    The sum then has the term's digit in its low bits.
+    """
     return math.ldexp(1.5, top - BITS + 52)
 
 
 @inline
 def deposit(digits: Longs, cluster: int, column: int, rounder: float, term: Vector, first_limb: int) -> None:
-    """Add LANES terms, which have nothing above that limb, to the sums from `column` on. `rounder` is that limb's."""
+    """Add LANES terms to a cluster's sums, from `column` on.
+
+    The terms must have nothing above `first_limb`, and `rounder` must be that limb's.
+    """
     for limb in range(first_limb, digits.shape[1]):
         if not simd.lane_bits(term != 0):
             break
@@ -82,7 +94,7 @@ def deposit(digits: Longs, cluster: int, column: int, rounder: float, term: Vect
 
 @inline
 def peel(term: Vector, rounder: float) -> tuple[Vector, Vector]:
-    """The terms' digits in one limb, and what is left of them."""
+    """Return the terms' digits in the rounder's limb, and what is left of the terms."""
     offset = simd.splat(rounder, LANES)
     rounded = term + offset
     return simd.reinterpret(rounded, np.int64) - simd.reinterpret(offset, np.int64), term - (rounded - offset)
@@ -90,12 +102,13 @@ def peel(term: Vector, rounder: float) -> tuple[Vector, Vector]:
 
 @inline
 def add_digits(digits: Longs, cluster: int, limb: int, column: int, more: Vector) -> None:
+    """Add LANES digits to one limb of a cluster's sums, from `column` on, without carrying."""
     simd.store(digits, (cluster, limb, column), simd.load(digits, (cluster, limb, column), LANES) + more)
 
 
 @inline
 def carry(digits: Longs, cluster: int) -> None:
-    """Bring each digit within ±2³¹, which leaves room for 2³¹ more deposits."""
+    """Bring each of a cluster's digits within ±2³¹, which leaves room for 2³¹ more deposits."""
     for column in range(0, digits.shape[2], LANES):
         carried = simd.splat(np.int64(0), LANES)
         for limb in range(digits.shape[1] - 1, 0, -1):
@@ -107,7 +120,7 @@ def carry(digits: Longs, cluster: int) -> None:
 
 @inline
 def value(digits: Longs, cluster: int, limb: int, column: int, top: int) -> Vector:
-    """What one limb adds to LANES carried sums, exactly."""
+    """Return exactly what one limb adds to LANES carried sums."""
     return simd.convert(simd.load(digits, (cluster, limb, column), LANES), np.float64) * math.ldexp(
         1.0, top - BITS * limb
     )
@@ -115,7 +128,7 @@ def value(digits: Longs, cluster: int, limb: int, column: int, top: int) -> Vect
 
 @inline
 def approximate(digits: Longs, cluster: int, column: int, top_unit: float) -> tuple[Vector, Vector]:
-    """LANES carried sums to about 100 bits, each as a high and a low float64."""
+    """Return LANES carried sums to about 100 bits, each as a high and a low float64."""
     total = simd.splat(0.0, LANES), simd.splat(0.0, LANES)
     for limb in range(digits.shape[1]):
         digit = simd.convert(simd.load(digits, (cluster, limb, column), LANES), np.float64)
@@ -136,12 +149,13 @@ def add_pairs(left: tuple[Vector, Vector], right: tuple[Vector, Vector]) -> tupl
 
 @inline
 def exact_product(left: Vector, right: Vector) -> tuple[Vector, Vector]:
-    """The rounded product and what the rounding lost."""
+    """Return the rounded product, and what the rounding lost."""
     product = left * right
     return product, simd.fused_multiply_add(left, right, 0.0 - product)
 
 
 @inline
 def scale_pair(pair: tuple[Vector, Vector], factor: Vector) -> tuple[Vector, Vector]:
+    """Multiply a high-and-low pair by a factor, and return the product as such a pair."""
     high, low = exact_product(pair[0], factor)
     return high, low + pair[1] * factor

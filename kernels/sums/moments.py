@@ -1,4 +1,4 @@
-"""The weighted update: each cluster's exact mass, sums and squares, and the means and scatters they give.
+"""Keeps each cluster's exact mass, sums and squares, and gives the means and scatters that follow from them.
 
 Every figure that comes out is the exact value, rounded once. Kernels work it out to about 100 bits, and
 exact arithmetic in Python takes the rare one that falls too near a rounding boundary to call.
@@ -30,7 +30,7 @@ NEAR_UNDERFLOW = 2.0**-900
 
 
 class Moments:
-    """Running totals for `clusters` clusters of points with `width` columns."""
+    """Keeps exact running totals for `clusters` clusters of points with `width` columns."""
 
     def __init__(self, clusters: int, width: int) -> None:
         self._tables = [
@@ -45,22 +45,26 @@ class Moments:
 
     @property
     def nbytes(self) -> int:
+        """Return the bytes that the tables and the means take."""
         masses, sums, squares = self._tables
         return self._means.nbytes + masses.digits.nbytes + sums.digits.nbytes + squares.digits.nbytes
 
     def cover(self, values: ValueRange, weights: ValueRange) -> None:
         """Make room for points like these. Call it before any of them is moved in."""
-        (value_high, value_low), (weight_high, weight_low) = _exponents(values), _exponents(weights)
+        value_high, value_low = _exponents(values)
+        weight_high, weight_low = _exponents(weights)
         self._value_high = max(self._value_high, value_high)
         for power, table in enumerate(self._tables):
             table.cover(weight_high + power * value_high, weight_low + power * value_low)
 
     def cover_scatters(self, scatters: ValueRange) -> None:
+        """Make room for scatters in this range. Call it before any point that has one is moved in."""
         self._tables[2].cover(*_exponents(scatters))
 
     def move(self, weighted: WeightedPoints, rows: Indices, old: Indices, new: Indices, threads: int) -> None:
         """Move those rows out of clusters `old` and into `new`. A negative label is no cluster."""
-        tops, self._found = self._tops(), None
+        tops = self._tops()
+        self._found = None
         least_rows = 32 * len(self._stale)  # a chunk's own tables must be worth clearing and adding up
 
         def move_part(part: slice) -> Digits:
@@ -76,15 +80,19 @@ class Moments:
                     table.digits += change
 
     def joined(self, other: "Moments") -> "Moments":
-        """Itself, with the other's points added."""
+        """Add the other's points to these totals, in place, and return this object."""
         for table, theirs in zip(self._tables, other._tables, strict=True):
             table.add(theirs)
-        self._value_high, self._found = max(self._value_high, other._value_high), None
+        self._value_high = max(self._value_high, other._value_high)
+        self._found = None
         self._stale[:] = STALE_MEAN | STALE_SCATTER
         return self
 
     def means(self) -> tuple[Doubles, Doubles, int]:
-        """Each cluster's mass and mean (NaN without mass), and how many have no mass. The arrays are shared."""
+        """Return the masses (k,), the means (k, d), and the number of clusters without mass, whose means are NaN.
+
+        Callers share the arrays until a point moves.
+        """
         if self._found is None:
             mass, sums, _ = self._tables
             empty, unsure = _update_means(
@@ -97,17 +105,19 @@ class Moments:
         return self._found
 
     def scatters(self) -> Doubles:
-        """Each cluster's weighted sum of squared distances to its mean."""
+        """Return each cluster's weighted sum of squared distances to its mean."""
         self.means()
-        digits, tops = self._digits(), self._tops()
+        digits = self._digits()
+        tops = self._tops()
         if _update_scatters(digits, tops, self._stale, self._means, self._scatters):
             for cluster in np.flatnonzero(self._stale).tolist():
                 terms = _scatter_terms(digits, tops, self._means, cluster)
-                self._scatters[cluster], self._stale[cluster] = max(math.fsum(terms.tolist()), 0.0), 0
+                self._scatters[cluster] = max(math.fsum(terms.tolist()), 0.0)
+                self._stale[cluster] = 0
         return self._scatters.copy()
 
     def exact_sums(self, cluster: int) -> tuple[list[int], int]:
-        """Each column's weighted sum, as a whole number times the power of two whose exponent comes with them."""
+        """Return each column's weighted sum as a whole number, and the exponent of the power of two that they count."""
         return self._tables[1].exact(cluster, range(len(self._means[0])))[0], self._tables[1].bottom
 
     def _digits(self) -> Digits:
@@ -119,12 +129,10 @@ class Moments:
         return masses.top, sums.top, squares.top
 
     def _mean_from_integers(self, cluster: int) -> None:
-        """For the columns that the kernel left as NaN."""
+        """Work out a cluster's mass exactly, and those columns of its mean that the kernel left as NaN."""
         columns = np.isnan(self._means[cluster]).nonzero()[0].tolist()
-        ((mass,), mass_unit), (sums, unit) = (
-            self._tables[0].exact(cluster, [0]),
-            self._tables[1].exact(cluster, columns),
-        )
+        (mass,), mass_unit = self._tables[0].exact(cluster, [0])
+        sums, unit = self._tables[1].exact(cluster, columns)
         self._masses[cluster] = mass * mass_unit
         over, under = (unit / (mass * mass_unit)).as_integer_ratio()
         self._means[cluster, columns] = [total * over / under for total in sums]
@@ -137,7 +145,7 @@ def _exponents(numbers: ValueRange) -> tuple[int, int]:
 
 @inline
 def _round_once(high: Vector, low: Vector, doubt: Vector) -> Vector:
-    """high + low, or NaN where an error of up to `doubt` could change that."""
+    """Return high + low, or NaN where an error of up to `doubt` could change that."""
     upper = high + (low + doubt)
     return simd.where(upper == high + (low - doubt), upper, np.nan)
 
@@ -146,9 +154,15 @@ def _round_once(high: Vector, low: Vector, doubt: Vector) -> Vector:
 def _update_means(
     mass_digits: Longs, sums: Longs, mass_top: int, sum_top: int, stale: Bytes, masses: Doubles, means: Doubles
 ) -> tuple[int, bool]:
-    """Returns the number of clusters without mass, and whether any is still stale."""
-    mass_unit, sum_unit, width = math.ldexp(1.0, mass_top), math.ldexp(1.0, sum_top), means.shape[1]
-    empty, any_unsure = 0, False
+    """Write the stale clusters' `masses` and `means`.
+
+    Return the number of clusters without mass, and whether any is still stale.
+    """
+    mass_unit = math.ldexp(1.0, mass_top)
+    sum_unit = math.ldexp(1.0, sum_top)
+    width = means.shape[1]
+    empty = 0
+    any_unsure = False
     for cluster in range(len(stale)):
         if stale[cluster] & STALE_MEAN:
             limbs.carry(mass_digits, cluster)
@@ -175,15 +189,19 @@ def _update_means(
 
 @kernel
 def _update_scatters(digits: Digits, tops: Tops, stale: Bytes, means: Doubles, scatters: Doubles) -> bool:
-    """Σwx² + Σc·(Wc - 2Σwx) for each stale cluster. Returns whether any is still stale."""
-    (masses, sums, squares), (mass_top, sum_top, square_top) = digits, tops
-    mass_unit, sum_unit, width = math.ldexp(1.0, mass_top), math.ldexp(1.0, sum_top), means.shape[1]
+    """Write Σwx² + Σc·(Wc - 2Σwx) to `scatters` for each stale cluster, and return whether any is still stale."""
+    masses, sums, squares = digits
+    mass_top, sum_top, square_top = tops
+    mass_unit = math.ldexp(1.0, mass_top)
+    sum_unit = math.ldexp(1.0, sum_top)
+    width = means.shape[1]
     any_unsure = False
     for cluster in range(len(stale)):
         if not stale[cluster]:
             continue
         if math.isnan(means[cluster, 0]):
-            scatters[cluster], stale[cluster] = 0.0, 0
+            scatters[cluster] = 0.0
+            stale[cluster] = 0
             continue
         limbs.carry(squares, cluster)
         mass = limbs.approximate(masses, cluster, 0, mass_unit)
@@ -194,24 +212,29 @@ def _update_scatters(digits: Digits, tops: Tops, stale: Bytes, means: Doubles, s
             high, low = limbs.approximate(sums, cluster, column, sum_unit)
             factor = limbs.add_pairs(limbs.scale_pair(mass, mean), (high * -2.0, low * -2.0))
             centered = limbs.add_pairs(centered, limbs.scale_pair(factor, mean))
-        total, size = (simd.splat(0.0, LANES), simd.splat(0.0, LANES)), 0.0
+        total = simd.splat(0.0, LANES), simd.splat(0.0, LANES)
+        size = 0.0
         for lane in range(LANES):
             part = simd.splat(simd.lane(centered[0], lane), LANES), simd.splat(simd.lane(centered[1], lane), LANES)
-            total, size = limbs.add_pairs(total, part), size + simd.lane(raw[0], lane)
+            total = limbs.add_pairs(total, part)
+            size = size + simd.lane(raw[0], lane)
         doubt = simd.splat(size * (width + 256) * 2.0**-102 + NEAR_UNDERFLOW, LANES)
         scatter = simd.lane(_round_once(total[0], total[1], doubt), 0)
         if math.isnan(scatter):
             any_unsure = True
         else:
-            scatters[cluster], stale[cluster] = scatter, 0
+            scatters[cluster] = scatter
+            stale[cluster] = 0
     return any_unsure
 
 
 @kernel
 def _scatter_terms(digits: Digits, tops: Tops, means: Doubles, cluster: int) -> Doubles:
-    """Numbers that add up to exactly what `_update_scatters` rounds."""
-    (masses, sums, squares), (mass_top, sum_top, square_top) = digits, tops
-    width, count = means.shape[1], 0
+    """Return numbers that add up to exactly what `_update_scatters` rounds."""
+    masses, sums, squares = digits
+    mass_top, sum_top, square_top = tops
+    width = means.shape[1]
+    count = 0
     terms = np.empty(LANES * squares.shape[1] + sums.shape[2] * (2 * sums.shape[1] + 4 * masses.shape[1]))
     for limb in range(squares.shape[1]):
         simd.store(terms, count, limbs.value(squares, cluster, limb, 0, square_top))

@@ -1,4 +1,4 @@
-"""One pass over new numbers that finds what storing and summing them will take."""
+"""Finds, in one pass over new numbers, what storing and summing them will take."""
 
 from typing import NamedTuple
 
@@ -14,11 +14,14 @@ MANTISSA = 2**52 - 1
 
 
 class ValueRange(NamedTuple):
+    """Says how large and how fine some numbers are, and whether float32 holds them all exactly."""
+
     largest: float  # magnitude; NaN or infinite if any number is
     finest: float  # every number is a whole multiple of this power of two; infinite if all are zero
     fits_float32: bool
 
     def joined(self, other: "ValueRange") -> "ValueRange":
+        """Return the range of both sets of numbers together."""
         fits = self.fits_float32 and other.fits_float32
         return ValueRange(max(self.largest, other.largest), min(self.finest, other.finest), fits)
 
@@ -27,6 +30,7 @@ ONES = ValueRange(largest=1.0, finest=1.0, fits_float32=True)
 
 
 def value_range(values: Points, threads: int = 1) -> ValueRange:
+    """Return the range of all the numbers in an array of any shape."""
     flat = read_only(values.reshape(-1))
     if threads == 1 or len(flat) < 2**18:
         return ValueRange(*_value_range(flat))
@@ -37,13 +41,15 @@ def value_range(values: Points, threads: int = 1) -> ValueRange:
 
 
 def weight_range(weights: Doubles) -> ValueRange:
-    """No weights means that all are 1."""
+    """Return the range of the weights. An empty array means that all are 1."""
     return value_range(weights) if len(weights) else ONES
 
 
 @kernel
 def _value_range(values: Points) -> tuple[float, float, bool]:
-    largest_bits, finest, lossy = simd.splat(np.int64(0), LANES), simd.splat(np.inf, LANES), 0
+    largest_bits = simd.splat(np.int64(0), LANES)
+    finest = simd.splat(np.inf, LANES)
+    lossy = 0
     for start in range(0, len(values), LANES):
         simd.prefetch(values, start + 512)
         size = simd.absolute(simd.convert(simd.load_first(values, start, len(values) - start, LANES), np.float64))
@@ -52,7 +58,9 @@ def _value_range(values: Points) -> tuple[float, float, bool]:
         lowest_bit = size - simd.reinterpret(simd.where(bits & MANTISSA == 0, 0, bits & (bits - 1)), np.float64)
         finest = simd.where((lowest_bit > 0) & (lowest_bit < finest), lowest_bit, finest)
         lossy |= simd.lane_bits(simd.convert(simd.convert(size, np.float32), np.float64) != size)
-    top, bottom = 0, np.inf
+    top = 0
+    bottom = np.inf
     for lane in range(LANES):
-        top, bottom = max(top, simd.lane(largest_bits, lane)), min(bottom, simd.lane(finest, lane))
+        top = max(top, simd.lane(largest_bits, lane))
+        bottom = min(bottom, simd.lane(finest, lane))
     return np.int64(top).view(np.float64), bottom, lossy == 0
