@@ -33,33 +33,33 @@ class Moments:
     """Keeps exact running totals for `clusters` clusters of points with `width` columns."""
 
     def __init__(self, clusters: int, width: int) -> None:
-        self._tables = [
+        self.tables = [
             LimbTable.zeros(clusters, *shape) for shape in ((1, 1), (width, SUM_LIMBS), (LANES, SQUARE_LIMBS))
         ]  # of w, wx, wx²
         self._stale = np.zeros(clusters, np.uint8)
         self._masses = np.zeros(clusters)
         self._means = np.full((clusters, width), np.nan)
         self._scatters = np.zeros(clusters)
-        self._value_high = limbs.LOWEST  # every value is below 2 to this power
+        self.value_high = limbs.LOWEST  # every value is below 2 to this power
         self._found: tuple[Doubles, Doubles, int] | None = None  # what `means` gave, until a point moves
 
     @property
     def nbytes(self) -> int:
         """Return the bytes that the tables and the means take."""
-        masses, sums, squares = self._tables
+        masses, sums, squares = self.tables
         return self._means.nbytes + masses.digits.nbytes + sums.digits.nbytes + squares.digits.nbytes
 
     def cover(self, values: ValueRange, weights: ValueRange) -> None:
         """Make room for points like these. Call it before any of them is moved in."""
         value_high, value_low = _exponents(values)
         weight_high, weight_low = _exponents(weights)
-        self._value_high = max(self._value_high, value_high)
-        for power, table in enumerate(self._tables):
+        self.value_high = max(self.value_high, value_high)
+        for power, table in enumerate(self.tables):
             table.cover(weight_high + power * value_high, weight_low + power * value_low)
 
     def cover_scatters(self, scatters: ValueRange) -> None:
         """Make room for scatters in this range. Call it before any point that has one is moved in."""
-        self._tables[2].cover(*_exponents(scatters))
+        self.tables[2].cover(*_exponents(scatters))
 
     def move(self, weighted: WeightedPoints, rows: Indices, old: Indices, new: Indices, threads: int) -> None:
         """Move those rows out of clusters `old` and into `new`. A negative label is no cluster."""
@@ -71,19 +71,19 @@ class Moments:
             digits = self._digits()
             if part.start and threads > 1:
                 digits = tuple(aligned_zeros(table.shape, np.int64) for table in digits)
-            move_points(*weighted, rows[part], old[part], new[part], digits, tops, self._value_high, self._stale)
+            move_points(*weighted, rows[part], old[part], new[part], digits, tops, self.value_high, self._stale)
             return digits
 
         for digits in run_chunks(move_part, len(rows), 6 + weighted.points.shape[1] / 2, threads, least_rows):
-            for table, change in zip(self._tables, digits, strict=True):
+            for table, change in zip(self.tables, digits, strict=True):
                 if change is not table.digits:
                     table.digits += change
 
     def joined(self, other: "Moments") -> "Moments":
         """Add the other's points to these totals, in place, and return this object."""
-        for table, theirs in zip(self._tables, other._tables, strict=True):
+        for table, theirs in zip(self.tables, other.tables, strict=True):
             table.add(theirs)
-        self._value_high = max(self._value_high, other._value_high)
+        self.value_high = max(self.value_high, other.value_high)
         self._found = None
         self._stale[:] = STALE_MEAN | STALE_SCATTER
         return self
@@ -94,7 +94,7 @@ class Moments:
         Callers share the arrays until a point moves.
         """
         if self._found is None:
-            mass, sums, _ = self._tables
+            mass, sums, _ = self.tables
             empty, unsure = _update_means(
                 mass.digits, sums.digits, mass.top, sums.top, self._stale, self._masses, self._means
             )
@@ -118,21 +118,21 @@ class Moments:
 
     def exact_sums(self, cluster: int) -> tuple[list[int], int]:
         """Return each column's weighted sum as a whole number, and the exponent of the power of two that they count."""
-        return self._tables[1].exact(cluster, range(len(self._means[0])))[0], self._tables[1].bottom
+        return self.tables[1].exact(cluster, range(len(self._means[0])))[0], self.tables[1].bottom
 
     def _digits(self) -> Digits:
-        masses, sums, squares = self._tables
+        masses, sums, squares = self.tables
         return masses.digits, sums.digits, squares.digits
 
     def _tops(self) -> Tops:
-        masses, sums, squares = self._tables
+        masses, sums, squares = self.tables
         return masses.top, sums.top, squares.top
 
     def _mean_from_integers(self, cluster: int) -> None:
         """Work out a cluster's mass exactly, and those columns of its mean that the kernel left as NaN."""
         columns = np.isnan(self._means[cluster]).nonzero()[0].tolist()
-        (mass,), mass_unit = self._tables[0].exact(cluster, [0])
-        sums, unit = self._tables[1].exact(cluster, columns)
+        (mass,), mass_unit = self.tables[0].exact(cluster, [0])
+        sums, unit = self.tables[1].exact(cluster, columns)
         self._masses[cluster] = mass * mass_unit
         over, under = (unit / (mass * mass_unit)).as_integer_ratio()
         self._means[cluster, columns] = [total * over / under for total in sums]
