@@ -8,11 +8,12 @@ import numpy as np
 
 from evermeans.errors import InputError, ParameterError
 from evermeans.streams.cli.job import Job
-from evermeans.streams.cli.results import Scores, results, rows_given
+from evermeans.streams.cli.results import Scores, results
 from evermeans.streams.cli.run import Run
 from evermeans.streams.cli.signals import signals_held
 from evermeans.streams.cli.terminal import progress, write_clusters
 from evermeans.streams.pipeline.batches import InputBatch, Reader
+from evermeans.streams.resume.ledger import rows_given
 from evermeans.streams.writers.files import UNWRITTEN_SUFFIXES, format_suffix, open_output, require_csv
 from evermeans.streams.writers.sinks import Labeller
 
@@ -59,7 +60,7 @@ def _as_learnt(job: Job, scores: Scores | None) -> Generator[tuple[InputBatch, i
 
 def _after_learning(job: Job, scores: Scores | None) -> Generator[tuple[InputBatch, int | None], None, None]:
     for given in job.inputs:
-        given.record()
+        given.allow_rereading()
     rows, set_aside = 0, [np.empty(0, np.int64)]  # a time is judged by the rows before it, and only once
     for increment in Run(job, scores.note if scores else None).increments():
         if increment.tags.times is not None and not increment.usable.all():

@@ -118,11 +118,10 @@ class Job:
             raise ParameterError("--truth follows the rows of one run, so it does not go with --key or --state.")
         if (self.source_id is not None or self.again) and not self.state:
             raise ParameterError("--source-id and --again mean nothing without a --state.")
-        if self.source_id is not None and all(
-            given.is_repeatable and given.is_file and isinstance(given.source, Path) for given in self.inputs
-        ):
+        sources = [given.source for given in self.inputs]
+        if self.source_id is not None and all(source.is_repeatable and source.is_resumable for source in sources):
             raise ParameterError("--source-id names a pipe or a query. A file is known by its rows.")
-        if self.source_id is not None and sum(not given.is_repeatable for given in self.inputs) > 1:
+        if self.source_id is not None and sum(not source.is_repeatable for source in sources) > 1:
             raise ParameterError("--source-id can name only one pipe.")
 
     def _reader(self, learns: bool) -> Reader:

@@ -23,7 +23,7 @@ HEAD_LINES = 100
 
 def read_key_list(given: Input, key: str, key_type: str | None, options: ReadOptions) -> pa.Array:
     """From a table that has the key column, or from text with one key on each line."""
-    given.record()
+    given.allow_rereading()
     try:
         layout = _layout(given, key, ReadOptions(encoding=options.encoding, header=False, delimiter="\x1f"))
         name, parts = key if layout.header is not False else "column_1", []
@@ -31,7 +31,7 @@ def read_key_list(given: Input, key: str, key_type: str | None, options: ReadOpt
             for piece in pieces:
                 for row, (cause, column) in piece.faults.items():
                     raise piece.rows.error(cause, row, column)
-                parts.append(read_key_column(piece, piece.tags[0], key)[0])
+                parts.append(read_key_column(piece, piece.key_and_time[0], key)[0])
         found = pa.chunked_array(parts, pa.large_string()).combine_chunks()
         keys.joint_type(key_type, found, "string", key)
     except InputError as error:

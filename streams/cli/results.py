@@ -9,7 +9,6 @@ import pyarrow.compute as pc
 from evermeans.data.arrow import from_numpy, to_flags
 from evermeans.estimators.base import Estimator
 from evermeans.estimators.kmeans import StreamingKMeans
-from evermeans.increment.snapshot import StreamSnapshot
 from evermeans.kernels.runtime.arrays import Doubles, Flags
 from evermeans.solver.radii import RadiusScorer
 from evermeans.streams.pipeline.batches import InputBatch
@@ -77,11 +76,6 @@ def results(model: Estimator, increment: InputBatch, first_row: int | None, scor
         values = np.minimum(scores.take(len(labels)), np.finfo(float).max)  # JSON has no infinity
         found["score"] = from_numpy(values, ~np.isnan(values))
     return found
-
-
-def rows_given(model: Estimator) -> int | None:
-    snapshot = model._model.snapshot
-    return snapshot.progress.given if isinstance(snapshot, StreamSnapshot) else None
 
 
 def _are_held(model: StreamingKMeans, increment: InputBatch, first_row: int) -> Flags:

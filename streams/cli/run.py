@@ -27,7 +27,6 @@ from evermeans.streams.pipeline.ingest import learn, require_rows
 from evermeans.streams.resume.autosave import Checkpoints
 from evermeans.streams.resume.cursor import Cursor
 from evermeans.streams.resume.ledger import Ledger
-from evermeans.streams.sources.databases import Database
 from evermeans.streams.sources.inputs import Input, list_inputs
 from evermeans.streams.writers.files import open_output
 
@@ -42,7 +41,7 @@ class Run:
         self._before_learning = before_learning
         self._summary = Summary()
         self._notes = job.model._model.notes
-        self._ledger = Ledger(job)
+        self._ledger = Ledger(job.reader, job.inputs, job.source_id, job.again)
         self._truth = Truth(job.truth, job.model) if job.truth else None
         self._whole_table: WholeTable | None = None
         self._run: dict[str, Any] = {}  # what the next one needs to know of it
@@ -124,7 +123,7 @@ class Run:
     def _learn_input(self, given: Input, name: str | None) -> Generator[InputBatch, None, None]:
         if not (self._checkpoints and name):
             yield from self._learn_increments(given, None)
-        elif isinstance(given.source, Database):
+        elif not given.source.is_resumable:
             self._ledger.check_query(given, name)
             if self._can_save:
                 self._checkpoints.save()
@@ -144,7 +143,7 @@ class Run:
     def _learn_increments(self, given: Input, cursor: Cursor | None) -> Generator[InputBatch, None, None]:
         with closing(self._reader.increments(given, cursor.known_rows if cursor else 0)) as increments:
             for increment in increments:
-                if signals.is_caught() and (given.is_file or isinstance(given.source, Database)):
+                if signals.is_caught() and not given.source.is_live:
                     return
                 if cursor:
                     cursor.advance(increment)

@@ -26,7 +26,7 @@ def progress(inputs: list[Input], is_quiet: bool) -> Iterator[Callable[[int, flo
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
-    sizes = [status.st_size if given.is_file and (status := given.status()) else 0 for given in inputs]
+    sizes = [status.st_size if (status := given.source.file_status()) else 0 for given in inputs]
     total, began = sum(sizes) if all(sizes) else None, time.monotonic()
     columns = [
         TextColumn("{task.description}"),

@@ -83,7 +83,7 @@ class Reader:
     @classmethod
     def of(cls, model: Estimator, selection: Selection, options: ReadOptions, learns: bool = True) -> "Reader":
         tagged = model if learns and isinstance(model, StreamingKMeans) and model.tag_columns else None
-        selection.tags = tagged.tag_columns if tagged else ()
+        selection.key_and_time = tagged.tag_columns if tagged else ()
         values = missing_values(options.na) if options.na else np.empty(0)
         screen = Screen(model.columns_, model.missing, values, selection.weight, tagged, model.is_spherical)
         return cls(model, selection, options, screen, keeps_rows=bool(tagged))

@@ -54,7 +54,7 @@ class KeysAndTimes(NamedTuple):
 
 def read_tags(piece: Piece, parameters: Parameters) -> tuple[KeysAndTimes, Faults]:
     tags, faults, is_text = KeysAndTimes(), Faults(), _is_text(piece)
-    given = dict(zip(parameters.tag_columns, piece.tags, strict=True))
+    given = dict(zip(parameters.tag_columns, piece.key_and_time, strict=True))
     try:
         if (name := parameters.key) is not None:
             found, key_type = read_key_column(piece, given[name], name)

@@ -88,7 +88,7 @@ class CsvReader:
     def _read_clean(self, records: Records) -> Piece | None:
         choice, dialect = self._choice, self._dialect
         types = dict.fromkeys(choice.numeric, pa.float64()) | dict.fromkeys(choice.watched, pa.null())
-        types |= dict.fromkeys(choice.tags, pa.binary())
+        types |= dict.fromkeys(choice.key_and_time, pa.binary())
         if len(types) > MOST_PARSED_COLUMNS:
             return None
         records = self._without_blanks(records)
@@ -102,8 +102,8 @@ class CsvReader:
         if table.num_rows != len(records):
             return None
         numbers = table.columns[: len(choice.numeric)]
-        tags = [table[str(position)].combine_chunks() for position in choice.tags]
-        return Piece(self._rows(records, records), choice, numbers, tags)
+        key_and_time = [table[str(position)].combine_chunks() for position in choice.key_and_time]
+        return Piece(self._rows(records, records), choice, numbers, key_and_time)
 
     def _rows(self, records: Records, original: Records) -> CsvRows:
         return CsvRows(records, original, self._dialect, self._decoder.encoding)
@@ -127,7 +127,7 @@ class CsvReader:
         for row in np.flatnonzero((counts < dialect.least_fields) | (used > width)).tolist():
             cause = f"expected {width} fields, found {counts[row]}. Correct the line, or set it aside with --rejects."
             piece.faults[row] = cause, None
-        columns = tidy.cells(delimiter, width, choice.numeric + choice.watched + choice.tags)
+        columns = tidy.cells(delimiter, width, choice.numeric + choice.watched + choice.key_and_time)
         numeric_end = len(choice.numeric) * len(tidy)
         watched_end = numeric_end + len(choice.watched) * len(tidy)
         cells = columns[:numeric_end]
@@ -139,7 +139,7 @@ class CsvReader:
             cause = not_a_number(quote(byte_strings.as_text(cells[cell].as_py())), quote(name))
             piece.faults.setdefault(row, (cause, name))
         piece.numbers = as_columns(from_numpy(found.values()), len(choice.numeric))
-        piece.tags = as_columns(columns[watched_end:], len(choice.tags))
+        piece.key_and_time = as_columns(columns[watched_end:], len(choice.key_and_time))
         self._refuse_late_numbers(piece, columns[numeric_end:watched_end])
         has_shrunk = np.diff(byte_strings.unpack(found.plain)[1]) < np.diff(byte_strings.unpack(cells)[1])
         is_styled = (has_shrunk & found.are_numbers).any()  # as by thousands separators

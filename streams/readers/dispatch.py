@@ -8,46 +8,32 @@ from typing import IO
 
 import pyarrow as pa
 
-from evermeans.data.arrow import read_batches
 from evermeans.errors import InputError, printable
 from evermeans.streams.options import MOST_RECORD_BYTES, ReadOptions
 from evermeans.streams.readers import csv, csv_dialect, jsonl, numbers, parquet, records, tables
 from evermeans.streams.readers.piece import Piece
 from evermeans.streams.readers.selection import Selection
 from evermeans.streams.readers.text_decoder import TextDecoder
-from evermeans.streams.sources.databases import Database
 from evermeans.streams.sources.feed import Feed
-from evermeans.streams.sources.inputs import Input, open_input
+from evermeans.streams.sources.formats import Unpacked, unpack
+from evermeans.streams.sources.inputs import Input
 from evermeans.streams.sources.prefetch import Finish, Pipeline
+from evermeans.streams.sources.protocol import BatchContent
 
 HEAD_BYTES = 2**20
 
 
 def read_input(given: Input, selection: Selection, options: ReadOptions, pipeline: Pipeline) -> Iterator[Piece]:
-    if given.is_arrow:
-        batches: Iterator[pa.RecordBatch] = (
-            batch for data in given.source for batch in read_batches(data, selection.needed, selection.tags)
-        )
-        yield from tables.table_pieces(batches, "arrow", selection)
-        return
-    if isinstance(given.source, Database):
-        with closing(given.source.batches(options.query)) as rows:
-            yield from tables.table_pieces(rows, "csv", selection)
+    """Yield the input's rows as pieces, with the columns that `selection` chooses."""
+    content = given.source.open(options.query, selection, pipeline.finish)
+    if isinstance(content, BatchContent):
+        with closing(content.batches) as batches:
+            yield from tables.table_pieces(batches, "arrow" if content.is_batched else "csv", selection)
         return
     if options.query:
         raise InputError("--query is for a database, and this is not one.")
     try:
-        opened = open_input(given, pipeline)
-        if opened.format == "text":
-            yield from _text_pieces(opened.feed, given, selection, options)
-        elif opened.format == "arrow":
-            batches = tables.arrow_stream_batches(opened.feed, given, options.needs_end_marker)
-            yield from tables.table_pieces(batches, "arrow", selection)
-        else:
-            with opened.seekable() as file:
-                for piece in _file_pieces(file, opened.format, selection):
-                    given.bytes_read = file.tell() if opened.path else given.bytes_read
-                    yield piece
+        yield from _byte_pieces(unpack(given, content, pipeline), given, selection, options)
     except UnicodeError as error:
         raise InputError(f"the text cannot be decoded ({error}). Name its --encoding.") from None
     except (OSError, pa.ArrowException) as error:
@@ -55,19 +41,34 @@ def read_input(given: Input, selection: Selection, options: ReadOptions, pipelin
 
 
 def unjudged_pieces(
-    given: Input, tags: list[str], options: ReadOptions, finish: Finish
+    given: Input, key_and_time: list[str], options: ReadOptions, finish: Finish
 ) -> Generator[Piece, None, None]:
-    """Just the rows, and those tags. No other cell is read."""
+    """Just the rows, and those key_and_time. No other cell is read."""
     pipeline = Pipeline(finish=finish)
     try:
         yield from (
-            piece for piece in read_input(given, Selection([], tags=tags), options, pipeline) if len(piece.rows)
+            piece
+            for piece in read_input(given, Selection([], key_and_time=key_and_time), options, pipeline)
+            if len(piece.rows)
         )
     except InputError as error:
         if not finish.has_cut:
             raise error.within(given.name) from None
     finally:
         pipeline.stopped.set()
+
+
+def _byte_pieces(unpacked: Unpacked, given: Input, selection: Selection, options: ReadOptions) -> Iterator[Piece]:
+    if unpacked.format == "text":
+        yield from _text_pieces(unpacked.feed, given, selection, options)
+    elif unpacked.format == "arrow":
+        batches = tables.arrow_stream_batches(unpacked.feed, given, options.needs_end_marker)
+        yield from tables.table_pieces(batches, "arrow", selection)
+    else:
+        with unpacked.seekable() as file:
+            for piece in _file_pieces(file, unpacked.format, selection):
+                given.bytes_read = file.tell() if unpacked.path else given.bytes_read
+                yield piece
 
 
 def _file_pieces(file: IO[bytes], file_format: str, selection: Selection) -> Iterator[Piece]:

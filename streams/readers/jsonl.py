@@ -86,10 +86,10 @@ class JsonReader:
             else pa.float64()
             for position in self._choice.numeric
         }
-        self._tags = [self._keys[position] for position in self._choice.tags]
-        self._tag_types = {
+        self._key_and_time = [self._keys[position] for position in self._choice.key_and_time]
+        self._key_and_time_types = {
             self._keys[position]: pa.int64() if all(type(v) is int for v in values[position]) else pa.string()
-            for position in self._choice.tags
+            for position in self._choice.key_and_time
         }
         self._settled = set(self._keys) - {self._keys[position] for position in self._choice.watched}
 
@@ -103,19 +103,21 @@ class JsonReader:
             table = pyarrow.json.read_json(
                 byte_strings.as_file(records.text),
                 pyarrow.json.ReadOptions(block_size=max(2**19, 2 * longest)),
-                pyarrow.json.ParseOptions(explicit_schema=pa.schema(self._types | self._tag_types)),
+                pyarrow.json.ParseOptions(explicit_schema=pa.schema(self._types | self._key_and_time_types)),
             )
             unsettled = [field for field in table.schema if self._is_watched(field.name)]
         except (pa.ArrowException, UnicodeError):
             return None
         if table.num_rows != len(records) or any(table[field.name].null_count < len(table) for field in unsettled):
             return None
-        numbers, tags = ([table[key].combine_chunks() for key in keys] for keys in (self._types, self._tags))
+        numbers, key_and_time = (
+            [table[key].combine_chunks() for key in keys] for keys in (self._types, self._key_and_time)
+        )
         return Piece(
             self._rows(records, is_sound=True),
             self._choice,
             numbers,
-            [tag.cast(pa.string()).view(pa.binary()) for tag in tags],
+            [column.cast(pa.string()).view(pa.binary()) for column in key_and_time],
         )
 
     def _read_with_care(self, records: Records) -> Piece:
@@ -135,8 +137,9 @@ class JsonReader:
                 elif not self._is_missing(value):
                     piece.faults.setdefault(row, (not_a_number(printable(json.dumps(value)[:60]), quote(key)), key))
         piece.numbers = [pa.array(_as_floats(column), self._types[key]) for key, column in columns.items()]
-        piece.tags = [
-            byte_strings.from_bytes([_as_tag((found or {}).get(key)) for found in objects]) for key in self._tags
+        piece.key_and_time = [
+            byte_strings.from_bytes([_as_key_or_time((found or {}).get(key)) for found in objects])
+            for key in self._key_and_time
         ]
         return piece
 
@@ -165,7 +168,7 @@ def _parse(line: bytes) -> dict[str, Any] | None:
     return None
 
 
-def _as_tag(value: Any) -> bytes:
+def _as_key_or_time(value: Any) -> bytes:
     return str(value).encode(errors="surrogatepass") if type(value) in (int, float, str) else b""
 
 

@@ -39,7 +39,7 @@ class Piece:
     rows: Rows
     choice: Choice
     numbers: list[pa.Array]  # the columns of `choice.numeric`, null or NaN where a cell is missing or bad
-    tags: list[pa.Array] = field(default_factory=list)  # the columns of `choice.tags`
+    key_and_time: list[pa.Array] = field(default_factory=list)  # the columns of `choice.key_and_time`
     faults: Faults = field(default_factory=dict)
     is_batch: bool = False  # whether the input itself marks it as one increment
 

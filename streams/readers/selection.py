@@ -35,7 +35,7 @@ class Choice:
     features: list[int]
     weight: int | None
     watched: list[int]  # left out as empty, so numbers must not turn up in them
-    tags: list[int]  # the key and the time
+    key_and_time: list[int]  # those of the two that the model has
 
     @property
     def numeric(self) -> list[int]:
@@ -53,7 +53,7 @@ class Selection:
     weight: str | None = None
     ignore: Sequence[str] = ()
     guess: bool = False
-    tags: Sequence[str] = ()
+    key_and_time: Sequence[str] = ()
     _has_chosen: bool = False
     _seen: set[str] = field(default_factory=set)
     _empty: set[str] = field(default_factory=set)
@@ -64,24 +64,24 @@ class Selection:
         return (
             []
             if self.columns is None
-            else list(dict.fromkeys([*self.columns, *self.tags, *filter(None, [self.weight])]))
+            else list(dict.fromkeys([*self.columns, *self.key_and_time, *filter(None, [self.weight])]))
         )
 
     def choose(self, names: list[str], kinds: list[Kind]) -> Choice:
         weight = None if self.weight is None else find_columns([self.weight], names)[0]
-        tags = [find_columns([name], names)[0] for name in self.tags]
+        key_and_time = [find_columns([name], names)[0] for name in self.key_and_time]
         if self.columns is None:
-            self.columns, self._has_chosen = self._first_choice(names, kinds, weight, tags), True
+            self.columns, self._has_chosen = self._first_choice(names, kinds, weight, key_and_time), True
         features = find_columns(self.columns, names)
         if weight in features:
             raise InputError("this is the weight, and cannot be a feature too.", column=self.weight)
-        if clash := [position for position in tags if position in features or position == weight]:
+        if clash := [position for position in key_and_time if position in features or position == weight]:
             raise InputError(
                 "this is the key or the time, and cannot be a feature or the weight too.", column=names[clash[0]]
             )
         self._mention_new_columns(names, kinds)
         watched = [position for position, name in enumerate(names) if loosely(name) in self._empty]
-        return Choice(tuple(self.columns), features, weight, watched, tags)
+        return Choice(tuple(self.columns), features, weight, watched, key_and_time)
 
     def is_watching(self, name: str) -> bool:
         """Whether a numeric column that no earlier row had would have been taken."""
@@ -98,13 +98,15 @@ class Selection:
         if new:
             logging.getLogger("evermeans").info(f"left out {quote_all(new)} (not in the first input)")
 
-    def _first_choice(self, names: list[str], kinds: list[Kind], weight: int | None, tags: list[int]) -> list[str]:
+    def _first_choice(
+        self, names: list[str], kinds: list[Kind], weight: int | None, key_and_time: list[int]
+    ) -> list[str]:
         ignored = set(find_columns(list(dict.fromkeys(self.ignore)), names))
         taken: list[str] = []
         left_out: dict[str, list[str]] = {}
         for position, (name, kind) in enumerate(zip(names, kinds, strict=True)):
             is_padding = kind is Kind.EMPTY and name.startswith(_UNNAMED)
-            if position in tags:
+            if position in key_and_time:
                 continue
             if position in ignored or position == weight:
                 reason = "ignored" if position in ignored else "the weight"

@@ -72,8 +72,10 @@ def table_pieces(batches: Iterator[pa.RecordBatch], output_format: str, selectio
             if (column := batch.column(position)).null_count < len(column) and is_numeric(column.type):
                 row = pc.indices_nonzero(column.is_valid())[0].as_py()
                 raise rows.error(late_number(names[position]), row, names[position])
-        numbers, tags = ([batch.column(position) for position in some] for some in (choice.numeric, choice.tags))
-        yield Piece(rows, choice, numbers, tags, is_batch=is_batched)
+        numbers, key_and_time = (
+            [batch.column(position) for position in some] for some in (choice.numeric, choice.key_and_time)
+        )
+        yield Piece(rows, choice, numbers, key_and_time, is_batch=is_batched)
 
 
 def _kind(column: pa.Array, selection: Selection) -> Kind:

@@ -4,28 +4,25 @@ An input is known by its rows, whatever its name: where it starts with a stretch
 """
 
 import logging
-import re
 from contextlib import closing
-
-import xxhash
 
 from evermeans.data.columns import loosely
 from evermeans.errors import InputError
-from evermeans.streams.cli.job import Job
-from evermeans.streams.cli.results import rows_given
-from evermeans.streams.pipeline.batches import InputBatch
+from evermeans.estimators.base import Estimator
+from evermeans.increment.snapshot import StreamSnapshot
+from evermeans.streams.pipeline.batches import InputBatch, Reader
 from evermeans.streams.resume.copies import Copies
 from evermeans.streams.resume.cursor import Cursor
 from evermeans.streams.resume.fingerprints import HEAD_ROWS
 from evermeans.streams.resume.old_ledger import OldLedger
-from evermeans.streams.resume.originals import FILE_NAME, Originals, as_shown
+from evermeans.streams.resume.originals import Originals, as_shown
 from evermeans.streams.resume.preview import Preview
 from evermeans.streams.resume.recognition import Fit, Match, Recognition
 from evermeans.streams.resume.stretches import Catalogue, Stretch
-from evermeans.streams.sources.databases import Database
+from evermeans.streams.sources.databases import QUERY_PREFIX
+from evermeans.streams.sources.files import FILE_PREFIX
 from evermeans.streams.sources.inputs import Input
 
-QUERY_NAME = "query "  # how such a name starts
 ALL_ROWS = 2**62
 MOST_NAMES = 4  # of a stretch
 FULL_HEADS_BYTES = 2**16  # for the latest stretches; earlier ones keep SHORT_HEAD_ROWS, so that the notes stay small
@@ -37,18 +34,19 @@ _logger = logging.getLogger("evermeans")
 class Ledger:
     """The stretches of rows and the queries that a state has learnt, as one run reads and extends them."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
-        self._notes = job.model._model.notes
+    def __init__(self, reader: Reader, inputs: list[Input], source_id: str | None, again: bool) -> None:
+        self._reader = reader
+        self._again = again  # whether rows are learnt even if an earlier run has
+        self._notes = reader.model._model.notes
         # With a key, rows that come again do no harm, and may be meant to undo a later change.
-        self._key: str | None = getattr(job.model, "key", None)
-        self._is_keyed = self._key is not None
+        self._key: str | None = getattr(reader.model, "key", None)
         self._catalogue = Catalogue(map(Stretch.decode, self._notes.get("stretches", ())))
         entries = self._notes.get("inputs", {})
-        self._queries = {*self._notes.get("queries", ()), *(name for name in entries if name.startswith(QUERY_NAME))}
-        self._old = OldLedger({name: entry for name, entry in entries.items() if entry}, rows_given(job.model))
-        self.names = [self._name_of(given) for given in job.inputs]  # None for an input that is not kept track of
-        self._originals = Originals(job.reader, self.names)
+        self._queries = {*self._notes.get("queries", ()), *(name for name in entries if name.startswith(QUERY_PREFIX))}
+        self._old = OldLedger({name: entry for name, entry in entries.items() if entry}, rows_given(reader.model))
+        # An input that is not kept track of has None for its name.
+        self.names = [given.source.identity(reader.options.query, source_id) for given in inputs]
+        self._originals = Originals(reader, self.names)
         self._latest: tuple[Cursor, Stretch] | None = None  # the one that is growing
 
     def write_notes(self) -> None:
@@ -65,7 +63,7 @@ class Ledger:
             self._catalogue.remove(stretch)
 
     def check_query(self, given: Input, name: str) -> None:
-        if name in self._queries and not (self._is_keyed or self._job.again):
+        if name in self._queries and self._key is None and not self._again:
             cause = "this query has been learnt, and its rows would count twice. Give a new --source-id, or --again."
             raise InputError(cause, source=given.name)
 
@@ -75,13 +73,13 @@ class Ledger:
     def open(self, given: Input, name: str) -> Cursor:
         """Find out how many of the input's first rows have been learnt."""
         is_name_known = bool(self._catalogue.named(name)) or name in self._old.entries
-        is_known_by_rows = given.is_repeatable and not self._is_keyed
-        if self._job.again or not (is_name_known or (is_known_by_rows and (self._catalogue or self._old.entries))):
+        is_known_by_rows = given.source.is_repeatable and self._key is None
+        if self._again or not (is_name_known or (is_known_by_rows and (self._catalogue or self._old.entries))):
             return Cursor(name)
-        given.record()
-        finish = self._job.reader.finish
+        given.allow_rereading()
+        finish = self._reader.finish
         try:
-            with closing(Preview(given, self._job.reader.options, finish)) as preview:
+            with closing(Preview(given, self._reader.options, finish)) as preview:
                 cursor = self._recognise(preview, name, is_known_by_rows)
         except InputError:
             if finish.has_cut:  # a signal has ended the pipe, and the run will learn none of it
@@ -94,15 +92,15 @@ class Ledger:
     def note(self, cursor: Cursor, increment: InputBatch) -> None:
         """The model has taken the increment, which the cursor has been advanced by."""
         last = increment.parts[-1]
-        is_last_learnt = bool(last.usable[-1] and not self._job.reader.screen.are_skipped(last.points[-1:])[0])
-        stretch = cursor.stretch(increment, is_last_learnt, rows_given(self._job.model))
+        is_last_learnt = bool(last.usable[-1] and not self._reader.screen.are_skipped(last.points[-1:])[0])
+        stretch = cursor.stretch(increment, is_last_learnt, rows_given(self._reader.model))
         if self._latest and self._latest[0] is cursor:
             self._catalogue.remove(self._latest[1])
             del self._originals.holds[cursor.name, self._latest[1]]
         else:
             for earlier in self._replaced_by(stretch, cursor):
                 self._catalogue.remove(earlier)
-            if self._is_keyed or self._job.again or not cursor.name.startswith(FILE_NAME):
+            if self._key is not None or self._again or not cursor.name.startswith(FILE_PREFIX):
                 self._old.entries.pop(cursor.name, None)
         self._catalogue.add(stretch)
         self._originals.holds[cursor.name, stretch] = True
@@ -110,9 +108,9 @@ class Ledger:
 
     def _replaced_by(self, stretch: Stretch, cursor: Cursor) -> list[Stretch]:
         named = self._catalogue.named(cursor.name)
-        if self._is_keyed:
+        if self._key is not None:
             return named
-        if self._job.again:  # or each such run would leave one more stretch of the same rows
+        if self._again:  # or each such run would leave one more stretch of the same rows
             return [
                 earlier for earlier in named[-1:] if _start_alike(earlier.fingerprint.head, stretch.fingerprint.head)
             ]
@@ -126,9 +124,9 @@ class Ledger:
         catalogue = self._catalogue if is_known_by_rows else Catalogue(self._catalogue.named(name))
         copies = Copies(preview, name, catalogue, self._originals)
         recognition = Recognition(preview, 0, name, catalogue)
-        match = recognition.match(copies.may_start, refuses_edits=not self._is_keyed)
+        match = recognition.match(copies.may_start, refuses_edits=self._key is None)
         if not match:
-            if is_new_name and not self._is_keyed:
+            if is_new_name and self._key is None:
                 self._old.refuse_if_cut_short(preview, name)
             copies.warn(known_rows=0)
             return Cursor(name)
@@ -177,16 +175,10 @@ class Ledger:
             stretch.names = [*kept, name][-MOST_NAMES:]
             self._catalogue.add(stretch)
 
-    def _name_of(self, given: Input) -> str | None:
-        source_id = self._job.source_id
-        if isinstance(given.source, Database):
-            # Neither the password nor the query's values are written down.
-            place = given.source.file or re.sub(r":[^/@]*@|password=[^&]*", "", given.source.address)
-            words = (self._job.reader.options.query or "").strip("; \t\r\n").split()
-            return QUERY_NAME + xxhash.xxh3_128_hexdigest(ascii((str(place), words, source_id)).encode())
-        if given.is_repeatable:
-            return f"{FILE_NAME}{given.source.resolve()}"
-        return None if source_id is None else f"pipe {source_id}"
+
+def rows_given(model: Estimator) -> int | None:
+    snapshot = model._model.snapshot
+    return snapshot.progress.given if isinstance(snapshot, StreamSnapshot) else None
 
 
 def _start_alike(head: bytes, other: bytes) -> bool:

@@ -10,9 +10,8 @@ from evermeans.streams.pipeline.batches import Reader
 from evermeans.streams.resume.preview import Preview
 from evermeans.streams.resume.recognition import Recognition
 from evermeans.streams.resume.stretches import Catalogue, Stretch
+from evermeans.streams.sources.files import FILE_PREFIX, PathSource
 from evermeans.streams.sources.inputs import Input
-
-FILE_NAME = "file "  # how the ledger's name for a file starts
 
 
 class Originals:
@@ -27,7 +26,7 @@ class Originals:
         """The name of another file that still has the stretch. A near one is in the same folder or the same run."""
         for other in stretch.names:
             is_near = other in self._given_names or os.path.dirname(other) == os.path.dirname(name)
-            if other != name and other.startswith(FILE_NAME) and (is_near or not must_be_near):
+            if other != name and other.startswith(FILE_PREFIX) and (is_near or not must_be_near):
                 if (other, stretch) not in self.holds:
                     self.holds[other, stretch] = self._starts_with(other, stretch)
                 if self.holds[other, stretch]:
@@ -35,12 +34,12 @@ class Originals:
         return None
 
     def _starts_with(self, name: str, stretch: Stretch) -> bool:
-        original = Input(as_shown(name), Path(name.removeprefix(FILE_NAME)))
-        if original.is_file:
+        original = Input(as_shown(name), PathSource(Path(name.removeprefix(FILE_PREFIX))))
+        if original.source.is_repeatable:
             with suppress(InputError), closing(Preview(original, self._reader.options, self._reader.finish)) as preview:
                 return bool(Recognition(preview, 0, name, Catalogue([stretch])).repeated)
         return False
 
 
 def as_shown(name: str) -> str:
-    return printable(name.removeprefix(FILE_NAME))
+    return printable(name.removeprefix(FILE_PREFIX))

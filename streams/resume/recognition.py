@@ -43,6 +43,7 @@ class Recognition:
 
     def __init__(self, preview: Preview, start: int, name: str, catalogue: Catalogue) -> None:
         self._preview = preview
+        self._source = preview.given.source
         self._start = start
         self._name = name
         self._catalogue = catalogue
@@ -53,7 +54,7 @@ class Recognition:
         """The best match among those that `may_match` lets by, or None if the rows are new."""
         best = next((match for match in self.repeated if may_match(match)), None)
         # A live pipe is judged by what it has brought, and is not waited for.
-        self._preview.has(self._start + (HEAD_ROWS if self._preview.given.is_file else 1))
+        self._preview.has(self._start + (1 if self._source.is_live else HEAD_ROWS))
         head = self._tokens(0, HEAD_ROWS)
         if not len(head) or (self._start and distinct_rows(head) < VARIED_ROWS):
             return best
@@ -63,7 +64,7 @@ class Recognition:
             longer = [stretch for stretch in longer if self._name in stretch.names]
         for stretch in longer:
             if self._is_cut_short(stretch, head) and may_match(cut := self._as_match(stretch, Fit.CUT_SHORT)):
-                if not self._preview.given.is_repeatable:
+                if not self._source.is_repeatable:
                     raise self._preview.ends_too_soon(stretch.rows, self._start)
                 return cut
         for stretch in longer if refuses_edits else ():
@@ -163,7 +164,7 @@ class Recognition:
         """An earlier stretch keeps few first rows, so only its last ones show that more have gone or come before."""
         is_short = len(tokens_in(stretch.fingerprint.head)) < min(stretch.rows, HEAD_ROWS)
         tail = tokens_in(stretch.fingerprint.tail)
-        is_own = self._preview.given.is_file and self._name in stretch.names
+        is_own = not self._source.is_live and self._name in stretch.names
         if not (is_short and is_own and distinct_rows(tail) >= VARIED_ROWS):
             return False
         self._preview.has(self._start + stretch.rows + MOST_MOVED)
@@ -193,7 +194,7 @@ class Recognition:
         return is_varied and 2 * same >= min(stretch.rows, self._preview.rows - self._start)
 
     def _has_same_end(self, stretch: Stretch) -> bool:
-        if self._preview.given.is_file:
+        if not self._source.is_live:
             self._preview.has(self._start + stretch.rows + HEAD_ROWS)
         in_place = self._tokens(max(stretch.rows - TAIL_ROWS, 0), stretch.rows)
         nearby = self._tokens(max(stretch.rows - HEAD_ROWS, 0), stretch.rows + HEAD_ROWS)

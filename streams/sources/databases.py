@@ -12,10 +12,15 @@ from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+import xxhash
 
 from evermeans.errors import InputError, MissingExtraError, printable, quote
+from evermeans.streams.sources.files import regular_file_status
+from evermeans.streams.sources.prefetch import Finish
+from evermeans.streams.sources.protocol import BatchContent, WantedColumns
 
 URL = re.compile(r".*?([a-z0-9]*)(?:\+\w+)?://(.*)", re.S | re.I)  # loose, so that no address is shown as a path
+QUERY_PREFIX = "query "  # of a query's identity
 IN_FILES = ("sqlite", "duckdb")
 SQLITE_ROWS = 2**16  # in a batch; the driver takes each column's type from the first
 
@@ -25,16 +30,36 @@ POSTGRES_TOKEN = re.compile(
 
 
 @dataclass(frozen=True)
-class Database:
+class DatabaseSource:
+    """This source is a database, whose rows are those of one query."""
+
     scheme: str
     address: str = field(repr=False)  # may hold a password
+    is_live = False
+    is_repeatable = True
+    is_resumable = False
+
+    def file_status(self) -> os.stat_result | None:
+        """Return the status of a SQLite or DuckDB file."""
+        return regular_file_status(file) if (file := self._file) else None
+
+    def identity(self, query: str | None, source_id: str | None) -> str:
+        """Name the query by a hash, so that neither the password nor the query's values are written down."""
+        place = self._file or re.sub(r":[^/@]*@|password=[^&]*", "", self.address)
+        words = (query or "").strip("; \t\r\n").split()
+        return QUERY_PREFIX + xxhash.xxh3_128_hexdigest(ascii((str(place), words, source_id)).encode())
+
+    def open(self, query: str | None, columns: WantedColumns, finish: Finish) -> BatchContent:
+        """Return the query's rows."""
+        return BatchContent(self.batches(query), is_batched=False)
 
     def batches(self, query: str | None) -> Generator[pa.RecordBatch, None, None]:
+        """Run the query, and yield its rows as the driver batches them."""
         if self.scheme not in ("postgresql", "postgres", *IN_FILES):
             raise InputError("evermeans reads postgresql://, sqlite:/// and duckdb:/// addresses, and files.")
         if not query:
             raise InputError("say what to read with --query.")
-        if self.scheme in IN_FILES and not self.file:
+        if self.scheme in IN_FILES and not self._file:
             raise InputError("there is no such file.")
         manager = _import("adbc_driver_manager")
         try:
@@ -57,7 +82,7 @@ class Database:
         if self.scheme == "sqlite":
             return _import("adbc_driver_sqlite.dbapi").connect(self._sqlite_uri)
         if self.scheme == "duckdb":
-            settings = {"path": str(self.file), "access_mode": "READ_ONLY"}
+            settings = {"path": str(self._file), "access_mode": "READ_ONLY"}
             driver = _import("adbc_driver_duckdb").driver_path()
             return _import("adbc_driver_manager.dbapi").connect(
                 driver, entrypoint="duckdb_adbc_init", db_kwargs=settings
@@ -65,15 +90,15 @@ class Database:
         return _import("adbc_driver_postgresql.dbapi").connect(f"postgresql://{self.address}")
 
     @property
-    def file(self) -> Path | None:
+    def _file(self) -> Path | None:
         """After three slashes, a path is relative to SQLAlchemy's users and absolute to others."""
         paths = [Path(self.address.removeprefix("/")), Path(self.address)] if self.scheme in IN_FILES else []
         return next((path.resolve() for path in paths if os.path.isfile(path)), None)
 
     @property
     def _sqlite_uri(self) -> str:
-        assert self.file
-        return f"{self.file.as_uri()}?mode=ro"
+        assert self._file
+        return f"{self._file.as_uri()}?mode=ro"
 
     def _without_password(self, text: str) -> str:
         """Pieces of it too, since a driver that misreads an address quotes what it took for the host."""

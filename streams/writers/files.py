@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from evermeans.errors import ParameterError, printable
 from evermeans.state.folder import DATA_FILE, LOCK, MANIFEST
+from evermeans.streams.sources.files import regular_file_status
 from evermeans.streams.sources.inputs import Input
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -43,20 +44,20 @@ def refuse_overlap(inputs: list[Input], outputs: list[Path | None], state: Path 
         is_own = place.name in (MANIFEST, LOCK) or DATA_FILE.fullmatch(place.name)
         if state and is_own and place.parent == state.resolve():
             raise ParameterError(f"{printable(str(place))} is a part of the state. Write to another file.")
-    taken: set[object] = {_identity(given.status()) for given in inputs}
+    taken: set[object] = {_inode(given.source.file_status()) for given in inputs}
     for path in [*filter(None, outputs), None]:
         if path and not path.exists():
             identity: object = path.resolve()
         else:
-            identity = _identity(path.stat() if path else Input("", sys.stdout).status())
+            identity = _inode(regular_file_status(path or sys.stdout))
         if identity is not None and identity in taken:
             name = printable(str(path or "standard output"))
             raise ParameterError(f"{name} is also an input or another output of this run. Write to another file.")
         taken.add(identity)
 
 
-def _identity(status: os.stat_result | None) -> object:
-    return (status.st_dev, status.st_ino) if status and stat.S_ISREG(status.st_mode) else None
+def _inode(status: os.stat_result | None) -> object:
+    return (status.st_dev, status.st_ino) if status else None
 
 
 @contextmanager
