@@ -37,8 +37,8 @@ def add_products(
                 term = offset * (weights[start + row] if len(weights) else 1.0)
                 simd.store(offsets, (row, column), offset)
                 simd.store(weighted, (row, column), term)
-                total = total + term
-                square = square + term * offset
+                total += term
+                square += term * offset
             simd.store_first(sums, column, rest, total)
             simd.store_first(squares, column, rest, square)
         for line in range(len(products)):

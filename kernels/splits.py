@@ -71,8 +71,8 @@ def _split(
                 simd.prefetch(points, (own[min(place + 2, len(own) - 1)], column))
                 simd.store(offset, column, offsets_from(points, own[place], centers, cluster, column))
             weight = simd.where(_along(offset, width, directions) > reach, simd.splat(weights[own[place]], CUTS), 0.0)
-            parts = parts + weight
-            mass = mass + weights[own[place]]
+            parts += weight
+            mass += weights[own[place]]
             for column in range(width):
                 simd.store(sums, (column, 0), simd.load(sums, (column, 0), CUTS) + weight * offset[column])
         for column in range(width):

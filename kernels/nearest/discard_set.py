@@ -47,8 +47,7 @@ class DiscardSet:
         members = np.empty(capacity, np.int32)
         for level in range(self._depth):
             members[starts[level] :][: self._sizes[level]] = self._level(level)
-        self._starts = starts
-        self._members = members
+        self._starts, self._members = starts, members
         levels = min(MOST_LEVELS, 1 + (capacity // SMALLEST).bit_length() * 2 // 3)
         if levels > len(self._references):
             references = np.empty((levels, *self._references.shape[1:]))

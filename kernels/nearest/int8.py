@@ -65,9 +65,9 @@ def encode(
             levels = simd.load(negated, (center, column), SIDE) * (LEVELS / largest)
             whole = (levels + ROUNDER) - ROUNDER
             simd.store(codes, (center, column), simd.convert(whole, np.int8))
-            total = total + whole
-            norm = norm + whole * whole
-            error = error + (levels - whole) * (levels - whole)
+            total += whole
+            norm += whole * whole
+            error += (levels - whole) * (levels - whole)
         starts[center] = -BIAS * np.int64(simd.add_lanes(total))
         steps[center] = largest / LEVELS
         norms[center] = math.sqrt(simd.add_lanes(norm)) * steps[center]

@@ -120,7 +120,7 @@ def _average(centers: Doubles, spans: Doubles, limit: float, mean: Doubles) -> N
         count = 0
         for center in range(len(centers)):
             if spans[center] <= limit:
-                total = total + _load(centers, center, column)
+                total += _load(centers, center, column)
                 count += 1
         simd.store_first(mean, column, centers.shape[1] - column, total / count)
 
@@ -143,7 +143,7 @@ def _measure(centers: Doubles, point: Doubles, spans: Doubles) -> tuple[float, f
             )
         spans[center] = simd.add_lanes(span)
         if not math.isnan(spans[center]):
-            total = total + spans[center]
+            total += spans[center]
             largest = max(largest, spans[center])
             live += 1
     return min(total / live * 1.1 + 1e-300, largest), largest

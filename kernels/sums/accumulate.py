@@ -122,8 +122,7 @@ def _add_values(
 ) -> None:
     """Add a run's w·x to its cluster's `sums`, and its w·x² to `squares`.
 
-    `at` has the first limb that the sums need, and the first that the squares need. Float32 values mostly take no
-    branch.
+    `at` has the first limb that each of the two tables needs. Float32 values mostly take no branch.
     """
     first = rounders[1] * (DOWN if at[0] > 1 else 1.0)
     square_first = rounders[2] * (DOWN if at[1] > 1 else 1.0)

@@ -34,13 +34,15 @@ class Moments:
 
     def __init__(self, clusters: int, width: int) -> None:
         self.tables = [
-            LimbTable.zeros(clusters, *shape) for shape in ((1, 1), (width, SUM_LIMBS), (LANES, SQUARE_LIMBS))
-        ]  # of w, wx, wx²
+            LimbTable.zeros(clusters, 1, 1),  # of w
+            LimbTable.zeros(clusters, width, SUM_LIMBS),  # of w·x
+            LimbTable.zeros(clusters, LANES, SQUARE_LIMBS),  # of w·x²
+        ]
+        self.value_high = limbs.LOWEST  # every value is below 2 to this power
         self._stale = np.zeros(clusters, np.uint8)
         self._masses = np.zeros(clusters)
         self._means = np.full((clusters, width), np.nan)
         self._scatters = np.zeros(clusters)
-        self.value_high = limbs.LOWEST  # every value is below 2 to this power
         self._found: tuple[Doubles, Doubles, int] | None = None  # what `means` gave, until a point moves
 
     @property
@@ -217,7 +219,7 @@ def _update_scatters(digits: Digits, tops: Tops, stale: Bytes, means: Doubles, s
         for lane in range(LANES):
             part = simd.splat(simd.lane(centered[0], lane), LANES), simd.splat(simd.lane(centered[1], lane), LANES)
             total = limbs.add_pairs(total, part)
-            size = size + simd.lane(raw[0], lane)
+            size += simd.lane(raw[0], lane)
         doubt = simd.splat(size * (width + 256) * 2.0**-102 + NEAR_UNDERFLOW, LANES)
         scatter = simd.lane(_round_once(total[0], total[1], doubt), 0)
         if math.isnan(scatter):
