@@ -1,11 +1,16 @@
-"""Prints the versions at either end of what evermeans supports, as pyproject.toml and Numba's metadata give them."""
+"""Prints the versions at either end of what evermeans supports, and checks that its upper limits are tested.
 
+Run it with the name of a public function below, and that function's arguments.
+"""
+
+import importlib.metadata
 import json
 import re
 import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from typing import Any
 
 PROJECT = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())["project"]
 
@@ -15,10 +20,8 @@ def oldest_python() -> str:
 
 
 def newest_python() -> str:
-    """Return the newest Python that the latest release of Numba says it supports."""
-    dry_run = ["install", "--quiet", "--dry-run", "--no-deps", "--ignore-installed", "--report", "-", "numba"]
-    (numba,) = json.loads(subprocess.check_output([sys.executable, "-m", "pip", *dry_run]))["install"]
-    minors = re.findall(r"Python :: 3\.(\d+)", "\n".join(numba["metadata"]["classifier"]))
+    """Return the newest Python that the newest allowed release of Numba says it supports."""
+    minors = re.findall(r"Python :: 3\.(\d+)", "\n".join(_newest_release("numba")["classifier"]))
     return f"3.{max(map(int, minors))}"
 
 
@@ -35,6 +38,39 @@ def oldest_requirements(extras: str) -> str:
     return "\n".join(pins)
 
 
+def newest_requirement(name: str) -> str:
+    """Return a requirement that pins this dependency to the newest release that pyproject.toml allows."""
+    return f"{re.split('[<>=!~]', _requirement(name))[0]}=={_newest_release(name)['version']}"
+
+
+def check_limit(name: str) -> str:
+    """Fail unless this dependency's upper limit is the minor release after the one that this Python has installed."""
+    requirement = _requirement(name)
+    installed = importlib.metadata.version(name)
+    major, minor = installed.split(".")[:2]
+    limit = f"<{major}.{int(minor) + 1}"
+    if limit not in re.findall(r"<[^,;]*", requirement.replace(" ", "")):
+        sys.exit(
+            f'pyproject.toml has "{requirement}", but the tests run on {name} {installed}. '
+            f"Set the upper limit to {limit}, and raise it only when the next release can be installed and tested."
+        )
+    return f'The tests run on {name} {installed}, of the last series that "{requirement}" allows.'
+
+
+def _requirement(name: str) -> str:
+    groups = [PROJECT["dependencies"], *PROJECT["optional-dependencies"].values()]
+    (requirement,) = (line for group in groups for line in group if re.split(r"[^\w.-]", line)[0] == name)
+    return requirement
+
+
+def _newest_release(name: str) -> dict[str, Any]:
+    """Return the metadata of the newest release that pyproject.toml allows and the package index offers."""
+    dry_run = ["install", "--quiet", "--dry-run", "--no-deps", "--ignore-installed", "--report", "-"]
+    report = subprocess.check_output([sys.executable, "-m", "pip", *dry_run, _requirement(name)])
+    (release,) = json.loads(report)["install"]
+    return release["metadata"]
+
+
 def _lower_bound(versions: str) -> str:
     if not (bound := re.search(r">=\s*([\w.]+)", versions)):
         sys.exit(f'pyproject.toml: "{versions}" has no lower bound to test. Give it one with >=.')
@@ -42,5 +78,5 @@ def _lower_bound(versions: str) -> str:
 
 
 if __name__ == "__main__":
-    questions = {question.__name__: question for question in (oldest_python, newest_python, oldest_requirements)}
-    print(questions[sys.argv[1]](*sys.argv[2:]))
+    commands = oldest_python, newest_python, oldest_requirements, newest_requirement, check_limit
+    print({command.__name__: command for command in commands}[sys.argv[1]](*sys.argv[2:]))
