@@ -1,8 +1,10 @@
-"""The manual's examples and recipes run, and its links lead somewhere."""
+"""The manual's examples and recipes run and print what it shows, and its links lead somewhere."""
 
+import doctest
 import gzip
 import os
 import re
+import shlex
 import signal
 import sqlite3
 import subprocess
@@ -64,6 +66,39 @@ def folder(tmp_path, monkeypatch):
 def test_an_example_runs_and_prints(code, capsys):
     exec(code, {})
     assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks("pycon", page)], ids=lambda page: page.name)
+def test_a_pages_python_session_prints_what_it_shows(page):
+    session = doctest.DocTestParser().get_doctest("\n".join(blocks("pycon", page)), {}, page.name, None, 0)
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.NORMALIZE_WHITESPACE)
+    failures = []
+    runner.run(session, out=failures.append)
+    assert not failures, "".join(failures)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks("console", page)], ids=lambda page: page.name)
+def test_a_pages_shell_session_prints_what_it_shows(page, run):
+    """The commands run in this process. A `cat` of a file that no command has named yet supplies that file."""
+    named = set()
+    for step in re.split(r"(?m)^\$ ", "".join(blocks("console", page)))[1:]:
+        command, shown = step.split("\n", 1)
+        words = shlex.split(command)
+        match words:
+            case ["cat", name]:
+                if name not in named:
+                    Path(name).write_text(shown, "utf-8")
+                printed = Path(name).read_text("utf-8")
+            case ["echo", line, ">>", name]:
+                Path(name).write_text(Path(name).read_text("utf-8") + line + "\n", "utf-8")
+                printed = ""
+            case ["evermeans", *arguments]:
+                outcome = run(arguments)
+                printed = re.sub(r"evermeans: compiling .*\n", "", outcome.messages) + outcome.output.decode()
+            case _:
+                pytest.fail(f"this test cannot run {command!r}")
+        named.update(words)
+        assert printed.split() == shown.split(), f"$ {command}\n{printed}"  # the page wraps long lines
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a shell")
