@@ -4,7 +4,7 @@ import logging
 import os
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest.mock import patch
 from urllib.parse import urlsplit
@@ -15,7 +15,10 @@ CONNECT_SECONDS = 10
 
 
 def connect(address: str | None = None) -> Any:
-    """Ray, joined to that cluster, or else to the one in use or named by RAY_ADDRESS, or else to one of its own."""
+    """Return the `ray` module, connected to a cluster.
+
+    A cluster that is already in use comes first, then `address`, then RAY_ADDRESS. With none, it starts a private one.
+    """
     try:
         import ray
     except ImportError:
@@ -37,13 +40,20 @@ def connect(address: str | None = None) -> Any:
 
 @contextmanager
 def privately() -> Iterator[None]:
-    """A Ray that is started meanwhile listens on loopback only, and contacts nothing."""
+    """Make a Ray that is started within this context listen on loopback only, and contact nothing.
+
+    That takes two private names of Ray. If either is gone, this raises ShardError before anything can be started.
+    """
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"  # for good, since Ray Data reads it at every run
     # Without its cluster mode, Ray does not listen on every interface, or find its address by a route to 8.8.8.8.
     # Even with the dashboard and the statistics off, its API server would ask the clouds' metadata addresses.
-    with (
-        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        patch("ray._private.node.Node.start_api_server"),
-    ):
+    with patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"), ExitStack() as patches:
+        try:
+            patches.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+            patches.enter_context(patch("ray._private.node.Node.start_api_server"))
+        except (AttributeError, ImportError) as error:
+            raise ShardError(
+                f"this version of Ray cannot be kept off the network, so it was not started: {error}. "
+                "For a version that can, run in evermeans' clone: pip install '.[ray]'"
+            ) from error
         yield

@@ -13,10 +13,16 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
-from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
-from numba.core.runtime import rtsys
+
+# The cache rests on private names of Numba. If one of them is gone, every run compiles its kernels afresh.
+try:
+    from numba.core.caching import FunctionCache
+    from numba.core.runtime import rtsys
+except ImportError:
+    FunctionCache = rtsys = object
+_CAN_CACHE = hasattr(FunctionCache, "_load_overload") and hasattr(rtsys, "initialize")
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -35,12 +41,13 @@ if hasattr(os, "register_at_fork"):
 def kernel(function: Function) -> Function:
     """Compile an entry point: it releases the GIL and is cached on disk."""
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
-    if folder := _cache_folder():
+    if _CAN_CACHE and hasattr(compiled, "_cache") and (folder := _cache_folder()):
         # Numba reads the setting once, here, so other packages' caches do not move.
         theirs = numba.config.CACHE_DIR
         numba.config.CACHE_DIR = str(folder)
         try:
-            compiled._cache = _ForgivingCache(function)
+            # Numba has no public way to give a function another kind of cache.
+            compiled._cache = _ForgivingCache(function)  # noqa: RUF100, SLF001
         finally:
             numba.config.CACHE_DIR = theirs
     return cast(Function, compiled)

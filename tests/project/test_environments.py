@@ -1,16 +1,21 @@
-"""Other CPUs, awkward cache folders, and the built package."""
+"""Other CPUs, awkward cache folders, other releases of Numba and Ray, and the built package."""
 
 import os
 import platform
+import runpy
 import shutil
 import subprocess
 import sys
 import tarfile
 import zipfile
 from pathlib import Path
+from types import ModuleType
+from unittest.mock import Mock
 
 import pytest
 
+from evermeans import ShardError
+from evermeans.distributed.session import connect
 from evermeans.kernels.runtime.jit import TARGET
 
 ROOT = Path(__file__).parents[2]
@@ -23,6 +28,18 @@ import numpy as np
 from evermeans.kernels.sums import value_range
 print(value_range.value_range(np.array([3.0])).largest, sum(value_range._value_range.stats.cache_hits.values()))
 """
+RENAME_DISPATCHERS_CACHE = """
+for member in vars(numba.core.dispatcher.Dispatcher).values():
+    if code := getattr(function := getattr(member, "fget", member), "__code__", None):
+        function.__code__ = code.replace(co_names=tuple("_moved" if n == "_cache" else n for n in code.co_names))
+"""
+NUMBA_WITHOUT = {
+    # Numba's own `ccallback` imports this name late, so it is loaded while the name is still there.
+    "FunctionCache": "import numba.core.ccallback; del numba.core.caching.FunctionCache",
+    "_load_overload": "del numba.core.caching.Cache._load_overload",
+    "_cache": RENAME_DISPATCHERS_CACHE,
+    "rtsys": "del numba.core.runtime.rtsys",
+}
 DIGEST = """
 import hashlib, sys
 sys.path.insert(0, "tests")
@@ -88,6 +105,76 @@ def test_an_edit_in_any_folder_of_the_kernels_gives_another_cache(tmp_path):
             file.write("# edited\n")
         folders.add(python("-c", program, **settings))
     assert len(folders) == 3
+
+
+@pytest.mark.parametrize("name", NUMBA_WITHOUT)
+def test_kernels_compile_without_a_cache_when_a_private_name_of_numba_is_gone(name, tmp_path):
+    program = f"import numba\n{NUMBA_WITHOUT[name]}\n{ONE_KERNEL}"
+    assert python("-c", program, NUMBA_CACHE_DIR=str(tmp_path)) == "3.0 0"
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def mock_ray(monkeypatch):
+    """Stand in for Ray, with the private names that keep it off the network and an `init` that starts nothing."""
+    ray = ModuleType("ray")
+    ray.is_initialized = Mock(return_value=False)
+    ray.init = Mock()
+    ray._private = ModuleType("ray._private")
+    ray._private.ray_constants = ModuleType("ray._private.ray_constants")
+    ray._private.ray_constants.ENABLE_RAY_CLUSTER = True
+    ray._private.node = ModuleType("ray._private.node")
+    ray._private.node.Node = type("Node", (), {"start_api_server": lambda: "started"})
+    for module in ray, ray._private, ray._private.ray_constants, ray._private.node:
+        monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "1")  # so that it is put back
+    return ray
+
+
+def test_a_private_ray_is_started_with_its_patches_in_place(mock_ray):
+    def is_open():
+        return (
+            mock_ray._private.ray_constants.ENABLE_RAY_CLUSTER,
+            mock_ray._private.node.Node.start_api_server() == "started",
+        )
+
+    seen = []
+    mock_ray.init.side_effect = lambda *_, **__: seen.append(is_open())
+    connect("local")
+    assert [*seen, is_open()] == [(False, False), (True, True)]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "_private",
+        "_private.ray_constants",
+        "_private.ray_constants.ENABLE_RAY_CLUSTER",
+        "_private.node",
+        "_private.node.Node",
+        "_private.node.Node.start_api_server",
+    ],
+)
+def test_a_private_ray_is_not_started_when_a_name_that_keeps_it_off_the_network_is_gone(name, mock_ray, monkeypatch):
+    monkeypatch.delattr(f"ray.{name}")
+    monkeypatch.setitem(sys.modules, f"ray.{name}", None)  # nor can it be imported
+
+    with pytest.raises(ShardError, match=f"cannot be kept off the network.*{name.split('.')[-1]}"):
+        connect("local")
+    mock_ray.init.assert_not_called()
+
+
+@pytest.mark.parametrize("limit", ["", ",<2.61", ",<=2.62", ",<2.62.1", ",<2.63", ",<3"])
+def test_ci_refuses_an_upper_limit_that_is_not_just_above_the_tested_release(limit, monkeypatch):
+    versions = runpy.run_path(str(ROOT / ".ci" / "versions.py"))
+    monkeypatch.setattr("importlib.metadata.version", lambda _name: "2.61.4")
+    extras = versions["PROJECT"]["optional-dependencies"]
+
+    extras["ray"] = ["ray[data]>=2.50,<2.62"]
+    versions["check_limit"]("ray")
+    extras["ray"] = [f"ray[data]>=2.50{limit}"]
+    with pytest.raises(SystemExit, match=r"Set the upper limit to <2\.62,"):
+        versions["check_limit"]("ray")
 
 
 def test_help_and_import_load_nothing_heavy():
