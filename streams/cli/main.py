@@ -55,9 +55,9 @@ def fit(**arguments: Any) -> None:
       evermeans fit -k 8 today.csv --key customer_id --state segments --changes moved.csv
     """
     job = _job(arguments, flush_after=ReadOptions.flush_after)
-    from evermeans.streams.cli import commands
+    from evermeans.streams.cli.fit import run_fit
 
-    commands.fit(job)
+    run_fit(job)
 
 
 @evermeans.command(cls=LearningCommand)
@@ -86,9 +86,9 @@ def label(learn: bool, score: bool, to: str | None, **arguments: Any) -> None:
             if option.name in LEARNING_ONLY and arguments[option.name]:
                 raise click.UsageError(f"{option.opts[0]} means nothing to label --state without --learn.")
     job = _job(arguments, flush_after=1 if learn or arguments["folder"] else ReadOptions.flush_after)
-    from evermeans.streams.cli import commands
+    from evermeans.streams.cli.label import run_label
 
-    commands.label(job, to, is_live=learn, has_scores=score)
+    run_label(job, to, is_live=learn, has_scores=score)
 
 
 @evermeans.command()
@@ -111,12 +111,12 @@ def show(
     if is_json + assignments + bool(export) > 1 or (export and output):
         raise click.UsageError("Give one of --json, --assignments and --export; the last takes no -o.")
     _hush(is_quiet)
-    from evermeans.streams.cli import state_commands
+    from evermeans.streams.cli.show import run_export, run_show
 
     if export:
-        state_commands.export(folder, export)
+        run_export(folder, export)
     else:
-        state_commands.show(folder, _file(output), "json" if is_json else "assignments" if assignments else "clusters")
+        run_show(folder, _file(output), "json" if is_json else "assignments" if assignments else "clusters")
 
 
 @evermeans.command()
@@ -130,9 +130,9 @@ def merge(folders: tuple[Path, ...], state: Path, is_quiet: bool) -> None:
       evermeans merge north south --state both
     """
     _hush(is_quiet)
-    from evermeans.streams.cli import state_commands
+    from evermeans.streams.cli.merge import run_merge
 
-    state_commands.merge(list(folders), state)
+    run_merge(list(folders), state)
 
 
 @evermeans.command()
@@ -146,9 +146,9 @@ def report(folder: Path, output: Path, is_quiet: bool) -> None:
       evermeans report segments -o segments.html
     """
     _hush(is_quiet)
-    from evermeans.streams.cli import state_commands
+    from evermeans.streams.cli.report import run_report
 
-    state_commands.report(folder, _file(output))
+    run_report(folder, _file(output))
 
 
 def _job(arguments: dict[str, Any], flush_after: float) -> "Job":

@@ -28,13 +28,13 @@ class Scores:
     def close(self) -> None:
         self._file.close()
 
-    def note(self, increment: InputBatch) -> None:
+    def note(self, batch: InputBatch) -> None:
         """Before it is learnt."""
         self._catch_up()
         if _has_clusters(self._model):
-            self._write(increment, 0 - self._model.score_samples(increment.data))
+            self._write(batch, 0 - self._model.score_samples(batch.data))
         else:
-            self._unscored = increment
+            self._unscored = batch
 
     def take(self, rows: int) -> Doubles:
         self._catch_up()
@@ -47,29 +47,29 @@ class Scores:
 
     def _catch_up(self) -> None:
         """Nothing came before a first increment, so it is scored after, by the clusters that noise has not won."""
-        increment, self._unscored = self._unscored, None
-        if increment and _has_clusters(self._model):
+        batch, self._unscored = self._unscored, None
+        if batch and _has_clusters(self._model):
             inference = self._model._inference()
             scorer = RadiusScorer.of_real_clusters(inference.snapshot.clustering, inference.snapshot.rows, NOISE_SHARE)
-            self._write(increment, inference.scores(increment.data, scorer))
-        elif increment:
-            self._write(increment, np.nan)
+            self._write(batch, inference.scores(batch.data, scorer))
+        elif batch:
+            self._write(batch, np.nan)
 
-    def _write(self, increment: InputBatch, scores: Doubles | float) -> None:
-        every = np.full(len(increment.usable), np.nan)
-        every[increment.usable] = scores
+    def _write(self, batch: InputBatch, scores: Doubles | float) -> None:
+        every = np.full(len(batch.usable), np.nan)
+        every[batch.usable] = scores
         self._file.seek(0, 2)
         self._file.write(every.data)
 
 
-def results(model: Estimator, increment: InputBatch, first_row: int | None, scores: Scores | None) -> Results:
+def results(model: Estimator, batch: InputBatch, first_row: int | None, scores: Scores | None) -> Results:
     """`first_row` is the model's number for the increment's first usable row, if this run has learnt it."""
-    labels, distances = np.full(len(increment.usable), -1, np.int32), np.full(len(increment.usable), np.nan)
+    labels, distances = np.full(len(batch.usable), -1, np.int32), np.full(len(batch.usable), np.nan)
     if _has_clusters(model):
-        nearest, distances[increment.usable] = model.nearest(increment.data)
+        nearest, distances[batch.usable] = model.nearest(batch.data)
         if isinstance(model, StreamingKMeans) and model.report_.held and first_row is not None:
-            nearest[_are_held(model, increment, first_row)] = -1
-        labels[increment.usable] = nearest
+            nearest[_are_held(model, batch, first_row)] = -1
+        labels[batch.usable] = nearest
     known = None if labels.min() >= 0 else ~np.isnan(distances)
     found = {"cluster": from_numpy(labels, known), "distance": from_numpy(distances, known)}
     if scores:
@@ -78,11 +78,11 @@ def results(model: Estimator, increment: InputBatch, first_row: int | None, scor
     return found
 
 
-def _are_held(model: StreamingKMeans, increment: InputBatch, first_row: int) -> Flags:
+def _are_held(model: StreamingKMeans, batch: InputBatch, first_row: int) -> Flags:
     rows, keys = model._held()
     if keys is None:
-        return np.isin(first_row + np.arange(increment.usable_rows), rows)
-    return to_flags(pc.is_in(increment.tags.keys, value_set=keys))[increment.usable]
+        return np.isin(first_row + np.arange(batch.usable_rows), rows)
+    return to_flags(pc.is_in(batch.tags.keys, value_set=keys))[batch.usable]
 
 
 def _has_clusters(model: Estimator) -> bool:

@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -20,8 +21,7 @@ def stop_on_signals() -> None:
         raise_if_caught()
 
     _caught.clear()
-    for number in STOPPING_SIGNALS:
-        signal.signal(number, stop)
+    _install(stop)
     atexit.register(_die_if_caught)  # before Ray and others register theirs, so that it runs after them
 
 
@@ -70,9 +70,14 @@ def signals_held() -> Iterator[None]:
             signal.raise_signal(number)
 
 
+def _install(handler: Callable[[int, object], None]) -> dict[signal.Signals, Any]:
+    """Give the stopping signals this handler, and return the ones that they had."""
+    return {number: signal.signal(number, handler) for number in STOPPING_SIGNALS}
+
+
 @contextmanager
 def _handled_by(handler: Callable[[int, object], None]) -> Iterator[None]:
-    earlier = {number: signal.signal(number, handler) for number in STOPPING_SIGNALS}
+    earlier = _install(handler)
     try:
         yield
     finally:

@@ -8,7 +8,8 @@ import numpy as np
 from evermeans.errors import quote
 from evermeans.estimators.base import Estimator
 from evermeans.kernels.runtime.arrays import Points
-from evermeans.report import NgacReport, Report
+from evermeans.report import Report
+from evermeans.streams.html_report.headline import counted, headline
 from evermeans.streams.pipeline.bad_rows import Screen
 from evermeans.streams.pipeline.batches import InputBatch
 
@@ -28,21 +29,8 @@ class Tally:
     def __str__(self) -> str:
         kinds = {"learnt before": self.known, "unchanged": self.unchanged, "missing or bad": self.skipped}
         why = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items() if count)
-        text = f"learnt {_count(self.learnt, 'row')}, skipped {sum(kinds.values()):,}{why and f' ({why})'}"
+        text = f"learnt {counted(self.learnt, 'row')}, skipped {sum(kinds.values()):,}{why and f' ({why})'}"
         return f"{text}, replaced {self.replaced:,}" + f", removed {self.removed:,}" * bool(self.removed)
-
-
-def headline(model: Estimator, increments: int | None = None) -> str:
-    snapshot, report = model._snapshot, model.report_
-    text = f"{_count(model.n_rows_, 'row')} in {_count(model.n_clusters_, 'cluster')}"
-    text += "" if increments is None else f" after {_count(increments, 'increment')}"
-    if model.exact_ or isinstance(report, NgacReport):
-        text += f", SSE {model.inertia_:.10g}"
-    elif snapshot.clustering.exact:
-        text += f", SSE at most {model.inertia_:.10g} (rows are folded into summaries)"
-    else:
-        text += f", SSE {model.inertia_:.10g} (stopped before converging)"
-    return text + f"; {report.held:,} more held aside" * bool(report.held)
 
 
 @dataclass
@@ -55,14 +43,14 @@ class Summary:
     _stride: int = 1
     _sample: Points | None = None  # every _stride-th row
 
-    def add_rows(self, increment: InputBatch, report: Report | None) -> None:
-        self.rows += len(increment.usable)
-        if increment.is_known:
-            self.tally.known += len(increment.usable)
+    def add_rows(self, batch: InputBatch, report: Report | None) -> None:
+        self.rows += len(batch.usable)
+        if batch.is_known:
+            self.tally.known += len(batch.usable)
             return
         self.increments += 1
-        self.tally.skipped += report.skipped if report else len(increment.usable)
-        for points in increment.data.parts:
+        self.tally.skipped += report.skipped if report else len(batch.usable)
+        for points in batch.data.parts:
             self._add_to_sample(points)
 
     def _add_to_sample(self, points: Points) -> None:
@@ -86,7 +74,7 @@ class Summary:
         if self.relocated:
             yield f"ids given a new meaning on the way: {_some([str(cluster) for cluster in sorted(self.relocated)])}"
         if self.tally.skipped:
-            yield f"skipped {_count(self.tally.skipped, 'row')}" + f", {screen.rejected:,} of them rejected" * bool(
+            yield f"skipped {counted(self.tally.skipped, 'row')}" + f", {screen.rejected:,} of them rejected" * bool(
                 screen.rejected
             )
         if screen.missing_cells:
@@ -124,10 +112,6 @@ def _placeholders(column: Points) -> Iterator[float]:
             low, high = np.percentile(column[(column != values[end]) & ~np.isnan(column)], [10, 90])
             if abs(values[end] - values[inner]) > high - low > 0:
                 yield float(values[end])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _some(items: list[str]) -> str:

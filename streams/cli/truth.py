@@ -29,12 +29,12 @@ class Truth:
         self._classes = GrowingArray(np.int32)  # of every row, if rows can change cluster
         self._counts: Longs = np.zeros((model.most_clusters, 0), np.int64)
 
-    def update(self, increment: InputBatch) -> Agreement | None:
+    def update(self, batch: InputBatch) -> Agreement | None:
         """Call it once the model has been given the increment. None once rows are folded, and cannot be followed."""
         self._has_folded |= bool(self._model.columns_ and self._model.report_.folded)
         if self._has_folded:
             return None
-        classes = np.concatenate([self._read(part) for part in increment.parts])[increment.usable]
+        classes = np.concatenate([self._read(part) for part in batch.parts])[batch.usable]
         self._counts = np.pad(self._counts, ((0, 0), (0, len(self._numbers) - self._counts.shape[1])))
         if isinstance(self._model, StreamingKMeans):
             self._classes.extend(len(classes), classes)

@@ -7,8 +7,8 @@ import numpy as np
 from evermeans.errors import printable
 from evermeans.estimators.base import Estimator
 from evermeans.estimators.notebook import number_text, table_html
-from evermeans.streams.cli.summary import headline
 from evermeans.streams.html_report import charts
+from evermeans.streams.html_report.headline import headline
 from evermeans.streams.html_report.profile import Profile
 
 MOST_LISTED, MOST_TRAITS, LEAST_CONTRAST = 1000, 3, 0.25

@@ -26,8 +26,8 @@ class Cursor:
     _first_hash: str = ""
     _last_hash: int = 0
 
-    def advance(self, increment: InputBatch) -> None:
-        for part in increment.parts:
+    def advance(self, batch: InputBatch) -> None:
+        for part in batch.parts:
             assert part.rows is not None
             self._first_hash = self._first_hash or first_row_hash(part.rows)
             hashes, before = hash_rows(part.rows), self._fingerprint.sums
@@ -37,9 +37,9 @@ class Cursor:
             self._fingerprint = self._fingerprint.plus(hashes)
             self._last_hash = int(hashes[-1])
 
-    def stretch(self, increment: InputBatch, is_last_learnt: bool, next_row: int | None) -> Stretch:
+    def stretch(self, batch: InputBatch, is_last_learnt: bool, next_row: int | None) -> Stretch:
         """The rows up to the end of the increment, which the model has just taken."""
-        rows = increment.parts[-1].rows
+        rows = batch.parts[-1].rows
         assert rows is not None
         line, is_open = last_line(rows)
         row = next_row - 1 if is_last_learnt and next_row else None

@@ -89,11 +89,11 @@ class Ledger:
             _logger.info(f"{given.name} is not what was learnt under that name, so it is new input")
         return cursor
 
-    def note(self, cursor: Cursor, increment: InputBatch) -> None:
+    def note(self, cursor: Cursor, batch: InputBatch) -> None:
         """The model has taken the increment, which the cursor has been advanced by."""
-        last = increment.parts[-1]
+        last = batch.parts[-1]
         is_last_learnt = bool(last.usable[-1] and not self._reader.screen.are_skipped(last.points[-1:])[0])
-        stretch = cursor.stretch(increment, is_last_learnt, rows_given(self._reader.model))
+        stretch = cursor.stretch(batch, is_last_learnt, rows_given(self._reader.model))
         if self._latest and self._latest[0] is cursor:
             self._catalogue.remove(self._latest[1])
             del self._originals.holds[cursor.name, self._latest[1]]

@@ -33,6 +33,13 @@ def format_suffix(path: Path | None) -> str:
     return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
+def require_writable(suffix: str) -> None:
+    if suffix in UNWRITTEN_SUFFIXES:
+        raise ParameterError(
+            f"evermeans does not write {suffix} files. Choose another name, or give label a format with --to."
+        )
+
+
 def require_csv(path: Path | None) -> None:
     if (suffix := format_suffix(path)) in (*UNWRITTEN_SUFFIXES, *SUFFIXES) and suffix != ".csv":
         raise ParameterError(f"the clusters are written as CSV, not to {suffix} files. Choose another name.")

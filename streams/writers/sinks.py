@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from evermeans.data.columns import find_columns
 from evermeans.data.uuids import uuids_as_text
 from evermeans.errors import InputError
-from evermeans.streams.pipeline.bad_rows import Screened
 from evermeans.streams.readers import byte_strings
 from evermeans.streams.readers.csv import CsvRows
 from evermeans.streams.readers.jsonl import JsonRows
@@ -31,32 +30,6 @@ class Sink(Protocol):
     def write(self, rows: Rows, results: Results) -> None: ...
 
     def close(self) -> None: ...
-
-
-class Labeller:
-    """Writes in the format asked for, or else the one that the file's suffix or the first rows suggest."""
-
-    def __init__(self, file: IO[bytes], output_format: str | None, suffix: str) -> None:
-        self._file, self._format, self._suffix = file, output_format or SUFFIXES.get(suffix), suffix
-        self._sink: Sink | None = None
-
-    def write(self, parts: list[Screened], results: Results) -> None:
-        for part in parts:
-            assert part.rows is not None
-            try:
-                self._sink = self._sink or open_sink(
-                    self._file, self._format or part.rows.format, self._suffix, part.rows, results
-                )
-                self._sink.write(part.rows, {name: column[: len(part)] for name, column in results.items()})
-            except InputError as error:
-                raise error.within(part.source) from None
-            except pa.ArrowException as error:
-                raise InputError(f"these rows cannot be written in this format: {error}", source=part.source) from None
-            results = {name: column[len(part) :] for name, column in results.items()}
-
-    def close(self) -> None:
-        if self._sink:
-            self._sink.close()
 
 
 def write_listing(file: IO[bytes], suffix: str, table: pa.Table) -> None:

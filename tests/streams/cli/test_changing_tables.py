@@ -10,7 +10,7 @@ import pytest
 
 from evermeans import StateError, load
 from evermeans.state.folder import StateFolder
-from evermeans.streams.cli.run import Run
+from evermeans.streams.cli.saving import Saver
 from evermeans.streams.resume import autosave
 from evermeans.streams.writers.files import OutputFile
 
@@ -76,7 +76,7 @@ def test_the_keys_of_a_wrong_export_do_not_hold_up_the_next_one(run, inputs):
 def test_a_snapshot_that_has_added_no_key_is_taken_up_where_it_stopped(run, monkeypatch):
     run(FIT + "a --snapshot", {"a": WHOLE})
     with monkeypatch.context() as patch:
-        patch.setattr(Run, "_save_if_due", lambda _: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(Saver, "save_if_due", lambda _: signal.raise_signal(signal.SIGTERM))
         assert run(FIT + "a --snapshot", {"a": export(range(1000), shift=1)}).status != 0
     assert "100 learnt before" in run(FIT + "a --snapshot").messages
 
@@ -160,7 +160,7 @@ def test_a_list_has_the_changes_of_the_failed_runs_before_it(run, monkeypatch, f
     before, text = dict(follower.labels), without_y(export(range(1000), shift=1), [6])
     with monkeypatch.context() as patch:
         if failure == "signal":
-            patch.setattr(Run, "_save_if_due", lambda _: signal.raise_signal(signal.SIGTERM))
+            patch.setattr(Saver, "save_if_due", lambda _: signal.raise_signal(signal.SIGTERM))
         if failure == "full disk" and not os.path.exists("/dev/full"):
             pytest.skip("needs /dev/full")
         options = {"full disk": "--changes /dev/full", "bad cell": "b"}.get(failure, "")

@@ -86,8 +86,8 @@ def test_without_the_extra_the_message_names_it(run, monkeypatch):
     StreamingKMeans(1).fit([[3.0]]).save("state")
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     monkeypatch.delattr("evermeans.streams.html_report.charts", raising=False)
-    for name in "charts", "page":
-        monkeypatch.delitem(sys.modules, f"evermeans.streams.html_report.{name}", raising=False)
+    for name in "html_report.charts", "html_report.page", "cli.report":
+        monkeypatch.delitem(sys.modules, f"evermeans.streams.{name}", raising=False)
     assert "pip install '.[report]'" in run("report state -o page.html").messages
 
 

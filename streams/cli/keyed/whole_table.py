@@ -27,15 +27,15 @@ class WholeTable:
         self._seen = KeyColumn()
         self._are_skipped: list[Flags] = []  # for each row that has been seen
 
-    def see(self, increment: InputBatch) -> InputBatch:
+    def see(self, batch: InputBatch) -> InputBatch:
         """Note its keys, and return it without the rows that the model would skip, which would remove their keys."""
-        self._seen.extend(increment.tags.keys)
-        are_skipped = [self._screen.are_skipped(part.points) & part.usable for part in increment.parts]
+        self._seen.extend(batch.tags.keys)
+        are_skipped = [self._screen.are_skipped(part.points) & part.usable for part in batch.parts]
         self._are_skipped += are_skipped
         if not any(skipped.any() for skipped in are_skipped):
-            return increment
-        pairs = zip(increment.parts, are_skipped, strict=True)
-        return replace(increment, parts=[replace(part, usable=part.usable & ~skipped) for part, skipped in pairs])
+            return batch
+        pairs = zip(batch.parts, are_skipped, strict=True)
+        return replace(batch, parts=[replace(part, usable=part.usable & ~skipped) for part, skipped in pairs])
 
     def is_added_to(self, report: Report) -> bool:
         """Whether that increment has put new keys among those of an earlier table."""

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import fields
+from pathlib import Path
 from typing import Any
 
 from evermeans.data.columns import loosely
@@ -9,6 +10,7 @@ from evermeans.errors import ParameterError, quote, quote_all
 from evermeans.estimators.base import Estimator
 from evermeans.estimators.kmeans import StreamingKMeans
 from evermeans.estimators.ngac import NGAC
+from evermeans.state.folder import StateFolder
 
 MAY_CHANGE = ("relocate", "memory", "missing", "n_threads", "shards")
 FLAGS = {"n_clusters": "-k", "random_state": "--seed", "n_threads": "--threads", "relocate": "--no-relocate"}
@@ -49,6 +51,12 @@ def adapt(saved: Estimator, method: str | None, given: dict[str, Any], ignore: l
             raise _contradiction(flag_of(name), value, old)
     saved.check_parameters()
     return saved
+
+
+def with_rows(model: Estimator, folder: Path) -> StreamingKMeans:
+    if not (isinstance(model, StreamingKMeans) and model._model.shard):
+        raise StateFolder(folder).error("this model keeps no rows.")
+    return model
 
 
 def _is_same(saved: Estimator, twin: Estimator, name: str) -> bool:

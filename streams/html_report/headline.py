@@ -1,0 +1,21 @@
+"""Sums a model up in one line, for the report and for the command line."""
+
+from evermeans.estimators.base import Estimator
+from evermeans.report import NgacReport
+
+
+def headline(model: Estimator, increments: int | None = None) -> str:
+    snapshot, report = model._snapshot, model.report_
+    text = f"{counted(model.n_rows_, 'row')} in {counted(model.n_clusters_, 'cluster')}"
+    text += "" if increments is None else f" after {counted(increments, 'increment')}"
+    if model.exact_ or isinstance(report, NgacReport):
+        text += f", SSE {model.inertia_:.10g}"
+    elif snapshot.clustering.exact:
+        text += f", SSE at most {model.inertia_:.10g} (rows are folded into summaries)"
+    else:
+        text += f", SSE {model.inertia_:.10g} (stopped before converging)"
+    return text + f"; {report.held:,} more held aside" * bool(report.held)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
