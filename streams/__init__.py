@@ -1,4 +1,4 @@
-"""Files, pipes and the command line."""
+"""Reads files, pipes and databases into a model, and holds the command line."""
 
 from typing import TYPE_CHECKING
 

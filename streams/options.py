@@ -1,4 +1,4 @@
-"""How to read input, and how to cut it into increments. Free of heavy imports, so that `--help` is quick."""
+"""Says how to read input, and how to cut it into increments. It imports nothing heavy, so that `--help` is quick."""
 
 import codecs
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ MOST_RECORD_BYTES = 16 * 2**20
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Where one of these is None, each input decides for itself."""
+    """These are the user's options for reading. Where one is None, each input decides for itself."""
 
     batch_rows: int | None = None
     flush_after: float = 60.0

@@ -1,4 +1,4 @@
-"""What `fit` and `label` are asked to do, checked, with the model and the reader that it takes."""
+"""Checks what `fit` and `label` are asked to do, and sets up the model and the reader that it takes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,12 +17,14 @@ from evermeans.streams.options import ReadOptions
 from evermeans.streams.pipeline.batches import Reader
 from evermeans.streams.readers.selection import Selection
 from evermeans.streams.sources.inputs import Input, list_inputs
-from evermeans.streams.writers.cells import as_csv, inert
+from evermeans.streams.writers.cells import as_csv, escape_formula
 from evermeans.streams.writers.files import open_output, refuse_overlap
 
 
 @dataclass
 class Job:
+    """A job is the options of one `fit` or `label`. While it is opened, it also has its inputs, model and reader."""
+
     sources: Sequence[str]
     parameters: dict[str, Any]  # just those that were given
     options: ReadOptions
@@ -49,8 +51,9 @@ class Job:
 
     @contextmanager
     def opened(self, learns: bool) -> Iterator[None]:
-        """A job that learns into a state is its only writer meanwhile."""
-        self.inputs, outputs = list_inputs(list(self.sources)), [self.output, self.log, self.rejects, self.changes]
+        """Set up the inputs, model and reader. A job that learns into a state is its only writer meanwhile."""
+        self.inputs = list_inputs(list(self.sources))
+        outputs = [self.output, self.log, self.rejects, self.changes]
         self.state = StateFolder(self.folder) if self.folder else None
         refuse_overlap(self.inputs + list_inputs(list(self.remove)), outputs, self.folder)
         if self.ray_address:
@@ -74,6 +77,7 @@ class Job:
 
     @contextmanager
     def rejecting(self) -> Iterator[None]:
+        """Send bad rows to the --rejects file during the block, if there is one."""
         if not self.rejects:
             yield
             return
@@ -81,12 +85,12 @@ class Job:
 
             def reject(error: InputError, text: str) -> None:
                 cells = [
-                    inert(error.source),
+                    escape_formula(error.source),
                     error.line,
                     error.row,
-                    inert(error.column or ""),
+                    escape_formula(error.column or ""),
                     error.cause,
-                    inert(text),
+                    escape_formula(text),
                 ]
                 file.write(as_csv([cells]))
                 file.flush()
@@ -96,6 +100,7 @@ class Job:
             yield
 
     def _load(self, state: StateFolder, learns: bool) -> Estimator:
+        """Load the saved model, and take its --weight and --na where none are given."""
         if not state.has_model():
             raise state.error("there is no saved state here. Make one with fit, or with label --learn.")
         model: Estimator = load(state.path, rows=learns, shards=self.parameters.get("shards"))
@@ -125,11 +130,13 @@ class Job:
             raise ParameterError("--source-id can name only one pipe.")
 
     def _reader(self, learns: bool) -> Reader:
-        model, options = self.model, self.options
+        model = self.model
+        options = self.options
         if model.n_threads:
             pa.set_cpu_count(min(model.n_threads, pa.cpu_count()))
         model._model.notes["options"] = {"weight": options.weight, "na": list(options.na)}
-        ignore, known = [*self.ignore, self.truth] if self.truth else self.ignore, model.columns_
+        ignore = [*self.ignore, self.truth] if self.truth else self.ignore
+        known = model.columns_
         selection = Selection((known and known.names) or model.columns, options.weight, ignore, guess=True)
         reader = Reader.of(model, selection, options, learns)
         reader.keeps_rows |= bool(self.truth or self.state)

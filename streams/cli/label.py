@@ -27,7 +27,9 @@ NumberedBatches = Generator[tuple[InputBatch, int | None], None, None]
 
 
 def run_label(job: Job, output_format: str | None, is_live: bool, has_scores: bool) -> None:
-    suffix, learns = format_suffix(job.output), is_live or not job.folder
+    """Write every input row back with its cluster and distance, learning the rows first if the job does."""
+    suffix = format_suffix(job.output)
+    learns = is_live or not job.folder
     require_writable(format_suffix(job.changes))
     if output_format is None:
         require_writable(suffix)
@@ -46,14 +48,16 @@ def run_label(job: Job, output_format: str | None, is_live: bool, has_scores: bo
 
 
 def _while_learning(job: Job, scores: Scores | None) -> NumberedBatches:
+    """Yield each batch as soon as it is learnt."""
     job.reader.keeps_rows = True
     with closing(Run(job, scores.note if scores else None).batches()) as batches:
         for batch in batches:
-            given = None if batch.is_known else rows_given(job.model)
-            yield batch, given and given - batch.usable_rows
+            next_row = None if batch.is_known else rows_given(job.model)
+            yield batch, next_row and next_row - batch.usable_rows
 
 
 def _after_learning(job: Job, scores: Scores | None) -> NumberedBatches:
+    """Learn all the inputs, and then read them again."""
     for given in job.inputs:
         given.allow_rereading()
     rows = 0
@@ -64,12 +68,15 @@ def _after_learning(job: Job, scores: Scores | None) -> NumberedBatches:
         rows += len(batch.usable)
     # The first reading has written the rejected rows.
     screen = replace(job.reader.screen, reject=(lambda _error, _text: None) if job.rejects else None)
-    rows, first_row, unusable = 0, 0, np.concatenate(set_aside)
+    rows = 0
+    first_row = 0
+    unusable = np.concatenate(set_aside)
     for batch in _pieces(job, replace(job.reader, screen=screen)):
         start, stop = np.searchsorted(unusable, [rows, rows + len(batch.usable)])
         batch.usable[unusable[start:stop] - rows] = False
         yield batch, first_row
-        rows, first_row = rows + len(batch.usable), first_row + batch.usable_rows
+        rows += len(batch.usable)
+        first_row += batch.usable_rows
 
 
 def _without_learning(job: Job, scores: Scores | None) -> NumberedBatches:
@@ -84,7 +91,7 @@ def _without_learning(job: Job, scores: Scores | None) -> NumberedBatches:
 
 
 def _pieces(job: Job, reader: Reader) -> Iterator[InputBatch]:
-    """Rows as soon as they are read."""
+    """Yield rows as soon as they are read, without waiting for an increment to fill."""
     reader.keeps_rows = True
     for given in job.inputs:
         try:
@@ -95,13 +102,16 @@ def _pieces(job: Job, reader: Reader) -> Iterator[InputBatch]:
 
 
 class Labeller:
-    """Writes in the format asked for, or else the one that the file's suffix or the first rows suggest."""
+    """This writes rows in the format asked for, or else the one that the file's suffix or the first rows suggest."""
 
     def __init__(self, file: IO[bytes], output_format: str | None, suffix: str) -> None:
-        self._file, self._format, self._suffix = file, output_format or SUFFIXES.get(suffix), suffix
+        self._file = file
+        self._format = output_format or SUFFIXES.get(suffix)
+        self._suffix = suffix
         self._sink: Sink | None = None
 
     def write(self, parts: list[Screened], results: Results) -> None:
+        """Write the parts' rows. `results` has a value for each row of them all."""
         for part in parts:
             assert part.rows is not None
             try:
@@ -116,5 +126,6 @@ class Labeller:
             results = {name: column[len(part) :] for name, column in results.items()}
 
     def close(self) -> None:
+        """Finish the output, if any row was written."""
         if self._sink:
             self._sink.close()

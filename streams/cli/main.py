@@ -1,4 +1,7 @@
-"""The command line: it parses, calls the commands, and turns what goes wrong into a message and a status."""
+"""Parses the command line, calls the commands, and turns what goes wrong into a message and a status.
+
+Each command imports its own file only when it runs, so that `--help` is quick.
+"""
 
 import atexit
 import gc
@@ -152,6 +155,7 @@ def report(folder: Path, output: Path, is_quiet: bool) -> None:
 
 
 def _job(arguments: dict[str, Any], flush_after: float) -> "Job":
+    """Check the arguments of `fit` or `label`, and sort them into a job."""
     if not arguments["sources"] and sys.stdin.isatty() and not arguments["remove"]:
         raise click.UsageError("Name an input file, or pipe a table in.")
     if arguments["columns"] and arguments["ignore"]:
@@ -187,15 +191,18 @@ def _hush(is_quiet: bool) -> None:
 
 
 class _Messages(logging.Handler):
-    """Writes to whatever standard error is at the time, which a progress bar replaces."""
+    """This handler writes to whatever standard error is at the time, which a progress bar replaces."""
 
     def emit(self, record: logging.LogRecord) -> None:
+        """Print the message, unless standard error is broken."""
         with suppress(OSError):
             print(self.format(record), file=sys.stderr, flush=True)
 
 
 def main() -> NoReturn:
-    logger, handler = logging.getLogger("evermeans"), _Messages()
+    """Run the command in `sys.argv`, and exit with its status."""
+    logger = logging.getLogger("evermeans")
+    handler = _Messages()
     handler.setFormatter(logging.Formatter("evermeans: %(message)s"))
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)

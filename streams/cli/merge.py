@@ -17,7 +17,7 @@ _logger = logging.getLogger("evermeans")
 
 
 def run_merge(folders: list[Path], target: Path) -> None:
-    """Into a new state, or in place of the first."""
+    """Merge the states into a new one, or in place of the first, and write the clusters."""
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise ParameterError("a state is named twice, so its rows would count twice.")
     for folder in folders:

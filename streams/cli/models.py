@@ -1,4 +1,4 @@
-"""The model that a run works on: a new one, or the saved one if the options given agree with it."""
+"""Gives a command its model: a new one, or the saved one if the options given agree with it."""
 
 import copy
 from dataclasses import fields
@@ -17,10 +17,12 @@ FLAGS = {"n_clusters": "-k", "random_state": "--seed", "n_threads": "--threads",
 
 
 def flag_of(name: str) -> str:
+    """Return the command line's option for a parameter of the model."""
     return FLAGS.get(name, "--" + name.replace("_", "-"))
 
 
 def new_model(method: str | None, given: dict[str, Any]) -> Estimator:
+    """Return a model with the given parameters, once they are checked."""
     kind = NGAC if method == "ngac" else StreamingKMeans
     _refuse_foreign(kind, given)
     if "n_clusters" not in given:
@@ -31,7 +33,7 @@ def new_model(method: str | None, given: dict[str, Any]) -> Estimator:
 
 
 def adapt(saved: Estimator, method: str | None, given: dict[str, Any], ignore: list[str]) -> Estimator:
-    """Options left out stay as they were saved."""
+    """Return the saved model with the given options, or refuse those that contradict it. Others stay as saved."""
     if method not in (None, "ngac" if isinstance(saved, NGAC) else "kmeans"):
         raise _contradiction("--method", method, "ngac" if isinstance(saved, NGAC) else "kmeans")
     _refuse_foreign(type(saved), given)
@@ -40,7 +42,8 @@ def adapt(saved: Estimator, method: str | None, given: dict[str, Any], ignore: l
     if clash := [name for name in names if loosely(name) in map(loosely, ignore)]:
         raise ParameterError(f"--ignore names {quote(clash[0])}, which is a feature of the saved model.")
     for name, value in given.items():
-        twin, old = copy.copy(saved), getattr(saved, name)
+        twin = copy.copy(saved)
+        old = getattr(saved, name)
         setattr(twin, name, value)
         if name == "columns":
             if sorted(map(loosely, value)) != sorted(map(loosely, names)):
@@ -54,13 +57,14 @@ def adapt(saved: Estimator, method: str | None, given: dict[str, Any], ignore: l
 
 
 def with_rows(model: Estimator, folder: Path) -> StreamingKMeans:
+    """Return the model that was loaded from the folder, or refuse it if it keeps no rows."""
     if not (isinstance(model, StreamingKMeans) and model._model.shard):
         raise StateFolder(folder).error("this model keeps no rows.")
     return model
 
 
 def _is_same(saved: Estimator, twin: Estimator, name: str) -> bool:
-    """As "60min" and "1h" are."""
+    """Tell whether the two models' values for a parameter mean the same, as "60min" and "1h" do."""
     return name != "n_clusters" and saved.lasting_parameters[name] == twin.lasting_parameters[name]
 
 

@@ -1,4 +1,4 @@
-"""The options that `fit` and `label` share. Nothing here imports Numba, so that `--help` is quick."""
+"""Declares the options that `fit` and `label` share. Nothing here imports Numba, so that `--help` is quick."""
 
 import csv
 from pathlib import Path
@@ -25,7 +25,7 @@ _POSITIVE = click.IntRange(min=1)
 
 
 def _names(_context: object, _option: object, values: tuple[str, ...]) -> list[str]:
-    """Names may be repeated options, or joined by commas and quoted as in CSV."""
+    """Split the names, which may be repeated options, or joined by commas and quoted as in CSV."""
     return [name for row in csv.reader(values, skipinitialspace=True) for name in row]
 
 
@@ -105,13 +105,14 @@ SECTIONS = {
 
 
 class LearningCommand(click.Command):
-    """One that takes the shared options, and lists them by section."""
+    """This kind of command takes the shared options."""
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
         self.params += [option for options in SECTIONS.values() for option in options]
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the options in the help by section, the command's own first."""
         shared = {option for options in SECTIONS.values() for option in options}
         own = [option for option in self.get_params(ctx) if isinstance(option, Option) and option not in shared]
         for title, options in ({"Options": own} | SECTIONS).items():

@@ -1,4 +1,4 @@
-"""The columns that `label` adds to each row."""
+"""Works out the columns that `label` adds to each row."""
 
 import tempfile
 from typing import IO
@@ -18,18 +18,20 @@ NOISE_SHARE = 0.1  # of the first increment's mass, above which a cluster is rea
 
 
 class Scores:
-    """Each row's distance in radii from before it was learnt, kept in a file until the row is written."""
+    """This keeps each row's distance in radii from before it was learnt, in a file, until the row is written."""
 
     def __init__(self, model: Estimator) -> None:
-        self._model, self._read = model, 0
+        self._model = model
+        self._read = 0
         self._file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
         self._unscored: InputBatch | None = None
 
     def close(self) -> None:
+        """Drop the file."""
         self._file.close()
 
     def note(self, batch: InputBatch) -> None:
-        """Before it is learnt."""
+        """Score the batch's rows. Call it before the batch is learnt."""
         self._catch_up()
         if _has_clusters(self._model):
             self._write(batch, 0 - self._model.score_samples(batch.data))
@@ -37,16 +39,18 @@ class Scores:
             self._unscored = batch
 
     def take(self, rows: int) -> Doubles:
+        """Return the scores of the next rows, and forget them."""
         self._catch_up()
         self._file.seek(self._read)
-        scores, self._read = np.frombuffer(self._file.read(8 * rows)), self._read + 8 * rows
+        scores = np.frombuffer(self._file.read(8 * rows))
+        self._read += 8 * rows
         if self._read == self._file.seek(0, 2):
             self._file.truncate(0)
             self._read = 0
         return scores
 
     def _catch_up(self) -> None:
-        """Nothing came before a first increment, so it is scored after, by the clusters that noise has not won."""
+        """Score a first increment, which nothing came before, by those of its own clusters that noise has not won."""
         batch, self._unscored = self._unscored, None
         if batch and _has_clusters(self._model):
             inference = self._model._inference()
@@ -63,8 +67,12 @@ class Scores:
 
 
 def results(model: Estimator, batch: InputBatch, first_row: int | None, scores: Scores | None) -> Results:
-    """`first_row` is the model's number for the increment's first usable row, if this run has learnt it."""
-    labels, distances = np.full(len(batch.usable), -1, np.int32), np.full(len(batch.usable), np.nan)
+    """Return the batch's clusters, distances and any scores, with nulls for rows that have none.
+
+    `first_row` is the model's number for the batch's first usable row, if this run has learnt it.
+    """
+    labels = np.full(len(batch.usable), -1, np.int32)
+    distances = np.full(len(batch.usable), np.nan)
     if _has_clusters(model):
         nearest, distances[batch.usable] = model.nearest(batch.data)
         if isinstance(model, StreamingKMeans) and model.report_.held and first_row is not None:

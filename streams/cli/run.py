@@ -144,6 +144,7 @@ class Run:
                 )
 
     def _note_increment(self, report: Report, batch: InputBatch | None = None) -> None:
+        """Count an increment that the model has taken, compare it with --truth, and write it to --log."""
         self._summary.add_report(report)
         self._saver.mark_unsaved()
         measures = {}

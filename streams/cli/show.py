@@ -23,6 +23,7 @@ _logger = logging.getLogger("evermeans")
 
 
 def run_show(folder: Path, output: Path | None, view: str) -> None:
+    """Write one view of a saved model: "clusters", "json" or "assignments"."""
     refuse_overlap([], [output], folder)
     if view == "clusters":
         require_csv(output)
@@ -42,8 +43,9 @@ def run_show(folder: Path, output: Path | None, view: str) -> None:
 
 
 def run_export(folder: Path, target: Path) -> None:
-    """It replaces an earlier export there, but never a state that has rows."""
-    small, state = load(folder, rows=False).without_rows(), StateFolder(target)
+    """Save the model without its rows. It replaces an earlier export there, but never a state that has rows."""
+    small = load(folder, rows=False).without_rows()
+    state = StateFolder(target)
     with state.locked():
         if "learning" in (state.manifest() or {}).get("parts", {}):
             raise state.error("this holds a state that can still learn. Export to another folder.")
@@ -51,10 +53,8 @@ def run_export(folder: Path, target: Path) -> None:
 
 
 def _description(model: Estimator, folder: Path) -> dict[str, Any]:
-    snapshot, parts = (
-        model._snapshot,
-        (model.cluster_sizes_, model.cluster_radii_, model.generations_, model.cluster_centers_),
-    )
+    snapshot = model._snapshot
+    parts = (model.cluster_sizes_, model.cluster_radii_, model.generations_, model.cluster_centers_)
     clusters = [
         {"cluster": cluster, "size": size, "radius": radius, "generation": generation, "center": center}
         for cluster, (size, radius, generation, center) in enumerate(

@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM: the command stops in good order, and then dies by the signal so that its caller stops too."""
+"""Handles Ctrl-C and SIGTERM: the command stops in good order, then dies by the signal so that its caller stops too."""
 
 import atexit
 import os
@@ -26,15 +26,18 @@ def stop_on_signals() -> None:
 
 
 def is_caught() -> bool:
+    """Tell whether a signal has come."""
     return bool(_caught)
 
 
 def raise_if_caught() -> None:
+    """Stop the command if a signal has come."""
     if _caught:
         raise SystemExit(128 + _caught[0])
 
 
 def is_repeated() -> bool:
+    """Tell whether a second signal has come."""
     return len(_caught) > 1
 
 
@@ -86,7 +89,7 @@ def _handled_by(handler: Callable[[int, object], None]) -> Iterator[None]:
 
 
 def _die_if_caught() -> None:
-    """A shell takes an exit status of 130 to mean that Ctrl-C was dealt with, and goes on with its loop."""
+    """Die by the signal, as a shell takes status 130 to mean that Ctrl-C was dealt with, and goes on with its loop."""
     if _caught and os.name == "posix":
         with suppress(OSError, ValueError):
             sys.stdout.flush()

@@ -1,4 +1,4 @@
-"""What the command line says when a run ends."""
+"""Gathers what the command line says when a run ends."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -19,6 +19,8 @@ MOST_LISTED = 12
 
 @dataclass
 class Tally:
+    """A tally counts a run's rows by what became of them."""
+
     learnt: int = 0
     known: int = 0  # to an earlier run
     unchanged: int = 0
@@ -35,6 +37,8 @@ class Tally:
 
 @dataclass
 class Summary:
+    """A summary holds a run's counts, and a sample of its rows from which to give advice."""
+
     increments: int = 0
     rows: int = 0  # read
     tally: Tally = field(default_factory=Tally)
@@ -44,6 +48,7 @@ class Summary:
     _sample: Points | None = None  # every _stride-th row
 
     def add_rows(self, batch: InputBatch, report: Report | None) -> None:
+        """Count a batch that has been read, and sample its rows if they are new."""
         self.rows += len(batch.usable)
         if batch.is_known:
             self.tally.known += len(batch.usable)
@@ -59,15 +64,20 @@ class Summary:
             self._sample = np.concatenate([picked] if self._sample is None else [self._sample, picked])
         self._sampled_rows += len(points)
         while self._sample.size > SAMPLE_VALUES and len(self._sample) > 256:
-            self._sample, self._stride = self._sample[::2], 2 * self._stride
+            self._sample = self._sample[::2]
+            self._stride = 2 * self._stride
 
     def add_report(self, report: Report) -> None:
+        """Count what an increment did to the model."""
         tally = self.tally
-        tally.learnt, tally.unchanged = tally.learnt + report.rows, tally.unchanged + report.unchanged
-        tally.replaced, tally.removed = tally.replaced + report.replaced, tally.removed + report.removed
+        tally.learnt += report.rows
+        tally.unchanged += report.unchanged
+        tally.replaced += report.replaced
+        tally.removed += report.removed
         self.relocated.update(report.relocated)
 
     def lines(self, model: Estimator, screen: Screen) -> Iterator[str]:
+        """Yield the headline, and then any remarks on skipped rows and suspect columns."""
         yield headline(model, self.increments)
         if getattr(model, "is_auto", False) and model.n_clusters_ == model.most_clusters:
             yield "that is the most that --max-clusters allows; the data may have more, or no round clusters at all"
@@ -94,7 +104,7 @@ class Summary:
 
 
 def _dominance(sample: Points, names: list[str]) -> Iterator[str]:
-    """A warning, if one column has over half of the variance and over twice its even share."""
+    """Yield a warning if one column has over half of the variance and over twice its even share."""
     variances = np.ma.masked_invalid(sample.astype(np.float64)).var(axis=0).filled(0)
     if variances.max() > variances.sum() * max(0.5, 2 / len(names)):
         shares = variances / variances.sum()
@@ -103,7 +113,7 @@ def _dominance(sample: Points, names: list[str]) -> Iterator[str]:
 
 
 def _placeholders(column: Points) -> Iterator[float]:
-    """Extreme values that repeat, and lie further from the others than those are spread."""
+    """Yield the extreme values that repeat, and lie further from the others than those are spread."""
     values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
     if len(values) < 10:
         return

@@ -1,4 +1,4 @@
-"""What a terminal shows: progress, and a table of the clusters. Anything else gets plain CSV."""
+"""Shows progress and a table of the clusters on a terminal. Anything else gets plain CSV."""
 
 import sys
 import time
@@ -12,14 +12,14 @@ from evermeans.estimators.base import Estimator
 from evermeans.estimators.notebook import largest, number_text
 from evermeans.streams.readers.selection import unused_name
 from evermeans.streams.sources.inputs import Input
-from evermeans.streams.writers.cells import as_csv, inert
+from evermeans.streams.writers.cells import as_csv, escape_formula
 
 MOST_SHOWN = 40  # clusters
 
 
 @contextmanager
 def progress(inputs: list[Input], is_quiet: bool) -> Iterator[Callable[[int, float | None], None]]:
-    """Gives a function to call with the rows so far and the SSE."""
+    """Show progress during the block, which gets a function to call with the rows so far and the SSE."""
     if is_quiet or not sys.stderr.isatty():
         yield lambda _rows, _inertia: None
         return
@@ -27,7 +27,8 @@ def progress(inputs: list[Input], is_quiet: bool) -> Iterator[Callable[[int, flo
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
     sizes = [status.st_size if (status := given.source.file_status()) else 0 for given in inputs]
-    total, began = sum(sizes) if all(sizes) else None, time.monotonic()
+    total = sum(sizes) if all(sizes) else None
+    began = time.monotonic()
     columns = [
         TextColumn("{task.description}"),
         *([BarColumn(20), TimeRemainingColumn(), TextColumn("left")] if total else []),
@@ -44,12 +45,13 @@ def progress(inputs: list[Input], is_quiet: bool) -> Iterator[Callable[[int, flo
 
 
 def write_clusters(model: Estimator, file: IO[bytes], path: Path | None) -> None:
+    """Write the clusters' sizes and centres, as a table on a terminal and as CSV elsewhere."""
     assert model.columns_
     names = model.columns_.feature_names
     if path is None and sys.stdout.isatty():
         _print_table(model, names)
         return
-    table: list[list[Any]] = [[unused_name("cluster", names), unused_name("size", names), *map(inert, names)]]
+    table: list[list[Any]] = [[unused_name("cluster", names), unused_name("size", names), *map(escape_formula, names)]]
     for cluster, (size, center) in enumerate(zip(model.cluster_sizes_, model.cluster_centers_, strict=True)):
         if size:
             table.append([cluster, size.item(), *center.tolist()])
@@ -57,26 +59,29 @@ def write_clusters(model: Estimator, file: IO[bytes], path: Path | None) -> None
 
 
 def _print_table(model: Estimator, names: list[str]) -> None:
-    """The largest clusters, and as many columns as fit."""
+    """Print the largest clusters, and as many columns as fit."""
     from rich import box
     from rich.cells import cell_len
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
-    sizes, console = model.cluster_sizes_, Console()
+    sizes = model.cluster_sizes_
+    console = Console()
     ids = largest(sizes, MOST_SHOWN)
     columns = [["cluster", *map(str, ids)], ["size", *map(number_text, sizes[ids])]]
     columns += [
         ["share", *(f"{size / sizes.sum():.1%}" for size in sizes[ids])],
         ["radius", *map(number_text, model.cluster_radii_[ids])],
     ]
-    room, shown = console.width - sum(2 + max(map(len, column)) for column in columns), 0
+    room = console.width - sum(2 + max(map(len, column)) for column in columns)
+    shown = 0
     for name, values in zip(names, model.cluster_centers_[ids].T, strict=True):
         column = [printable(name)[:24], *map(number_text, values)]
         if (room := room - 2 - max(map(cell_len, column))) < 0:
             break
-        columns, shown = [*columns, column], shown + 1
+        columns = [*columns, column]
+        shown += 1
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for column in columns:
         table.add_column(Text(column[0]), justify="right", no_wrap=True)

@@ -20,17 +20,18 @@ UNKNOWN = -1
 
 
 class Truth:
-    """Rows that are skipped, or have no class, are not counted."""
+    """This counts rows by cluster and by known class. Rows that are skipped, or have no class, are not counted."""
 
     def __init__(self, column: str, model: Estimator) -> None:
-        self._column, self._model = column, model
+        self._column = column
+        self._model = model
         self._has_folded = False
         self._numbers: dict[bytes, int] = {}
         self._classes = GrowingArray(np.int32)  # of every row, if rows can change cluster
         self._counts: Longs = np.zeros((model.most_clusters, 0), np.int64)
 
     def update(self, batch: InputBatch) -> Agreement | None:
-        """Call it once the model has been given the increment. None once rows are folded, and cannot be followed."""
+        """Return the agreement after the model has had the batch, or None once folding has hidden the rows."""
         self._has_folded |= bool(self._model.columns_ and self._model.report_.folded)
         if self._has_folded:
             return None

@@ -1,4 +1,4 @@
-"""The report's charts, as SVG. Needs the `report` extra."""
+"""Draws the report's charts as SVG. It needs the `report` extra."""
 
 import io
 import warnings
@@ -20,7 +20,8 @@ try:
 except ImportError:
     raise MissingExtraError("report") from None
 
-MOST_NAMED, MOST_COLUMNS = 40, 24  # clusters and columns that a chart has room to name
+MOST_NAMED = 40  # clusters that a chart has room to name
+MOST_COLUMNS = 24  # that a chart has room to name
 STYLE: Any = {
     "svg.fonttype": "none",
     "text.parse_math": False,  # a name with $ in it is not a formula
@@ -31,8 +32,12 @@ STYLE: Any = {
 
 
 def cluster_map(profile: Profile) -> str:
+    """Draw the centres, their radii and a sample of the rows on one plane."""
     with _drawing(9, 6) as (figure, svg):
-        axes, colors, dots, places = figure.subplots(), _colors(profile.ids), profile.dots, profile.places
+        axes = figure.subplots()
+        colors = _colors(profile.ids)
+        dots = profile.dots
+        places = profile.places
         axes.scatter(dots[:, 0], dots[:, 1], s=4, c=_colors(profile.dot_ids), alpha=0.45, linewidths=0, rasterized=True)
         if len(profile.ids) <= MOST_NAMED or not len(profile.dots):
             widths = 2 * profile.map_radii
@@ -52,6 +57,7 @@ def cluster_map(profile: Profile) -> str:
 
 
 def sizes_and_radii(profile: Profile) -> str:
+    """Draw the clusters' sizes and radii, side by side."""
     with _drawing(9, 2.8) as (figure, svg):
         for axes, values, name in zip(
             figure.subplots(1, 2), (profile.sizes, profile.radii), ("size", "radius"), strict=True
@@ -67,10 +73,12 @@ def sizes_and_radii(profile: Profile) -> str:
 
 
 def contrasts(profile: Profile) -> str:
+    """Draw a heat map of how far each centre lies from the mean, column by column."""
     rows = profile.largest(MOST_NAMED)
     columns = np.sort(np.argsort(-(profile.contrasts[rows] ** 2).sum(axis=0), kind="stable")[:MOST_COLUMNS])
     with _drawing(9, 1.8 + 0.2 * len(rows)) as (figure, svg):
-        axes, values = figure.subplots(), profile.contrasts[np.ix_(rows, columns)]
+        axes = figure.subplots()
+        values = profile.contrasts[np.ix_(rows, columns)]
         limit = min(max(float(np.abs(values).max()), 1), 4)
         image = axes.imshow(values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="none")
         axes.set_xticks(
@@ -83,7 +91,9 @@ def contrasts(profile: Profile) -> str:
 
 
 def over_time(history: History) -> str:
-    increments, passes = np.cumsum(history.column("increments")), np.maximum(history.column("passes"), 1)
+    """Draw the SSE, the drift, the rows moved and the work saved, over the increments."""
+    increments = np.cumsum(history.column("increments"))
+    passes = np.maximum(history.column("passes"), 1)
     series = {
         "SSE": history.column("inertia"),
         "drift": np.minimum(history.column("drift"), 1e6),
@@ -102,7 +112,7 @@ def over_time(history: History) -> str:
 
 
 def _with_room_for_a_label(profile: Profile) -> list[int]:
-    """Every cluster if they are few; else large ones that lie apart."""
+    """Return the places of every cluster if they are few, or else of large ones that lie apart."""
     if len(profile.ids) <= MOST_NAMED:
         return list(range(len(profile.ids)))
     chosen: list[int] = []
@@ -118,6 +128,7 @@ def _with_room_for_a_label(profile: Profile) -> list[int]:
 
 @contextmanager
 def _drawing(width: float, height: float) -> Iterator[tuple[Figure, list[str]]]:
+    """Give a figure to draw on, and a list that holds its SVG once the block has ended."""
     svg: list[str] = []
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, with its own fonts
@@ -129,7 +140,7 @@ def _drawing(width: float, height: float) -> Iterator[tuple[Figure, list[str]]]:
 
 
 def _colors(ids: Any) -> Any:
-    """Ten strong colours, and then their pale twins."""
+    """Return a colour for each id: ten strong ones, and then their pale twins."""
     return matplotlib.colormaps["tab20"](2 * (ids % 10) + ids // 10 % 2)
 
 

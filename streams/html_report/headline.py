@@ -5,7 +5,9 @@ from evermeans.report import NgacReport
 
 
 def headline(model: Estimator, increments: int | None = None) -> str:
-    snapshot, report = model._snapshot, model.report_
+    """Return the line that gives the model's rows, clusters and SSE, and the increments if they are given."""
+    snapshot = model._snapshot
+    report = model.report_
     text = f"{counted(model.n_rows_, 'row')} in {counted(model.n_clusters_, 'cluster')}"
     text += "" if increments is None else f" after {counted(increments, 'increment')}"
     if model.exact_ or isinstance(report, NgacReport):
@@ -18,4 +20,5 @@ def headline(model: Estimator, increments: int | None = None) -> str:
 
 
 def counted(number: int, noun: str) -> str:
+    """Return the number with its noun, as in "1 row" and "2,000 rows"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"

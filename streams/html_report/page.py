@@ -1,4 +1,4 @@
-"""The HTML report: one file, with no script and nothing to fetch."""
+"""Writes the HTML report: one file, with no script and nothing to fetch."""
 
 from html import escape
 
@@ -11,7 +11,9 @@ from evermeans.streams.html_report import charts
 from evermeans.streams.html_report.headline import headline
 from evermeans.streams.html_report.profile import Profile
 
-MOST_LISTED, MOST_TRAITS, LEAST_CONTRAST = 1000, 3, 0.25
+MOST_LISTED = 1000
+MOST_TRAITS = 3
+LEAST_CONTRAST = 0.25
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: white }
@@ -26,6 +28,7 @@ th:last-child, td:last-child { text-align: left; overflow-wrap: anywhere }
 
 
 def page(model: Estimator, title: str) -> str:
+    """Return the whole report on the model, as HTML."""
     sections = _sections(model) if model.n_clusters_ else []
     if len((history := model._snapshot.history).entries):
         runs = f"Each point sums up {history.stride:,} increments. " * (history.stride > 1)
@@ -42,6 +45,7 @@ def page(model: Estimator, title: str) -> str:
 
 
 def _sections(model: Estimator) -> list[tuple[str, str, str]]:
+    """Return the heading, the note and the content of each section on the clusters."""
     profile = Profile.of(model)
     dots = f"Dots are a sample of {len(profile.dots):,} rows. " * bool(len(profile.dots))
     has_more = len(profile.ids) > charts.MOST_NAMED
@@ -72,7 +76,9 @@ def _sections(model: Estimator) -> list[tuple[str, str, str]]:
 def _table(profile: Profile) -> str:
     rows = [["cluster", "size", "share", "radius", "stands out by"]]
     for place in profile.largest(MOST_LISTED):
-        center, contrasts, size = profile.centers[place], profile.contrasts[place], profile.sizes[place]
+        center = profile.centers[place]
+        contrasts = profile.contrasts[place]
+        size = profile.sizes[place]
         traits = [
             f"{printable(profile.names[column][:60])} = {number_text(center[column])} ({contrasts[column]:+.1f})"
             for column in np.argsort(-np.abs(contrasts), kind="stable")[:MOST_TRAITS]

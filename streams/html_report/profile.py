@@ -1,4 +1,4 @@
-"""What the report shows of the live clusters: where they lie on a map, and how each differs from the whole."""
+"""Works out where the live clusters lie on the report's map, and how each differs from the whole."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ ONE_AXIS = ""
 
 
 class Profile(NamedTuple):
+    """A profile holds the numbers that the report shows of the live clusters."""
+
     names: list[str]
     ids: Longs
     sizes: Doubles
@@ -27,16 +29,18 @@ class Profile(NamedTuple):
 
     @classmethod
     def of(cls, model: Estimator) -> "Profile":
+        """Return the profile of a model that has clusters."""
         snapshot = model._snapshot
         ids = np.flatnonzero(snapshot.clustering.masses)
-        sizes, radii, centers = (
-            model.cluster_sizes_[ids].astype(float),
-            model.cluster_radii_[ids],
-            model.cluster_centers_[ids],
-        )
-        images, shares, projection = snapshot.clustering.centers[ids], sizes / sizes.sum(), snapshot.projection
+        sizes = model.cluster_sizes_[ids].astype(float)
+        radii = model.cluster_radii_[ids]
+        centers = model.cluster_centers_[ids]
+        images = snapshot.clustering.centers[ids]
+        shares = sizes / sizes.sum()
+        projection = snapshot.projection
         points, weights, labels = model._model.sample(DOTS)
-        width, offsets = images.shape[1], centers - shares @ centers
+        width = images.shape[1]
+        offsets = centers - shares @ centers
 
         # Without rows, each cluster is taken to be round.
         within = (shares @ radii**2) / width * (projection.scales**2 if projection else 1)
@@ -48,9 +52,11 @@ class Profile(NamedTuple):
 
         names = [name if snapshot.columns.names else f"column {name}" for name in snapshot.columns.feature_names]
         origin = np.zeros(width)
-        axes, axis_names = np.eye(width, 2), (*names, ONE_AXIS)[:2]
+        axes = np.eye(width, 2)
+        axis_names = (*names, ONE_AXIS)[:2]
         if width > 2 or projection:
-            origin, axis_names = shares @ images, ("first principal direction", "second" if width > 1 else ONE_AXIS)
+            origin = shares @ images
+            axis_names = ("first principal direction", "second" if width > 1 else ONE_AXIS)
             spread = (images - origin) * np.sqrt(shares)[:, None]
             if len(ids) < 3 and len(points):  # the centres alone do not span a plane
                 spread = points[:500] - origin
@@ -61,5 +67,5 @@ class Profile(NamedTuple):
         return cls(names, ids, sizes, radii, centers, contrasts, (axis_names[0], axis_names[1]), *on_map)
 
     def largest(self, count: int) -> Longs:
-        """Their places among the live clusters, in order of id."""
+        """Return the places of the `count` largest among the live clusters, in order of id."""
         return largest(self.sizes, count)

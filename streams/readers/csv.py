@@ -29,6 +29,8 @@ TOTALS = re.compile(
 
 @dataclass(frozen=True)
 class CsvRows:
+    """These are `Rows` of delimited text."""
+
     records: Records  # each with a field for every name
     original: Records
     dialect: Dialect
@@ -42,17 +44,21 @@ class CsvRows:
         return replace(self, records=self.records[part], original=self.original[part])
 
     def error(self, cause: str, row: int, column: str | None) -> InputError:
+        """Return an error that names the row's line."""
         return InputError(cause, column=column, line=int(self.records.lines[row]))
 
     def text(self, row: int) -> str:
+        """Return the row's line as it came."""
         return self.original.line(row)
 
     def content(self) -> tuple[Sequence[str], pa.Array]:
+        """Return the columns' names, and the lines as they came."""
         return self.dialect.names, self.original.text
 
     def table(self) -> pa.Table:
-        """Every cell as the text that it was."""
-        names, delimiter = self.dialect.names, self.dialect.delimiter
+        """Return a table that has every cell as the text that it was."""
+        names = self.dialect.names
+        delimiter = self.dialect.delimiter
         cells = self.records.tidy(delimiter, len(names))[0].cells(delimiter, len(names), range(len(names)))
         try:
             return pa.table(as_columns(cells.cast(pa.string()), len(names)), names)
@@ -62,6 +68,8 @@ class CsvRows:
 
 
 class CsvReader:
+    """This reads one input of delimited text, whose dialect is known."""
+
     def __init__(self, dialect: Dialect, decoder: TextDecoder, selection: Selection, numbers: NumberReader) -> None:
         self._dialect = dialect
         self._decoder = decoder
@@ -72,6 +80,7 @@ class CsvReader:
         self._settle_decimal(dialect.first_rows, dialect.first_rows.cells(*self._shape, self._choice.numeric))
 
     def pieces(self, feed: Feed) -> Iterator[Piece]:
+        """Yield all the feed's rows, without the titles and the header."""
         for records in read_records(feed, ord(self._dialect.delimiter)):
             records = records[int(np.searchsorted(records.lines, self._dialect.first_line)) :]
             if self._dialect.header_has_numbers:
@@ -86,7 +95,9 @@ class CsvReader:
                 yield piece
 
     def _read_clean(self, records: Records) -> Piece | None:
-        choice, dialect = self._choice, self._dialect
+        """Parse the records with pyarrow, or return None if they need more care."""
+        choice = self._choice
+        dialect = self._dialect
         types = dict.fromkeys(choice.numeric, pa.float64()) | dict.fromkeys(choice.watched, pa.null())
         types |= dict.fromkeys(choice.key_and_time, pa.binary())
         if len(types) > MOST_PARSED_COLUMNS:
@@ -119,10 +130,16 @@ class CsvReader:
         return records.where(~may_be_blank)
 
     def _read_with_care(self, records: Records) -> Piece:
-        choice, dialect, (delimiter, width) = self._choice, self._dialect, self._shape
+        """Tidy the records and read them cell by cell, noting each bad row."""
+        choice = self._choice
+        dialect = self._dialect
+        delimiter, width = self._shape
         tidy, counts, used = records.tidy(delimiter, width)
         keep = (used > 0) & ~self._are_preamble(records)
-        records, tidy, counts, used = records.where(keep), tidy.where(keep), counts[keep], used[keep]
+        records = records.where(keep)
+        tidy = tidy.where(keep)
+        counts = counts[keep]
+        used = used[keep]
         piece = Piece(self._rows(tidy, records), choice, [])
         for row in np.flatnonzero((counts < dialect.least_fields) | (used > width)).tolist():
             cause = f"expected {width} fields, found {counts[row]}. Correct the line, or set it aside with --rejects."
@@ -155,7 +172,7 @@ class CsvReader:
                 raise piece.rows.error(late_number(name), row, name)
 
     def _refuse_swallowed_rows(self, records: Records) -> None:
-        """Two stray quotes make one legal field of all the rows between them."""
+        """Refuse a record in which two stray quotes have made one legal field of all the rows between them."""
         delimiter, width = self._shape
         if not len(rows := records.spanning_lines()):
             return
@@ -177,14 +194,15 @@ class CsvReader:
             piece.faults[last] = cause, None
 
     def _settle_decimal(self, tidy: Records, cells: pa.Array) -> None:
-        """Decide from the first rows that hold more than whole numbers, however far in those come."""
+        """Choose the decimal mark by the first rows that hold more than whole numbers, however far in those come."""
         if (dialect := self._dialect).decimal == NO_MARK:
             names = [dialect.names[position] for position in self._choice.numeric]
             dialect.decimal = decide_decimal(cells, names, tidy, dialect.delimiter, self._numbers)
 
     def _are_preamble(self, records: Records) -> Flags:
-        """Which records repeat the header or a title, as where files were joined end to end."""
-        found, preamble = np.zeros(len(records), bool), self._dialect.preamble
+        """Tell which records repeat the header or a title, as where files were joined end to end."""
+        found = np.zeros(len(records), bool)
+        preamble = self._dialect.preamble
         spellings = [
             bom + line + end for line in preamble for bom in (b"", BOM.encode()) for end in (b"\n", b"\r\n", b"\r")
         ]

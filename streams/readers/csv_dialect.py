@@ -1,4 +1,4 @@
-"""How a text table is laid out: delimiter, title rows, header and number style, decided once from its start."""
+"""Decides from its start how a text table is laid out: its delimiter, title rows, header and number style."""
 
 import re
 from collections import Counter
@@ -24,6 +24,8 @@ BOM = "\ufeff"
 
 @dataclass
 class Dialect:
+    """A dialect is the layout of one text table."""
+
     delimiter: str
     names: list[str]
     kinds: list[Kind]
@@ -39,7 +41,7 @@ class Dialect:
 
 
 def detect(head: bytes, options: ReadOptions, numbers: NumberReader) -> Dialect | None:
-    """The dialect of a table that starts with `head`; None if that holds no row yet."""
+    """Return the dialect of a table that starts with `head`, or None if that holds no row yet."""
     skipped = options.skip_rows or 0
     head = b"".join(head.splitlines(keepends=True)[skipped:]) if skipped else head
     delimiter = options.delimiter or _guess_delimiter(head, options.decimal, numbers)
@@ -102,7 +104,7 @@ def _guess_delimiter(head: bytes, decimal: str | None, numbers: NumberReader) ->
 
 
 class _Sample:
-    """The first records that are not blank, cut into the number of fields that most rows have."""
+    """A sample holds the first records that are not blank, cut into the number of fields that most rows have."""
 
     def __init__(self, head: bytes, line: int, delimiter: str, numbers: NumberReader) -> None:
         records = split(head, ord(delimiter), line)[0][:SAMPLE_RECORDS]
@@ -125,7 +127,8 @@ class _Sample:
         self.tidy = self.records.tidy(delimiter, self.width)[0]
         cells = self.tidy.cells(delimiter, self.width, range(self.width))
         by_point, by_comma = (numbers.read(cells, mark) for mark in ".,")
-        needs_comma, shape = by_point.kinds == TEXT, (self.width, len(lines))
+        needs_comma = by_point.kinds == TEXT
+        shape = (self.width, len(lines))
         self.kinds: Bytes = np.where(needs_comma, by_comma.kinds, by_point.kinds).reshape(shape)
         self.values: Doubles = np.where(needs_comma, by_comma.values(), by_point.values()).reshape(shape)
         # Trailing fields that are blank in every full row may be there or not.
@@ -135,7 +138,7 @@ class _Sample:
         self.numeric: Flags = (later >= WHOLE).sum(axis=1) >= np.maximum((later == TEXT).sum(axis=1), 1)
 
     def _lacks_index_name(self) -> bool:
-        """Whether the header is one name short because the rows start with their own names, as R writes them."""
+        """Tell whether the header is one name short because the rows start with their own names, as R writes them."""
         if self.width < 3 or len(self.counts) < 3 or self.fits[0] or self.counts[0] != self.width - 1:
             return False
         is_index = (self.kinds[0, 1:] == TEXT).all() or (np.diff(self.values[0, 1:]) == 1).all()
@@ -143,11 +146,12 @@ class _Sample:
 
 
 def _find_header(sample: _Sample, options: ReadOptions) -> tuple[int | None, int]:
-    """The header's place among the sample's records, if there is one, and the first row's."""
+    """Return the header's place among the sample's records, if there is one, and the first row's."""
     if options.header is False:
         return None, 0
     kinds = sample.kinds[sample.numeric]
-    number_counts, filled = (kinds >= WHOLE).sum(axis=0), (sample.kinds != MISSING).sum(axis=0)
+    number_counts = (kinds >= WHOLE).sum(axis=0)
+    filled = (sample.kinds != MISSING).sum(axis=0)
     is_all_numbers = (number_counts == filled) & (2 * number_counts == len(kinds))
     solid = np.flatnonzero(sample.fits & ((2 * number_counts > len(kinds)) | (is_all_numbers & (filled > 0))))
     if not len(solid) or (options.header and options.skip_rows is not None):
@@ -161,7 +165,8 @@ def _find_header(sample: _Sample, options: ReadOptions) -> tuple[int | None, int
         return first, first + 1
     if worded:
         # Of the rows of words that stand together above the numbers, the first of the fullest.
-        lines, block = sample.records.lines, worded[-1:]
+        lines = sample.records.lines
+        block = worded[-1:]
         while block[0] - 1 in worded and lines[block[0]] - lines[block[0] - 1] == 1:
             block.insert(0, block[0] - 1)
         header = max(block, key=lambda row: filled[row])
@@ -178,11 +183,15 @@ def _find_header(sample: _Sample, options: ReadOptions) -> tuple[int | None, int
 
 
 def _is_header_of_numbers(sample: _Sample, row: int) -> bool:
-    """Whether a row of rising numbers names the columns, as years do, or 0, 1, 2, or wavelengths."""
+    """Tell whether a row of rising numbers names the columns, as years do, or 0, 1, 2, or wavelengths."""
     columns = sample.kinds[:, row] >= WHOLE
-    names, values, kinds = sample.values[columns, row], sample.values[columns].T, sample.kinds[columns].T
+    names = sample.values[columns, row]
+    values = sample.values[columns].T
+    kinds = sample.kinds[columns].T
     others = sample.fits & (np.arange(len(values)) > row) & (values != names).any(axis=1)
-    values, kinds, steps = values[others], kinds[others], np.diff(names)
+    values = values[others]
+    kinds = kinds[others]
+    steps = np.diff(names)
     if not (others.any() and (steps > 0).all()):
         return False
     with np.errstate(all="ignore"):
@@ -210,7 +219,7 @@ def _is_header_of_numbers(sample: _Sample, row: int) -> bool:
 
 
 def decide_decimal(cells: pa.Array, names: list[str], records: Records, delimiter: str, numbers: NumberReader) -> str:
-    """The decimal mark that the cells of these numeric columns show, or NO_MARK if they hold only whole numbers."""
+    """Return the decimal mark that these numeric columns' cells show, or NO_MARK if they hold only whole numbers."""
     kinds = {mark: numbers.read(cells, mark).kinds.reshape(len(names), len(records)) for mark in ".,"}
     others = {".": kinds[","], ",": kinds["."]}
     votes = {mark: int(((kinds[mark] >= WHOLE) & (others[mark] == TEXT)).sum()) for mark in kinds}

@@ -43,7 +43,7 @@ def read_input(given: Input, selection: Selection, options: ReadOptions, pipelin
 def unjudged_pieces(
     given: Input, key_and_time: list[str], options: ReadOptions, finish: Finish
 ) -> Generator[Piece, None, None]:
-    """Just the rows, and those key_and_time. No other cell is read."""
+    """Yield the input's rows with just those key and time columns. No other cell is read, so none can be bad."""
     pipeline = Pipeline(finish=finish)
     try:
         yield from (
@@ -109,7 +109,7 @@ def _text_pieces(feed: Feed, given: Input, selection: Selection, options: ReadOp
 
 
 def _growing_heads(feed: Feed, patience: float) -> Iterator[bytes]:
-    """Ever longer starts of the feed, each cut at a line end. All of it stays in the feed."""
+    """Yield ever longer starts of the feed, each cut at a line end. All of it stays in the feed."""
     head = feed.take(HEAD_BYTES, 0)
     while True:
         is_all = feed.is_drained

@@ -15,7 +15,7 @@ LONGEST_SEAM = 16
 
 
 class Layout(NamedTuple):
-    """How a format's files end, and how the start of one looks after another, whole or cut off."""
+    """A layout says how a format's files end, and how the start of one looks after another, whole or cut off."""
 
     name: str
     end_mark: bytes  # which follows the footer and its length

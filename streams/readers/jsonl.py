@@ -26,6 +26,8 @@ FIRST_LINES = 20  # that tell JSON Lines from a table
 
 @dataclass(frozen=True)
 class JsonRows:
+    """These are `Rows` of JSON Lines."""
+
     records: Records
     keys: tuple[str, ...]  # of the first rows
     types: dict[str, pa.DataType]  # of the features, which may look like integers for a while
@@ -39,20 +41,26 @@ class JsonRows:
         return replace(self, records=self.records[part])
 
     def error(self, cause: str, row: int, column: str | None) -> InputError:
+        """Return an error that names the row's line."""
         return InputError(cause, column=column, line=int(self.records.lines[row]))
 
     def text(self, row: int) -> str:
+        """Return the row's line as it came."""
         return self.records.line(row)
 
     def content(self) -> tuple[Sequence[str], pa.Array]:
+        """Return no names, since each line has its own, and the lines as they came."""
         return (), self.records.text
 
     def objects(self) -> list[dict[str, Any] | None]:
+        """Parse each line, with None for one that is not an object."""
         return [_parse(line) for line in self.records.text.to_pylist()]
 
     def table(self) -> pa.Table:
+        """Return a table that has a column for each key."""
         # Not by pyarrow's parser, which would turn text that looks like a date into a timestamp.
-        objects, columns = [found or {} for found in self.objects()], {}
+        objects = [found or {} for found in self.objects()]
+        columns = {}
         for key in dict.fromkeys([*self.keys, *(key for found in objects for key in found)]):
             values = [found.get(key) for found in objects]
             if key in self.types:
@@ -65,13 +73,16 @@ class JsonRows:
 
 
 class JsonReader:
+    """This reads one input of JSON Lines. The lines in `head` settle its columns and their types."""
+
     def __init__(self, head: bytes, selection: Selection, missing: list[str]) -> None:
         objects = [
             found for line in split(head, NO_QUOTES, 1)[0].text[:SAMPLE_RECORDS].to_pylist() if (found := _parse(line))
         ]
         if not objects:
             raise InputError("expected JSON Lines, with one whole object on each line.", line=1)
-        self._missing, self._selection = set(missing), selection
+        self._missing = set(missing)
+        self._selection = selection
         self._keys = list(dict.fromkeys(key for found in objects for key in found))
         present = set(map(loosely, self._keys))
         self._keys += [name for name in selection.columns or () if loosely(name) not in present]
@@ -94,10 +105,12 @@ class JsonReader:
         self._settled = set(self._keys) - {self._keys[position] for position in self._choice.watched}
 
     def pieces(self, feed: Feed) -> Iterator[Piece]:
+        """Yield all the feed's rows."""
         for records in read_records(feed, NO_QUOTES):
             yield self._read_clean(records) or self._read_with_care(records)
 
     def _read_clean(self, records: Records) -> Piece | None:
+        """Parse the records with pyarrow, or return None if they need more care."""
         longest = int(np.diff(byte_strings.unpack(records.text)[1]).max())
         try:
             table = pyarrow.json.read_json(
@@ -121,6 +134,7 @@ class JsonReader:
         )
 
     def _read_with_care(self, records: Records) -> Piece:
+        """Parse the records one by one, noting each bad row."""
         records = records.where(np.array([bool(line.strip()) for line in records.text.to_pylist()]))
         rows = self._rows(records, is_sound=False)
         piece = Piece(rows, self._choice, [])
@@ -183,7 +197,7 @@ def _fits(value: Any, kind: pa.DataType) -> bool:
 
 
 def _any_column(values: list[Any]) -> pa.Array:
-    """Values of one type keep it. A mix, or nothing but nulls, is text."""
+    """Return the values as a column of their own type, or of text if they are a mix or nothing but nulls."""
     with suppress(pa.ArrowException, OverflowError, UnicodeError):
         kinds = {float if type(value) is int else type(value) for value in values if value is not None}
         if len(kinds) == 1:
@@ -193,7 +207,7 @@ def _any_column(values: list[Any]) -> pa.Array:
 
 
 def _as_floats(value: Any) -> Any:
-    """By way of text, since an integer too large for float64 has to come out infinite."""
+    """Turn integers into floats by way of text, since one too large for float64 has to come out infinite."""
     if isinstance(value, list):
         return [_as_floats(item) for item in value]
     return float(str(value)) if isinstance(value, int) else value

@@ -26,19 +26,22 @@ LARGE_EXPANSION = 16  # from the file to memory, which only text that repeats ca
 
 @dataclass(frozen=True)
 class ParquetRows(TableRows):
-    """Rows whose long, repeated texts are held as dictionaries, since an increment keeps many rows at once."""
+    """These rows hold their long, repeated texts as dictionaries, since an increment keeps many rows at once."""
 
     schema: pa.Schema  # without those dictionaries
     hashed_schema: pa.Schema  # with INT96 times in nanoseconds, the unit of the hashes in saved states
 
     def content(self) -> tuple[Sequence[str], pa.RecordBatch]:
+        """Return the columns' names, and the columns in the types that saved states have hashed."""
         return self.schema.names, recast(self.batch, self.hashed_schema)
 
     def table(self) -> pa.Table:
+        """Return the rows in the file's own types."""
         return pa.Table.from_batches([recast(self.batch, self.schema)])
 
 
 def parquet_pieces(file: IO[bytes], selection: Selection) -> Iterator[Piece]:
+    """Yield all the rows of a Parquet file."""
     import pyarrow.parquet
 
     open_file = partial(

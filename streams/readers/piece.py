@@ -1,4 +1,4 @@
-"""What every reader yields: some rows' numbers, beside those rows as they came."""
+"""Defines what every reader yields: some rows' numbers, beside those rows as they came."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ Faults = dict[int, tuple[str, str | None]]  # each bad row's cause and column
 
 
 class Rows(Protocol):
-    """Input rows as they came, which `label` writes back."""
+    """These are input rows as they came, which `label` writes back."""
 
     def __len__(self) -> int: ...
 
@@ -21,21 +21,25 @@ class Rows(Protocol):
 
     @property
     def format(self) -> str:
-        """The output format that is most like the input."""
+        """Return the output format that is most like the input."""
 
     def error(self, cause: str, row: int, column: str | None) -> InputError:
-        """An error that says where in its input the row is."""
+        """Return an error that says where in its input the row is."""
 
-    def text(self, row: int) -> str: ...
+    def text(self, row: int) -> str:
+        """Return the row as text, to show to the user."""
 
-    def table(self) -> pa.Table: ...
+    def table(self) -> pa.Table:
+        """Return the rows as a table, with all their columns."""
 
     def content(self) -> tuple[Sequence[str], pa.Array | pa.RecordBatch]:
-        """The columns' names, and the rows just as they came: lines of text, or typed columns."""
+        """Return the columns' names, and the rows just as they came: lines of text, or typed columns."""
 
 
 @dataclass
 class Piece:
+    """A piece is some rows of one input, with the chosen columns parsed and the bad rows noted."""
+
     rows: Rows
     choice: Choice
     numbers: list[pa.Array]  # the columns of `choice.numeric`, null or NaN where a cell is missing or bad
@@ -45,6 +49,7 @@ class Piece:
 
 
 def not_a_number(found: str, name: str) -> str:
+    """Return the message for a cell of a numeric column that holds something else."""
     return (
         f"expected a finite number, found {found}. Correct the cell, list it with --na if it means missing, "
         f"set the row aside with --rejects, or leave the column out with --ignore {name}."

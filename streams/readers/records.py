@@ -1,4 +1,4 @@
-"""UTF-8 text as records: cut at record ends, and numbered by line."""
+"""Cuts UTF-8 text into records, and numbers them by line."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ MISSING_LINE_END = b"\r"  # for a last line that has none; the rarest kind, so t
 
 @dataclass(frozen=True)
 class Records:
+    """These are records of text, each with the number of its first line. Quotes let a record span lines."""
+
     text: pa.Array  # each with its line end
     lines: Longs
 
@@ -32,26 +34,30 @@ class Records:
         return Records(self.text[part], self.lines[part])
 
     def where(self, keep: Flags) -> "Records":
+        """Return the records that `keep` marks."""
         return self if keep.all() else Records(self.text.take(from_numpy(np.flatnonzero(keep))), self.lines[keep])
 
     def line(self, row: int) -> str:
+        """Return one record's text, without its line end."""
         return byte_strings.as_text(self.text[int(row)].as_py()).rstrip("\r\n")
 
     def tidy(self, delimiter: str, width: int) -> tuple["Records", Indices, Indices]:
-        """The records with exactly `width` fields each, how many each had, and how many less trailing blanks."""
+        """Return the records with exactly `width` fields, how many each had, and how many less trailing blanks."""
         data, offsets = byte_strings.unpack(self.text)
         out = np.empty(int(offsets[-1] - offsets[0]) + len(self) * (width + 1), np.uint8)
-        ends, counts, used = np.zeros(len(self) + 1, np.int32), *np.empty((2, len(self)), np.int32)
+        ends = np.zeros(len(self) + 1, np.int32)
+        counts, used = np.empty((2, len(self)), np.int32)
         tidy_records(data, offsets, ord(delimiter), width, out, ends[1:], counts, used)
         return Records(byte_strings.pack(out, ends), self.lines), counts, used
 
     def spanning_lines(self) -> Longs:
-        """The records that may have a line end inside quotes."""
-        rows, last = np.flatnonzero(np.diff(self.lines) > 1), self.line(-1)
+        """Return the places of the records that may have a line end inside quotes."""
+        rows = np.flatnonzero(np.diff(self.lines) > 1)
+        last = self.line(-1)
         return np.append(rows, len(self) - 1) if "\n" in last or "\r" in last else rows
 
     def parse(self, delimiter: str, width: int, types: dict[int, pa.DataType], **conversions: object) -> pa.Table:
-        """The fields at these positions, by pyarrow."""
+        """Parse the fields at the positions in `types`, with pyarrow."""
         block_size = max(PIECE_BYTES // 8, 2 * int(np.diff(byte_strings.unpack(self.text)[1]).max()), 256 * width)
         return pyarrow.csv.read_csv(
             byte_strings.as_file(self.text),
@@ -67,7 +73,7 @@ class Records:
         )
 
     def cells(self, delimiter: str, width: int, positions: Sequence[int]) -> pa.Array:
-        """Those fields of tidy records as bytes, in one array that holds column after column."""
+        """Return those fields of tidy records as bytes, in one array that holds column after column."""
         data, offsets = byte_strings.unpack(self.text)
         out = np.empty(int(offsets[-1] - offsets[0]), np.uint8)
         ends = np.zeros(len(self) * width + 1, np.int32)
@@ -83,9 +89,10 @@ def as_columns(cells: pa.Array, count: int) -> list[pa.Array]:
 
 
 def split(data: bytes, delimiter: int, line: int) -> tuple[Records, int, bool]:
-    """The whole records at the start of `data`, the line after them, and whether a stray quote follows."""
+    """Return the whole records at the start of `data`, the line after them, and whether a stray quote follows."""
     room = min(len(data), PIECE_RECORDS) + 1
-    offsets, lines = np.empty(room, np.int32), np.empty(room, np.int64)
+    offsets = np.empty(room, np.int32)
+    lines = np.empty(room, np.int64)
     count, is_stray = find_records(np.frombuffer(data, np.uint8), delimiter, line, offsets, lines)
     return (
         Records(byte_strings.pack(data, offsets[: count + 1].copy()), lines[:count].copy()),
@@ -95,8 +102,10 @@ def split(data: bytes, delimiter: int, line: int) -> tuple[Records, int, bool]:
 
 
 def read_records(feed: Feed, delimiter: int) -> Iterator[Records]:
-    """All of a feed, in pieces of a few megabytes, or of whatever a slow pipe has brought."""
-    line, rest, after_cr = 1, b"", False
+    """Yield all of a feed's records, a few megabytes at a time, or as a slow pipe brings them."""
+    line = 1
+    rest = b""
+    after_cr = False
     while rest or not feed.is_drained:
         data = feed.take(PIECE_BYTES, POLL_SECONDS, after=rest)
         if after_cr:

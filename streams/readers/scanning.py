@@ -1,4 +1,4 @@
-"""Compiled scans of delimited text: where records end, and what their fields are.
+"""Scans delimited text, in compiled code, for where records end and what their fields are.
 
 A quote opens a field only at its start, after any spaces; anywhere else it is an ordinary character. A space as
 the delimiter means runs of spaces and tabs.
@@ -30,8 +30,8 @@ def _opens_field(data: Bytes, position: int, record_start: int, delimiter: int) 
 
 
 @inline
-def _next_of_note(data: Bytes, position: int) -> int:
-    """The first quote or line end from `position` on, or the length of the data."""
+def _next_quote_or_line_end(data: Bytes, position: int) -> int:
+    """Return the place of the first quote or line end from `position` on, or the length of the data."""
     while position + STRIDE <= len(data):
         text = simd.load(data, position, STRIDE)
         found = simd.lane_bits((text == LF) | (text == CR) | (text == QUOTE))
@@ -45,6 +45,7 @@ def _next_of_note(data: Bytes, position: int) -> int:
 
 @kernel
 def has_carriage_return(data: Bytes) -> bool:
+    """Tell whether any of the bytes is a carriage return."""
     found = False
     for position in range(len(data)):
         found |= data[position] == CR
@@ -60,20 +61,26 @@ def _past_line_end(data: Bytes, position: int) -> int:
 def find_records(data: Bytes, delimiter: int, line: int, offsets: Indices, lines: Longs) -> tuple[int, bool]:
     """Fill in where each whole record starts and on which line, plus one more entry for what follows them.
 
-    Returns their number, and whether it stopped at a stray quote: one that swallowed a line end, and whose
+    Return their number, and whether it stopped at a stray quote: one that swallowed a line end, and whose
     partner does not end a field.
     """
-    count, position, is_quoted, opened_on = 0, 0, False, line
-    offsets[0], lines[0] = 0, line
+    count = 0
+    position = 0
+    is_quoted = False
+    opened_on = line
+    offsets[0] = 0
+    lines[0] = line
     while count + 1 < len(offsets):
-        position = _next_of_note(data, position)
+        position = _next_quote_or_line_end(data, position)
         if position == len(data):
             break
         if data[position] != QUOTE:
-            position, line = _past_line_end(data, position), line + 1
+            position = _past_line_end(data, position)
+            line += 1
             if not is_quoted:
                 count += 1
-                offsets[count], lines[count] = position, line
+                offsets[count] = position
+                lines[count] = line
             continue
         position += 1
         if not is_quoted:
@@ -98,7 +105,10 @@ def tidy_records(
     """
     size = 0
     for record in range(len(offsets) - 1):
-        position, stop, fields, last_used = offsets[record], offsets[record + 1], 0, 0
+        position = offsets[record]
+        stop = offsets[record + 1]
+        fields = 0
+        last_used = 0
         while stop > position and (data[stop - 1] == LF or data[stop - 1] == CR):
             stop -= 1
         while delimiter == SPACE and stop > position and _separates(data[stop - 1], SPACE):
@@ -134,7 +144,9 @@ def tidy_records(
             out[size] = delimiter
             size += 1
         out[size - 1] = LF
-        ends[record], counts[record], used[record] = size, fields, last_used
+        ends[record] = size
+        counts[record] = fields
+        used[record] = last_used
 
 
 @kernel

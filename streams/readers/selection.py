@@ -1,4 +1,4 @@
-"""Which of an input's columns become features."""
+"""Chooses which of an input's columns become features."""
 
 import enum
 import itertools
@@ -15,7 +15,7 @@ _ID = re.compile(rf"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|index|unnamed: 0|{_UN
 
 
 class Kind(enum.Enum):
-    """What the start of a column holds. The value says why it is left out."""
+    """A kind says what the start of a column holds. Its value says why such a column is left out."""
 
     NUMBERS = ""
     TEXT = "not numeric"
@@ -24,12 +24,13 @@ class Kind(enum.Enum):
 
     @classmethod
     def of(cls, numbers: int, others: int) -> "Kind":
+        """Return the kind of a column that has that many numbers, and that many other cells that are not missing."""
         return cls.NUMBERS if numbers >= max(others, 1) else cls.TEXT if others else cls.EMPTY
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Positions among one input's columns."""
+    """A choice gives the positions of the chosen columns among one input's."""
 
     names: tuple[str, ...]  # of the features, as the model spells them
     features: list[int]
@@ -39,12 +40,13 @@ class Choice:
 
     @property
     def numeric(self) -> list[int]:
+        """Return the positions of the features, and then of the weight."""
         return self.features if self.weight is None else [*self.features, self.weight]
 
 
 @dataclass
 class Selection:
-    """Chooses the features from the first input, unless `columns` names them, and finds them in later ones.
+    """A selection chooses the features from the first input, unless `columns` names them, and finds them in later ones.
 
     With `guess` it takes the numeric columns that are not ids; without, every column.
     """
@@ -60,7 +62,7 @@ class Selection:
 
     @property
     def needed(self) -> list[str]:
-        """The columns to read; none while that is yet to be chosen."""
+        """Return the names of the columns to read, or none while they are yet to be chosen."""
         return (
             []
             if self.columns is None
@@ -68,10 +70,12 @@ class Selection:
         )
 
     def choose(self, names: list[str], kinds: list[Kind]) -> Choice:
+        """Return where the chosen columns are in an input that has these. The first call may make the choice."""
         weight = None if self.weight is None else find_columns([self.weight], names)[0]
         key_and_time = [find_columns([name], names)[0] for name in self.key_and_time]
         if self.columns is None:
-            self.columns, self._has_chosen = self._first_choice(names, kinds, weight, key_and_time), True
+            self.columns = self._first_choice(names, kinds, weight, key_and_time)
+            self._has_chosen = True
         features = find_columns(self.columns, names)
         if weight in features:
             raise InputError("this is the weight, and cannot be a feature too.", column=self.weight)
@@ -84,7 +88,7 @@ class Selection:
         return Choice(tuple(self.columns), features, weight, watched, key_and_time)
 
     def is_watching(self, name: str) -> bool:
-        """Whether a numeric column that no earlier row had would have been taken."""
+        """Tell whether a numeric column that no earlier row had would have been taken."""
         return self._has_chosen and name not in self.ignore and not (self.guess and _ID.fullmatch(name))
 
     def _mention_new_columns(self, names: list[str], kinds: list[Kind]) -> None:
@@ -131,6 +135,7 @@ class Selection:
 
 
 def late_number(name: str) -> str:
+    """Return the message for a number in a column that was left out as empty."""
     return (
         "this column began empty and was left out, but here it has a number. "
         f"Take it with --columns and --missing, or leave it out with --ignore {quote(name)}."
@@ -138,7 +143,7 @@ def late_number(name: str) -> str:
 
 
 def distinct_names(titles: Sequence[str | None]) -> list[str]:
-    """A different name for each column. None stands for a table that has no header."""
+    """Return a different name for each column. A title of None stands for a table that has no header."""
     names: dict[str, None] = {}
     for position, title in enumerate(titles, 1):
         names[unused_name(f"column_{position}" if title is None else title or f"{_UNNAMED}{position}", names)] = None
@@ -146,4 +151,5 @@ def distinct_names(titles: Sequence[str | None]) -> list[str]:
 
 
 def unused_name(wanted: str, taken: Container[str]) -> str:
+    """Return the wanted name or, if it is taken, that name with the first free one of _2, _3 and so on."""
     return next(name for copy in itertools.count(1) if (name := wanted + f"_{copy}" * (copy > 1)) not in taken)

@@ -25,6 +25,8 @@ from evermeans.streams.sources.inputs import Input
 
 @dataclass(frozen=True)
 class TableRows:
+    """These are `Rows` whose columns have types."""
+
     batch: pa.RecordBatch
     format: str
     number: int | None  # of the batch, where the input comes in batches
@@ -37,20 +39,27 @@ class TableRows:
         return replace(self, batch=self.batch[part], first_row=self.first_row + (part.start or 0))
 
     def error(self, cause: str, row: int, column: str | None) -> InputError:
+        """Return an error that names the row, and its batch if the input comes in batches."""
         return InputError(cause, self.first_row + row, column, f"batch {self.number}" if self.number else "")
 
     def text(self, row: int) -> str:
+        """Return the row's cells, joined by commas."""
         return ", ".join(str(column[row]) for column in self.batch.columns)
 
     def content(self) -> tuple[Sequence[str], pa.RecordBatch]:
+        """Return the columns' names, and the columns in types that can be hashed."""
         return self.batch.schema.names, recast(self.batch, hashable_schema(self.batch.schema))
 
     def table(self) -> pa.Table:
+        """Return the rows in their own types."""
         return pa.Table.from_batches([self.batch])
 
 
 def table_pieces(batches: Iterator[pa.RecordBatch], output_format: str, selection: Selection) -> Iterator[Piece]:
-    is_batched, first_row, schema = output_format == "arrow", 0, None
+    """Yield a piece for each batch that has rows. If the format is "arrow", each is one increment."""
+    is_batched = output_format == "arrow"
+    first_row = 0
+    schema = None
     for number, batch in enumerate(batches, 1):
         rows = TableRows(batch, output_format, number if is_batched else None, first_row)
         first_row += 0 if is_batched else len(rows)
@@ -59,7 +68,8 @@ def table_pieces(batches: Iterator[pa.RecordBatch], output_format: str, selectio
             if not len(rows):
                 continue
             if schema is None or batch.schema != schema:
-                schema, names = batch.schema, distinct_names(batch.schema.names)
+                schema = batch.schema
+                names = distinct_names(batch.schema.names)
                 index = (schema.pandas_metadata or {}).get("index_columns", [])
                 kinds = [
                     Kind.INDEX if name in index else _kind(batch.column(p), selection) for p, name in enumerate(names)
@@ -89,6 +99,7 @@ def _kind(column: pa.Array, selection: Selection) -> Kind:
 
 
 def arrow_stream_batches(feed: Feed, given: Input, needs_end_marker: bool) -> Iterator[pa.RecordBatch]:
+    """Yield the batches of the Arrow streams in the feed. A missing end marker brings a warning, or an error."""
     count = 0
     while feed.peek(1):  # streams may follow one another
         try:
@@ -112,6 +123,7 @@ def arrow_stream_batches(feed: Feed, given: Input, needs_end_marker: bool) -> It
 
 
 def arrow_file_batches(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
+    """Yield the batches of an Arrow file."""
     reader = pa.ipc.open_file(file)
     count = reader.num_record_batches
     try:  # reading the last batch shows where the rows end
@@ -123,7 +135,7 @@ def arrow_file_batches(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
 
 
 class NpyArray(NamedTuple):
-    """Where an array lies in a .npy file, and what it holds."""
+    """This says where an array lies in a .npy file, and what it holds."""
 
     start: int
     rows: int
@@ -133,6 +145,7 @@ class NpyArray(NamedTuple):
 
 
 def npy_batches(file: IO[bytes]) -> Iterator[pa.RecordBatch]:
+    """Yield the rows of every array in a .npy file, a few megabytes at a time."""
     for start, rows, width, dtype, is_by_column in _npy_arrays(file):
         names = distinct_names([None] * width)
         step = max(PIECE_BYTES // (8 * width), 256)

@@ -14,7 +14,7 @@ FIRST_ACCENT = re.compile(rb"([\x80-\xff][^\r\n]*)([\r\n]?)")  # with the rest o
 
 
 class TextDecoder:
-    """Decodes one input, block by block. Bytes that mean nothing in the encoding pass through as they are.
+    """This decodes one input, block by block. Bytes that mean nothing in the encoding pass through as they are.
 
     `encoding` is None while all the text has been ASCII, which says nothing of what follows. The first line that is
     not ASCII then settles it.

@@ -11,7 +11,7 @@ from evermeans.streams.resume.stretches import Catalogue
 
 
 class Copies:
-    """Judges the matches of the input of that name, and remembers those that it turns down."""
+    """This judges the matches of the input of that name, and remembers those that it turns down."""
 
     def __init__(self, preview: Preview, name: str, catalogue: Catalogue, originals: Originals) -> None:
         self._preview = preview
@@ -21,7 +21,7 @@ class Copies:
         self._turned_down: list[tuple[int, str]] = []  # the row where each one ends, and what it repeats
 
     def may_start(self, match: Match) -> bool:
-        """Whether the input's first rows are the stretch's."""
+        """Tell whether the input's first rows are the stretch's, and not a second file's that are the same."""
         if self._name in match.stretch.names:
             return True
         original = self._originals.find(self._name, match.stretch, must_be_near=match.is_proof)
@@ -31,16 +31,17 @@ class Copies:
         return False
 
     def joined(self, first: Match) -> JoinedInput:
+        """Return the input as a series of learnt stretches that starts with this match."""
         return JoinedInput(self._preview, self._name, self._catalogue, first, self._may_follow)
 
     def warn(self, known_rows: int) -> None:
-        """Of rows that are about to count again, as they come after the known ones."""
+        """Warn of repeated rows that are about to count again, as they come after the known ones."""
         if repeated := next((source for end, source in self._turned_down if end > known_rows), None):
             name = self._preview.given.name
             logging.getLogger("evermeans").warning(f"{name} repeats rows of {repeated}, so both count")
 
     def _may_follow(self, match: Match, row: int) -> bool:
-        """Whether the rows from that one on are the stretch's. A log's ordinary growth must not pass for that."""
+        """Tell whether the rows from that one on are the stretch's. A log's ordinary growth must not pass for that."""
         stretch = match.stretch
         if match.is_proof:
             return True

@@ -14,7 +14,7 @@ EARLIER_ENDS = 4  # of runs, that are kept as marks, so that a copy from that ti
 
 @dataclass(eq=False)
 class Cursor:
-    """Where a run is in the input of that name."""
+    """A cursor says where a run is in the input of that name."""
 
     name: str
     known_rows: int = 0  # that earlier runs have learnt
@@ -27,10 +27,12 @@ class Cursor:
     _last_hash: int = 0
 
     def advance(self, batch: InputBatch) -> None:
+        """Move past the batch's rows. Raise if the input's first rows are no longer those that were checked."""
         for part in batch.parts:
             assert part.rows is not None
             self._first_hash = self._first_hash or first_row_hash(part.rows)
-            hashes, before = hash_rows(part.rows), self._fingerprint.sums
+            hashes = hash_rows(part.rows)
+            before = self._fingerprint.sums
             rows_to_check = self.expected.rows - before.rows
             if 0 < rows_to_check <= len(hashes) and before.plus(hashes[:rows_to_check]) != self.expected:
                 raise changed_meanwhile(part.source)
@@ -38,7 +40,7 @@ class Cursor:
             self._last_hash = int(hashes[-1])
 
     def stretch(self, batch: InputBatch, is_last_learnt: bool, next_row: int | None) -> Stretch:
-        """The rows up to the end of the increment, which the model has just taken."""
+        """Return the stretch of rows up to the end of the batch, which the model has just taken."""
         rows = batch.parts[-1].rows
         assert rows is not None
         line, is_open = last_line(rows)

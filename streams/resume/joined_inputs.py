@@ -14,7 +14,7 @@ SEARCHED_ROWS = 2**20  # at a time
 
 
 class JoinedInput:
-    """A file that starts with the `first` match. Any stretch is found in it at most once.
+    """This follows a file that starts with the `first` match. Any stretch is found in it at most once.
 
     `may_match` judges each later match, given the row where it starts.
     """
@@ -38,7 +38,7 @@ class JoinedInput:
             self._rows += match.stretch.rows
 
     def refuse_learnt_rows_after_new_ones(self) -> None:
-        """Only a file's first rows can be passed by. This reads the rest of it."""
+        """Read the rest of the file, and raise if it has learnt rows. Only a file's first rows can be passed by."""
         if not self._preview.has(self._rows + OPENING_ROWS):
             return
         for row in self._rows_that_open_a_stretch():

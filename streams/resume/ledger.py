@@ -1,4 +1,4 @@
-"""Which rows have been learnt, so that a run takes just the others.
+"""Records which rows have been learnt, so that a run takes just the others.
 
 An input is known by its rows, whatever its name: where it starts with a stretch of learnt rows, those are passed by.
 """
@@ -32,7 +32,7 @@ _logger = logging.getLogger("evermeans")
 
 
 class Ledger:
-    """The stretches of rows and the queries that a state has learnt, as one run reads and extends them."""
+    """A ledger holds the stretches of rows and the queries that a state has learnt. One run reads and extends it."""
 
     def __init__(self, reader: Reader, inputs: list[Input], source_id: str | None, again: bool) -> None:
         self._reader = reader
@@ -51,27 +51,31 @@ class Ledger:
 
     def write_notes(self) -> None:
         """Bring the model's notes up to date, for a checkpoint."""
-        room, saved = FULL_HEADS_BYTES, []
+        room = FULL_HEADS_BYTES
+        saved = []
         for stretch in reversed(list(self._catalogue)):
             room -= len(stretch.fingerprint.head)
             saved.append(stretch.encode(HEAD_ROWS if room >= 0 else SHORT_HEAD_ROWS))
         self._notes.update(stretches=saved[::-1], queries=sorted(self._queries), inputs=self._old.entries)
 
     def forget(self, name: str) -> None:
+        """Drop what was learnt under that name, so that its rows count as new."""
         self._old.entries.pop(name, None)
         for stretch in self._catalogue.named(name):
             self._catalogue.remove(stretch)
 
     def check_query(self, given: Input, name: str) -> None:
+        """Refuse a query that has been learnt, if its rows would count twice."""
         if name in self._queries and self._key is None and not self._again:
             cause = "this query has been learnt, and its rows would count twice. Give a new --source-id, or --again."
             raise InputError(cause, source=given.name)
 
     def note_query(self, name: str) -> None:
+        """Record that all of the query's rows have been learnt."""
         self._queries.add(name)
 
     def open(self, given: Input, name: str) -> Cursor:
-        """Find out how many of the input's first rows have been learnt."""
+        """Return a cursor that says how many of the input's first rows have been learnt."""
         is_name_known = bool(self._catalogue.named(name)) or name in self._old.entries
         is_known_by_rows = given.source.is_repeatable and self._key is None
         if self._again or not (is_name_known or (is_known_by_rows and (self._catalogue or self._old.entries))):
@@ -90,7 +94,7 @@ class Ledger:
         return cursor
 
     def note(self, cursor: Cursor, batch: InputBatch) -> None:
-        """The model has taken the increment, which the cursor has been advanced by."""
+        """Record that the model has taken the batch, which the cursor has been advanced by."""
         last = batch.parts[-1]
         is_last_learnt = bool(last.usable[-1] and not self._reader.screen.are_skipped(last.points[-1:])[0])
         stretch = cursor.stretch(batch, is_last_learnt, rows_given(self._reader.model))
@@ -168,7 +172,7 @@ class Ledger:
         return self._key is not None and bool(names) and loosely(names[-1]) == loosely(self._key)
 
     def _add_name(self, stretch: Stretch, name: str) -> None:
-        """The names of files that turned out not to have its rows any more are dropped."""
+        """Give the stretch one more name, and drop those of files that turned out not to have its rows any more."""
         if name not in stretch.names:
             self._catalogue.remove(stretch)
             kept = [other for other in stretch.names if self._originals.holds.get((other, stretch), True)]
@@ -177,6 +181,7 @@ class Ledger:
 
 
 def rows_given(model: Estimator) -> int | None:
+    """Return how many rows the model has been given, or None if it does not number them."""
     snapshot = model._model.snapshot
     return snapshot.progress.given if isinstance(snapshot, StreamSnapshot) else None
 

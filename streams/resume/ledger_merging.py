@@ -1,4 +1,4 @@
-"""What becomes of two states' ledgers when the states are merged."""
+"""Compares and joins two states' ledgers, when the states are merged."""
 
 from collections.abc import Hashable
 from typing import Any
@@ -10,6 +10,7 @@ Notes = dict[str, Any]
 
 
 def share_inputs(ours: Notes, theirs: Notes) -> bool:
+    """Tell whether the two states have learnt any input in common."""
     return bool(_clues(ours) & _clues(theirs))
 
 
@@ -25,7 +26,7 @@ def merge_ledgers(ours: Notes, theirs: Notes) -> None:
 
 
 def _clues(notes: Notes) -> set[Hashable]:
-    """Two states have learnt the same input if it has the same name and first row in both, or all the same rows."""
+    """Return what two states have in common if they have learnt one input: its name and first row, or all its rows."""
     clues: set[Hashable] = {(name, None) for name in notes.get("queries", ())}
     clues |= {(name, entry.get("first_hash")) for name, entry in notes.get("inputs", {}).items()}
     for stretch in map(Stretch.decode, notes.get("stretches", ())):

@@ -1,4 +1,4 @@
-"""The running hash of rows that version 0.1 saved. It may never change, or those states would learn rows twice."""
+"""Computes the running hash of rows that version 0.1 saved. It may never change, or old states learn rows twice."""
 
 import numpy as np
 import pyarrow as pa
@@ -13,22 +13,28 @@ from evermeans.streams.writers.cells import as_text
 
 
 class Digest:
+    """A digest is one hash of all the rows that have been added to it, however they were cut into pieces."""
+
     def __init__(self) -> None:
-        self.rows, self._names = 0, ""
+        self.rows = 0
+        self._names = ""
         self._counts: dict[str, int] = {}
         self._streams: dict[str, xxhash.xxh3_128] = {}
         self._garbled_lines = xxhash.xxh3_128()
 
     @property
     def value(self) -> str:
+        """Return the hash of the rows so far."""
         streams = [(name, stream.hexdigest()) for name, stream in sorted(self._streams.items())]
         return xxhash.xxh3_128_hexdigest(ascii((self._names, streams)).encode())
 
     def add(self, rows: Rows) -> None:
+        """Take in the next rows."""
         if not len(rows):
             return
-        self.name(rows)
-        self.rows, content = self.rows + len(rows), rows.content()[1]
+        self.note_names(rows)
+        self.rows += len(rows)
+        content = rows.content()[1]
         if isinstance(content, pa.RecordBatch):
             for position, column in enumerate(content.columns):
                 self._add_column(str(position), column)
@@ -39,20 +45,22 @@ class Digest:
 
     @property
     def garbled_value(self) -> str:
-        """What version 0.1 saved for UTF-8 text with a long ASCII start, which it took for Windows-1252."""
+        """Return what version 0.1 saved for UTF-8 text with a long ASCII start, which it took for Windows-1252."""
         twin = Digest()
         twin._names = self._names
         twin._streams = {"lines": self._garbled_lines}
         return twin.value
 
     def value_with(self, line: bytes) -> str:
-        """What `value` would be after one more line of text."""
+        """Return what `value` would be after one more line of text."""
         twin = Digest()
-        twin._names, twin._streams = self._names, {name: stream.copy() for name, stream in self._streams.items()}
+        twin._names = self._names
+        twin._streams = {name: stream.copy() for name, stream in self._streams.items()}
         twin._update("lines", line + b"\n")
         return twin.value
 
-    def name(self, rows: Rows) -> None:
+    def note_names(self, rows: Rows) -> None:
+        """Take the columns' names from these rows, unless it has them already."""
         self._names = self._names or ascii(list(rows.content()[0]))
 
     def _add_column(self, name: str, column: pa.Array) -> None:
@@ -61,7 +69,8 @@ class Digest:
             column = column.cast(pa.large_string())
         gaps = np.flatnonzero(to_flags(column.is_null())) if column.null_count else np.empty(0, np.int64)
         self._update(f"{name} gaps", gaps + self._count(name, len(column)))
-        column, kind = column.drop_null() if column.null_count else column, column.type
+        kind = column.type
+        column = column.drop_null() if column.null_count else column
         if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
             self._add_column(f"{name} items", column.flatten())
         elif pa.types.is_primitive(kind) and not (pa.types.is_boolean(kind) or pa.types.is_null(kind)):
@@ -75,7 +84,7 @@ class Digest:
             self._update(f"{name} lengths", np.diff(byte_strings.unpack(text)[1]))
 
     def _count(self, name: str, more: int) -> int:
-        """How many values that column had before these."""
+        """Count more values for that column, and return how many it had before."""
         self._counts[name] = self._counts.get(name, 0) + more
         return self._counts[name] - more
 
@@ -84,6 +93,7 @@ class Digest:
 
 
 def first_row_hash(rows: Rows) -> str:
+    """Return the digest of the first of these rows alone."""
     digest = Digest()
     digest.add(rows[:1])
     return digest.value

@@ -17,7 +17,10 @@ Entry = dict[str, Any]
 
 
 class OldLedger:
-    """`entries` is changed in place. `rows_given` is how many rows the model has had, if it numbers them."""
+    """This holds the entries that version 0.1 kept, and changes `entries` in place.
+
+    `rows_given` is how many rows the model has had, if it numbers them.
+    """
 
     def __init__(self, entries: dict[str, Entry], rows_given: int | None) -> None:
         self.entries = entries
@@ -49,7 +52,7 @@ class OldLedger:
         return stretches
 
     def refuse_if_cut_short(self, preview: Preview, name: str) -> None:
-        """An entry cannot vouch for a part of its rows, so an input that may be such a part is not learnt."""
+        """Refuse an input that may be just a part of an entry's rows, since an entry cannot vouch for a part."""
         if not (name in self.entries and preview.has(1)):
             return
         entry = self.entries[name]
@@ -57,10 +60,10 @@ class OldLedger:
             raise preview.ends_too_soon(entry["rows"])
 
     def _convert_at_next_row(self, names: list[str], digest: Digest, preview: Preview) -> list[Stretch]:
-        """Of those entries, convert the ones that end with the row after the digest's, whole or half written."""
+        """Convert those of the entries that end with the row after the digest's, whole or half written."""
         last = preview.rows_from(digest.rows)[:1]
         line = last_line(last)[0]
-        digest.name(last)
+        digest.note_names(last)
         sizes = {self.entries[name]["open_bytes"] for name in names} - {None}
         halves = {digest.value_with(line[:size]): line[:size] for size in sizes}
         digest.add(last)

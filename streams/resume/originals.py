@@ -15,7 +15,10 @@ from evermeans.streams.sources.inputs import Input
 
 
 class Originals:
-    """It reads a file at most once for each stretch. `given_names` are those of the run's inputs."""
+    """This looks for the files that stretches were learnt from, and reads a file at most once for each stretch.
+
+    `given_names` are those of the run's inputs.
+    """
 
     def __init__(self, reader: Reader, given_names: Iterable[str | None]) -> None:
         self._reader = reader
@@ -23,7 +26,7 @@ class Originals:
         self.holds: dict[tuple[str, Stretch], bool] = {}  # whether that file starts with that stretch, where known
 
     def find(self, name: str, stretch: Stretch, must_be_near: bool) -> str | None:
-        """The name of another file that still has the stretch. A near one is in the same folder or the same run."""
+        """Return the name of another file that still has the stretch. A near one is in the same folder or run."""
         for other in stretch.names:
             is_near = other in self._given_names or os.path.dirname(other) == os.path.dirname(name)
             if other != name and other.startswith(FILE_PREFIX) and (is_near or not must_be_near):
@@ -42,4 +45,5 @@ class Originals:
 
 
 def as_shown(name: str) -> str:
+    """Return one of the ledger's names as a message shows it."""
     return printable(name.removeprefix(FILE_PREFIX))

@@ -1,4 +1,4 @@
-"""A first reading of an input, before any of it is learnt. It goes only as far as it is asked to."""
+"""Reads an input a first time, before any of it is learnt, and only as far as it is asked to."""
 
 import tempfile
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ HASHES_IN_MEMORY = 2**20
 
 
 class Preview:
-    """It keeps each row's hash, and the rows of the latest piece."""
+    """A preview keeps the hash of each row that it has read, and the rows of the latest piece."""
 
     def __init__(self, given: Input, options: ReadOptions, finish: Finish) -> None:
         self.given = given
@@ -34,11 +34,12 @@ class Preview:
         self._hashes = tempfile.SpooledTemporaryFile(HASHES_IN_MEMORY * HASH_BYTES)  # noqa: SIM115
 
     def close(self) -> None:
+        """Stop reading, and drop the hashes."""
         self._pieces.close()
         self._hashes.close()
 
     def has(self, rows: int) -> bool:
-        """Whether the input has that many rows. It reads on until it knows."""
+        """Tell whether the input has that many rows. It reads on until it knows."""
         while self.rows < rows and (piece := next(self._pieces, None)):
             self._hashes.seek(self.rows * HASH_BYTES)
             self._hashes.write(hash_rows(piece.rows).data)
@@ -48,12 +49,12 @@ class Preview:
         return self.rows >= rows
 
     def hashes(self, start: int, stop: int) -> Hashes:
-        """Of the rows in that range that have been read."""
+        """Return the hashes of the rows in that range that have been read."""
         self._hashes.seek(start * HASH_BYTES)
         return np.frombuffer(self._hashes.read(max(stop - start, 0) * HASH_BYTES), np.uint64)
 
     def blocks(self, start: int, stop: int) -> Iterator[Hashes]:
-        """`hashes`, a few megabytes at a time."""
+        """Yield the hashes of that range, a few megabytes at a time."""
         for first in range(start, stop, HASHES_IN_MEMORY):
             yield self.hashes(first, min(first + HASHES_IN_MEMORY, stop))
 
@@ -64,7 +65,7 @@ class Preview:
         return sums
 
     def distinct_rows(self, start: int, stop: int, most: int) -> int:
-        """How many different rows that range has, counting no further than `most`."""
+        """Return how many different rows that range has, counting no further than `most`."""
         seen: list[np.uint64] = []
         for hashes in self.blocks(start, stop):
             others = hashes[~np.isin(hashes, np.array(seen, np.uint64))]
@@ -76,7 +77,7 @@ class Preview:
         return len(seen)
 
     def rows_from(self, row: int) -> Rows:
-        """That row, which has been read, and the rest of its piece. An earlier piece is read again."""
+        """Return that row, which has been read, and the rest of its piece. An earlier piece is read again."""
         assert self._latest is not None
         if row >= (first := self.rows - len(self._latest)):
             return self._latest[row - first :]
@@ -86,13 +87,15 @@ class Preview:
             return again.rows_from(row)
 
     def line(self, row: int) -> tuple[bytes, bool]:
-        """That row's text without its line end, and whether the end is missing."""
+        """Return that row's text without its line end, and whether the end is missing."""
         return last_line(self.rows_from(row)[:1])
 
     def error(self, cause: str, row: int) -> InputError:
+        """Return an error that names the input, and where in it that row is."""
         return self.rows_from(row).error(cause, 0, None).within(self.given.name)
 
     def ends_too_soon(self, learnt_rows: int, start: int = 0) -> InputError:
+        """Return the error for an input that starts like a learnt stretch, but is shorter."""
         cause = (
             f"it starts like {learnt_rows:,} rows that have been learnt, but ends after {self.rows - start:,}. "
             "Give all of it or, if it is new input, give it alone with --again."
@@ -101,4 +104,5 @@ class Preview:
 
 
 def changed_meanwhile(source: str) -> InputError:
+    """Return the error for an input that differs from one reading to the next."""
     return InputError("it changed while it was being read. Run again.", source=source)

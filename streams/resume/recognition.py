@@ -19,7 +19,7 @@ MOST_MOVED = HEAD_ROWS // 2  # rows lost or gained at the start, that a whole he
 
 
 class Fit(enum.Enum):
-    """How much of a stretch the input has."""
+    """A fit says how much of a stretch the input has."""
 
     WHOLE = enum.auto()
     LAST_LINE_COMPLETED = enum.auto()
@@ -28,18 +28,20 @@ class Fit(enum.Enum):
 
 
 class Match(NamedTuple):
+    """A match is a stretch that the input repeats, and how well."""
+
     stretch: Stretch
     fit: Fit
     variety: int  # how many different rows the input has in the stretch's place, up to VARIED_ROWS
 
     @property
     def is_proof(self) -> bool:
-        """Whether the rows can only have come from the stretch's input."""
+        """Tell whether the rows can only have come from the stretch's input."""
         return self.fit is not Fit.EDITED and self.variety == VARIED_ROWS
 
 
 class Recognition:
-    """Compares an input's rows, from row `start` on, with the stretches of a catalogue."""
+    """This compares an input's rows, from row `start` on, with the stretches of a catalogue."""
 
     def __init__(self, preview: Preview, start: int, name: str, catalogue: Catalogue) -> None:
         self._preview = preview
@@ -51,7 +53,7 @@ class Recognition:
         self.repeated = self._follow_rows()  # the stretches that the rows start with, the best first
 
     def match(self, may_match: Callable[[Match], bool], refuses_edits: bool) -> Match | None:
-        """The best match among those that `may_match` lets by, or None if the rows are new."""
+        """Return the best match among those that `may_match` lets by, or None if the rows are new."""
         best = next((match for match in self.repeated if may_match(match)), None)
         # A live pipe is judged by what it has brought, and is not waited for.
         self._preview.has(self._start + (1 if self._source.is_live else HEAD_ROWS))
@@ -74,7 +76,8 @@ class Recognition:
 
     def _follow_rows(self) -> list[Match]:
         """Read on for as long as any stretch could still be the same, however many of them there are."""
-        sums, reach = Sums(), 1
+        sums = Sums()
+        reach = 1
         found = self._ending_at(sums)
         while sums.rows < reach:
             mark = next_mark(sums.rows)
@@ -100,13 +103,17 @@ class Recognition:
         ]
 
     def _latest_if_one_open_line(self) -> list[Stretch]:
-        """Half a line could start any input, so only its name can tell that it has been completed."""
+        """Return the latest stretch of this name, if it is just one open line.
+
+        Half a line could start any input, so only its name can tell that it has been completed.
+        """
         latest = [] if self._start else self._catalogue.named(self._name)[-1:]
         return [stretch for stretch in latest if stretch.open_line and stretch.rows == 1]
 
     def _completes(self, stretch: Stretch) -> bool:
-        """Whether the row in the place of the stretch's open line is that line, grown longer."""
-        half, row = stretch.open_line, self._start + stretch.rows - 1
+        """Tell whether the row in the place of the stretch's open line is that line, grown longer."""
+        half = stretch.open_line
+        row = self._start + stretch.rows - 1
         assert half
         if not self._preview.has(row + 1) or self._preview.hashes(row, row + 1)[0] == half.hash:
             return False
@@ -116,7 +123,7 @@ class Recognition:
         return bool(hash_lines(byte_strings.from_bytes([line[: half.size]]))[0] == half.hash)
 
     def _is_cut_short(self, stretch: Stretch, head: Tokens) -> bool:
-        """Whether the input ends within the stretch, and is seen to have the same rows until then."""
+        """Tell whether the input ends within the stretch, and is seen to have the same rows until then."""
         old = tokens_in(stretch.fingerprint.head)
         same = common_start(old, head)
         if not same or same < min(len(old), len(head) - self._preview.line(self._preview.rows - 1)[1]):
@@ -134,14 +141,14 @@ class Recognition:
         return rows > 1 and self._is_seen_to_agree(stretch, rows - 1)
 
     def _is_seen_to_agree(self, stretch: Stretch, rows: int) -> bool:
-        """Whether the fingerprint has enough to vouch for that many of the first rows."""
+        """Tell whether the fingerprint has enough to vouch for that many of the first rows."""
         old = tokens_in(stretch.fingerprint.head)
         if rows <= len(old):
             return common_start(old, self._tokens(0, rows)) == rows
         return any(mark.rows == rows and mark == self._sums(rows) for mark in stretch.fingerprint.marks)
 
     def _is_edited(self, stretch: Stretch, head: Tokens) -> bool:
-        """Whether nearly all of the rows that can be compared are the stretch's. Idle rows alone show nothing."""
+        """Tell whether nearly all the rows that can be compared are the stretch's. Idle rows alone show nothing."""
         old = tokens_in(stretch.fingerprint.head)
         starts_alike = resemblance.are_nearly_same(old, head)
         same = common_start(old, head)
@@ -161,7 +168,10 @@ class Recognition:
         return self._has_same_end(stretch)
 
     def _has_moved_beyond_short_head(self, stretch: Stretch) -> bool:
-        """An earlier stretch keeps few first rows, so only its last ones show that more have gone or come before."""
+        """Tell whether the stretch's last rows have moved up or down in the input.
+
+        An earlier stretch keeps few first rows, so only its last ones show that more have gone or come before.
+        """
         is_short = len(tokens_in(stretch.fingerprint.head)) < min(stretch.rows, HEAD_ROWS)
         tail = tokens_in(stretch.fingerprint.tail)
         is_own = not self._source.is_live and self._name in stretch.names
@@ -175,14 +185,15 @@ class Recognition:
         return tail.tobytes() in nearby.tobytes() and tail.tobytes() != in_place.tobytes()
 
     def _has_one_changed_row(self, stretch: Stretch) -> bool:
-        """Whether the input starts with all the stretch's rows but one, however alike they are."""
+        """Tell whether the input starts with all the stretch's rows but one, however alike they are."""
         if not self._preview.has(self._start + stretch.rows):
             return False
         return self._only_difference(Sums(), stretch.fingerprint.sums) is not None
 
     def _agrees_between_marks(self, stretch: Stretch) -> bool:
-        """Whether half of the rows lie between marks where at most one differs, and some beyond the head are varied."""
-        same, is_varied = 0, False
+        """Tell whether half the rows lie between marks where at most one differs, and some past the head are varied."""
+        same = 0
+        is_varied = False
         for before, mark in pairwise((Sums(), *stretch.fingerprint.marks, stretch.fingerprint.sums)):
             if not self._preview.has(self._start + mark.rows):
                 break
@@ -202,7 +213,7 @@ class Recognition:
         return any(resemblance.are_nearly_same(tail, rows) for rows in (in_place, nearby))
 
     def _marks_around_difference(self, stretch: Stretch) -> tuple[Sums, Sums]:
-        """The last of the stretch's marks that the rows agree with, and the next."""
+        """Return the last of the stretch's marks that the rows agree with, and the next."""
         agreed = Sums()
         for mark in (*stretch.fingerprint.marks, stretch.fingerprint.sums):
             is_reached = self._preview.has(self._start + mark.rows)
@@ -212,12 +223,13 @@ class Recognition:
         return agreed, mark
 
     def _only_difference(self, agreed: Sums, differing: Sums) -> int | None:
-        """The row between those marks that differs, if just one does."""
+        """Return the row between those marks that differs, if just one does."""
         return differing.only_difference(self._preview.summed(self._start, agreed, differing.rows), agreed.rows)
 
     def _refusal(self, stretch: Stretch, head: Tokens) -> InputError:
         old = tokens_in(stretch.fingerprint.head)
-        row, place = common_start(old, head), "this row differs"
+        row = common_start(old, head)
+        place = "this row differs"
         if row == min(len(old), len(head)):
             agreed, differing = self._marks_around_difference(stretch)
             if not self._preview.has(self._start + differing.rows):
@@ -246,6 +258,7 @@ class Recognition:
 
 
 def _goes_on_from(stretch: Stretch, short: Stretch) -> bool:
-    """Whether the short one is just the first few rows of the other, so that a match with it settles nothing."""
-    head, rows = tokens_in(stretch.fingerprint.head), short.whole_lines.rows
+    """Tell whether the short one is just the first few rows of the other, so that a match with it settles nothing."""
+    head = tokens_in(stretch.fingerprint.head)
+    rows = short.whole_lines.rows
     return stretch is not short and rows < len(head) and common_start(head, tokens_in(short.fingerprint.head)) >= rows

@@ -18,28 +18,30 @@ FEW_ROWS = 2  # may be changed, whatever their share
 
 
 def tokens_in(data: bytes) -> Tokens:
+    """Return the tokens that are packed in a fingerprint's head or tail."""
     return np.frombuffer(data, TOKEN)
 
 
 def distinct_rows(tokens: Tokens) -> int:
+    """Return how many different rows the tokens stand for."""
     return len(set(tokens.tolist()))
 
 
 def common_start(old: Tokens, new: Tokens) -> int:
-    """How many rows are the same before the first that is not."""
+    """Return how many rows are the same before the first that is not."""
     rows = min(len(old), len(new))
     return int(np.append(old[:rows] != new[:rows], True).argmax())
 
 
 def agree_in_place(old: Tokens, new: Tokens) -> bool:
-    """Whether nearly all the rows of the shorter are the same in the other, if only because both are idle."""
+    """Tell whether nearly all the rows of the shorter are the same in the other, if only because both are idle."""
     rows = min(len(old), len(new))
     is_enough = rows >= MANY_ROWS or distinct_rows(old[:rows]) >= TELLING_ROWS + (len(old) != len(new))
     return is_enough and _is_nearly_all(int(np.count_nonzero(old[:rows] == new[:rows])), rows)
 
 
 def are_nearly_same(old: Tokens, new: Tokens) -> bool:
-    """Whether nearly all the rows of the shorter are in the other, in their places or moved up or down."""
+    """Tell whether nearly all the rows of the shorter are in the other, in their places or moved up or down."""
     old, new = _without_repeats(old), _without_repeats(new)
     rows = min(len(old), len(new))
     if min(distinct_rows(old), distinct_rows(new)) < TELLING_ROWS:
@@ -65,7 +67,7 @@ def _is_nearly_all(same: int, rows: int) -> bool:
 
 
 def _without_repeats(tokens: Tokens) -> Tokens:
-    """One token for each row and its repeats straight after it, which stands for their number too."""
+    """Return one token for each row and its repeats straight after it, which stands for their number too."""
     if not len(tokens):
         return tokens
     starts = np.flatnonzero(np.append(True, tokens[1:] != tokens[:-1]))
@@ -82,5 +84,6 @@ def _in_shared_runs(tokens: Tokens, other: Tokens, length: int) -> Flags:
 
 
 def _runs(tokens: Tokens, length: int) -> list[bytes]:
-    data, size = tokens.tobytes(), TOKEN.itemsize
+    data = tokens.tobytes()
+    size = TOKEN.itemsize
     return [data[size * start : size * (start + length)] for start in range(len(tokens) - length + 1)]

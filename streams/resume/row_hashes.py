@@ -1,4 +1,4 @@
-"""A 64-bit hash of each row as it came. It does not depend on line ends, or on how the rows were cut into pieces.
+"""Hashes each row as it came, to 64 bits that depend neither on line ends nor on how the rows were cut into pieces.
 
 States hold sums of these hashes, so they may never change.
 """
@@ -27,6 +27,7 @@ EACH_BYTE = np.uint64(0x0101010101010101)
 
 
 def hash_rows(rows: Rows) -> Hashes:
+    """Return a hash for each row, of text or of typed columns."""
     content = rows.content()[1]
     if not isinstance(content, pa.RecordBatch):
         return hash_lines(content)
@@ -41,6 +42,7 @@ def hash_rows(rows: Rows) -> Hashes:
 
 
 def hash_lines(lines: pa.Array) -> Hashes:
+    """Return a hash for each line, whatever its line ends."""
     hashes, has_inner_returns = _hash_lines(*byte_strings.unpack(lines))
     if has_inner_returns:  # in quoted cells, which a change of line ends rewrites too
         lines = pc.replace_substring(pc.replace_substring(lines, "\r\n", "\n"), "\r", "\n")
@@ -49,7 +51,7 @@ def hash_lines(lines: pa.Array) -> Hashes:
 
 
 def last_line(rows: Rows) -> tuple[bytes, bool]:
-    """The last row's text without its line end, and whether that end is missing. A typed row has no text."""
+    """Return the last row's text without its line end, and whether that end is missing. A typed row has no text."""
     content = rows.content()[1]
     if isinstance(content, pa.RecordBatch):
         return b"", False
@@ -58,7 +60,7 @@ def last_line(rows: Rows) -> tuple[bytes, bool]:
 
 
 def _as_floats(column: pa.Array) -> Points:
-    """Numbers count by value, since a column of whole numbers is often saved as floats once it has a gap."""
+    """Return numbers as floats, since a column of whole numbers is often saved that way once it has a gap."""
     if column.type not in (pa.float32(), pa.float64()):
         column = column.cast(pa.float64(), safe=False)
     return to_numpy(column, np.nan)
@@ -87,7 +89,7 @@ def _is_fixed_width(kind: pa.DataType) -> bool:
 
 
 def _as_fixed_width(column: pa.Array) -> NDArray[Any]:
-    """Each cell's bits as an unsigned number, or its hash where cells differ in length."""
+    """Return each cell's bits as an unsigned number, or its hash where cells differ in length."""
     column = decoded(column)
     if not _is_fixed_width(column.type):
         return _hash_cells(column)
@@ -97,7 +99,7 @@ def _as_fixed_width(column: pa.Array) -> NDArray[Any]:
 
 @inline
 def placed(bits: np.uint64, place: int) -> np.uint64:
-    """What those bits add to a sum of hashes when they stand in that place."""
+    """Return what those bits add to a sum of hashes when they stand in that place."""
     return scramble(bits + STEP * np.uint64(place + 1))
 
 
@@ -111,14 +113,14 @@ def _word_at(data: Bytes, position: int) -> np.uint64:
 
 @inline
 def _marks_returns(word: np.uint64) -> np.uint64:
-    """Not zero if one of the eight bytes is a carriage return."""
+    """Return a number that is not zero if one of the eight bytes is a carriage return."""
     zeroed = word ^ (EACH_BYTE * np.uint64(CARRIAGE_RETURN))
     return (zeroed - EACH_BYTE) & ~zeroed & (EACH_BYTE << np.uint64(7))
 
 
 @inline
 def _hash_bytes(data: Bytes, start: int, stop: int) -> tuple[np.uint64, np.uint64]:
-    """The hash of data[start:stop], and a number that is not zero if it holds a carriage return."""
+    """Return the hash of data[start:stop], and a number that is not zero if it holds a carriage return."""
     last = np.uint64(0)
     if stop - start >= 8:
         last = _word_at(data, stop - 8)
@@ -136,7 +138,7 @@ def _hash_bytes(data: Bytes, start: int, stop: int) -> tuple[np.uint64, np.uint6
 
 @kernel
 def _hash_lines(data: Bytes, offsets: Indices) -> tuple[Hashes, bool]:
-    """Each line's hash without its line end, and whether any has a carriage return before that."""
+    """Return each line's hash without its line end, and whether any has a carriage return before that."""
     hashes = np.empty(len(offsets) - 1, np.uint64)
     all_returns = np.uint64(0)
     for line in range(len(hashes)):

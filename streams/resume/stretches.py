@@ -1,4 +1,4 @@
-"""The stretches of rows that have been learnt, and an index that finds those which an input could start with."""
+"""Holds the stretches of rows that have been learnt, and an index that finds those which an input could start with."""
 
 import bisect
 from collections.abc import Hashable, Iterable, Iterator
@@ -16,7 +16,7 @@ MOST_ALIKE = 4  # stretches that are tried for each clue, so that many with the 
 
 @dataclass
 class OpenLine:
-    """A last line that had no line end, and so may have been half written."""
+    """An open line is a last line that had no line end, and so may have been half written."""
 
     size: int  # in bytes
     hash: int
@@ -26,7 +26,7 @@ class OpenLine:
 
 @dataclass(eq=False)
 class Stretch:
-    """The rows that have been learnt from one input, from its first row on."""
+    """A stretch is the rows that have been learnt from one input, from its first row on."""
 
     fingerprint: Fingerprint
     names: list[str]  # under which it has been met, the latest last
@@ -35,26 +35,29 @@ class Stretch:
 
     @property
     def rows(self) -> int:
+        """Return how many rows it has."""
         return self.fingerprint.rows
 
     @property
     def whole_lines(self) -> Sums:
-        """The sums without a last line that is open."""
+        """Return the sums without a last line that is open."""
         sums = self.fingerprint.sums
         return sums.without_last(self.open_line.hash) if self.open_line else sums
 
     def encode(self, head_rows: int = HEAD_ROWS) -> dict[str, Any]:
+        """Return it as an entry for the notes."""
         saved = {"names": list(self.names), "first_hash": self.first_hash} | self.fingerprint.encode(head_rows)
         return saved | ({"open_line": asdict(self.open_line)} if self.open_line else {})
 
     @classmethod
     def decode(cls, saved: dict[str, Any]) -> "Stretch":
+        """Return the stretch that `encode` wrote."""
         open_line = OpenLine(**saved["open_line"]) if "open_line" in saved else None
         return cls(Fingerprint.decode(saved), list(saved["names"]), saved["first_hash"], open_line)
 
 
 class Catalogue:
-    """Stretches in the order of their learning. Take one out before changing its rows or names."""
+    """A catalogue indexes stretches in the order of their learning. Take one out before changing its rows or names."""
 
     def __init__(self, stretches: Iterable[Stretch] = ()) -> None:
         self._stretches: dict[Stretch, list[Hashable]] = {}  # with their keys in the index
@@ -72,6 +75,7 @@ class Catalogue:
         return len(self._stretches)
 
     def add(self, stretch: Stretch) -> None:
+        """Put the stretch in, as the latest."""
         fingerprint = stretch.fingerprint
         ends = {fingerprint.sums, stretch.whole_lines}
         keys: list[Hashable] = [*stretch.names, *_pairs(fingerprint.head), *fingerprint.marks]
@@ -87,26 +91,29 @@ class Catalogue:
                 bisect.insort(self._lengths, sums.rows)
 
     def remove(self, stretch: Stretch) -> None:
+        """Take the stretch out."""
         for key in self._stretches.pop(stretch):
             self._index[key].pop(stretch, None)
 
     def named(self, name: str) -> list[Stretch]:
+        """Return the stretches that have been met under that name, the latest last."""
         return list(self._index.get(name, ()))
 
     def ending_at(self, sums: Sums) -> list[Stretch]:
-        """Those that have just these rows, with or without an open line after them."""
+        """Return the stretches that have just these rows, with or without an open line after them."""
         return list(self._index.get(("end", sums), ()))
 
     def next_length(self, rows: int) -> int | None:
+        """Return the least number of rows above this one at which a stretch may end, if there is one."""
         place = bisect.bisect_right(self._lengths, rows)
         return self._lengths[place] if place < len(self._lengths) else None
 
     def reach(self, mark: Sums) -> int:
-        """How far a stretch that starts with these rows may go; 0 if none does."""
+        """Return how far a stretch that starts with these rows may go, or 0 if none does."""
         return self._reach.get(mark, 0)
 
     def alike(self, name: str | None, mark: Sums, head: bytes) -> list[Stretch]:
-        """The latest stretches that have this name, or this mark, or two neighbouring rows from this head."""
+        """Return the latest stretches that have this name, or this mark, or two neighbouring rows from this head."""
         clues = [name, mark, *_pairs(head)]
         latest = (islice(reversed(self._index.get(clue, {})), MOST_ALIKE) for clue in clues)
         return list(dict.fromkeys(stretch for stretches in latest for stretch in stretches))

@@ -1,4 +1,4 @@
-"""Databases as sources: one query, opened read-only and streamed through ADBC. Needs the `databases` extra."""
+"""Holds the source for a database: one query, read-only and streamed through ADBC. It needs the `databases` extra."""
 
 import importlib
 import os
@@ -91,7 +91,10 @@ class DatabaseSource:
 
     @property
     def _file(self) -> Path | None:
-        """After three slashes, a path is relative to SQLAlchemy's users and absolute to others."""
+        """Return the database's file, if it has one.
+
+        After three slashes, a path is relative to SQLAlchemy's users and absolute to others.
+        """
         paths = [Path(self.address.removeprefix("/")), Path(self.address)] if self.scheme in IN_FILES else []
         return next((path.resolve() for path in paths if os.path.isfile(path)), None)
 
@@ -101,7 +104,7 @@ class DatabaseSource:
         return f"{self._file.as_uri()}?mode=ro"
 
     def _without_password(self, text: str) -> str:
-        """Pieces of it too, since a driver that misreads an address quotes what it took for the host."""
+        """Hide the password and each piece of it, since a driver quotes the part of an address that it misreads."""
         secrets = [self.address.rpartition("@")[0].partition(":")[2], *re.findall(r"password=([^&]*)", self.address)]
         forms = [form for secret in secrets for form in (secret, unquote(secret))]
         for piece in sorted({part for form in forms for part in [form, *re.split(r"[@:/?#&,\s]", form)]}, key=len)[
@@ -112,7 +115,7 @@ class DatabaseSource:
 
 
 def _refuse_mixed_columns(uri: str, query: str) -> None:
-    """SQLite lets a column mix numbers and text, and the driver would round the numbers to make them text."""
+    """Refuse a SQLite column that mixes numbers and text: the driver would round the numbers to make them text."""
     with closing(sqlite3.connect(uri, uri=True)) as connection:
         cursor = connection.execute(query)
         rows = cursor.fetchmany(SQLITE_ROWS)

@@ -1,4 +1,4 @@
-"""Reading a pipe so that it can be stopped between lines, or read again."""
+"""Reads a pipe so that it can be stopped between lines, or read again."""
 
 import io
 import os
@@ -13,11 +13,12 @@ from contextlib import suppress
 from evermeans.streams.sources.feed import BLOCK_BYTES, blocks_of
 from evermeans.streams.sources.prefetch import POLL_SECONDS, Finish
 
-LINE_PATIENCE, LONGEST_REST = 0.5, 2**16  # seconds and bytes, for the rest of a line that has begun
+LINE_PATIENCE = 0.5  # seconds to wait for the rest of a line that has begun
+LONGEST_REST = 2**16  # bytes of that rest
 
 
 def pipe_blocks(pipe: io.FileIO, finish: Finish) -> Iterator[bytes]:
-    """Until its end, or until asked to finish. Every byte taken from the pipe is handed on."""
+    """Yield a pipe's bytes until its end, or until asked to finish. Every byte taken from the pipe is handed on."""
     if sys.platform == "linux":
         import fcntl
 
@@ -46,17 +47,21 @@ def pipe_blocks(pipe: io.FileIO, finish: Finish) -> Iterator[bytes]:
 
 
 class Tape:
-    """Keeps what the first reading of a pipe takes in a temporary file. The next gets that, and then the rest."""
+    """A tape keeps what a pipe's first reading takes in a temporary file. The next gets that, and then the rest."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._source: Iterator[bytes] | None = None
         # The first reading's thread may still be waiting for one more block, and must not hold up the replay.
-        self._file_lock, self._source_lock = threading.Lock(), threading.Lock()
+        self._file_lock = threading.Lock()
+        self._source_lock = threading.Lock()
         weakref.finalize(self, self._file.close)
 
     def play(self, source: Iterator[bytes]) -> Iterator[bytes]:
-        is_first, self._source, position = self._source is None, self._source or source, 0
+        """Yield the pipe's blocks from its start. Only the first call's `source` is ever read."""
+        is_first = self._source is None
+        self._source = self._source or source
+        position = 0
         while True:
             if block := self._read(position):
                 position += len(block)

@@ -13,12 +13,12 @@ POLL_SECONDS = 0.05
 
 
 class Stopped(Exception):
-    """The consumer at the end of the pipeline has gone."""
+    """This is raised in a stage when the consumer at the end of the pipeline has gone."""
 
 
 @dataclass
 class Finish:
-    """A request to read no more from pipes."""
+    """This carries a request to read no more from pipes, from a signal handler to the reading threads."""
 
     is_possible: bool = False
     is_asked: bool = False
@@ -27,7 +27,7 @@ class Finish:
 
 @dataclass
 class Pipeline:
-    """What the stages of one reading share."""
+    """A pipeline holds what the stages of one reading share."""
 
     waited: float = 0.0  # seconds that pipes have kept the reader waiting
     arrived: float | None = None  # that clock when the first bytes since the last stamp came in
@@ -35,12 +35,14 @@ class Pipeline:
     stopped: threading.Event = field(default_factory=threading.Event)
 
     def stamp(self) -> float:
-        """When, by `waited`, the rows that have just been read began to arrive."""
+        """Return when, by `waited`, the rows that have just been read began to arrive."""
         arrived, self.arrived = self.arrived, None
         return self.waited if arrived is None else arrived
 
 
 class Prefetch(Generic[Item]):
+    """This runs an iterator in a thread of its own, at most `depth` items ahead of `poll`."""
+
     def __init__(self, items: Iterable[Item], depth: int, pipeline: Pipeline) -> None:
         self._queue: queue.Queue[Item | BaseException] = queue.Queue(depth)
         self._stopped = pipeline.stopped
@@ -50,7 +52,7 @@ class Prefetch(Generic[Item]):
         self.thread.start()
 
     def poll(self) -> Item | None:
-        """The next item; None if it is slow to come, or if there are no more, which sets `ended`."""
+        """Return the next item, or None if it is slow to come. None also marks the end, which sets `ended`."""
         if self._stopped.is_set():
             raise Stopped
         try:

@@ -1,4 +1,4 @@
-"""Columns as the bytes of CSV cells and JSON values."""
+"""Turns columns into the bytes of CSV cells and JSON values."""
 
 import csv
 import io
@@ -16,18 +16,19 @@ from evermeans.streams.readers import byte_strings
 
 
 def as_csv(rows: list[list[Any]]) -> bytes:
+    """Return a few rows as lines of CSV."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(rows)
     return byte_strings.as_bytes(text.getvalue())
 
 
-def inert(text: str) -> str:
-    """Text that a spreadsheet will not run as a formula."""
+def escape_formula(text: str) -> str:
+    """Return the text in a form that a spreadsheet will not run as a formula."""
     return "'" + text if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text
 
 
-def inert_cells(cells: pa.Array) -> pa.Array:
-    """`inert` for a column of text. A signed number is no formula."""
+def escape_formulas(cells: pa.Array) -> pa.Array:
+    """Escape the formulas in a column of text, and warn if there are any. A signed number is no formula."""
     is_risky = pc.and_not(
         pc.match_substring_regex(cells, r"^ *[-=+@\t\r\n]"), pc.match_substring_regex(cells, r"^[-+][\d.]+$")
     )
@@ -40,7 +41,7 @@ def inert_cells(cells: pa.Array) -> pa.Array:
 
 
 def quoted(cells: pa.Array, delimiter: str) -> pa.Array:
-    """Quotes only round the cells that need them."""
+    """Put quotes round just the cells that need them."""
     needs = pc.match_substring_regex(cells, r'["\s]|^$' if delimiter == " " else rf'["\r\n\x{ord(delimiter):02x}]')
     if not pc.any(needs).as_py():
         return cells
@@ -50,15 +51,18 @@ def quoted(cells: pa.Array, delimiter: str) -> pa.Array:
 
 
 def concatenate(*parts: pa.Array | bytes) -> pa.Array:
+    """Join the parts row by row. A part that is bytes goes into every row."""
     scalars = [byte_strings.scalar(part) if isinstance(part, bytes) else part for part in parts]
     return pc.binary_join_element_wise(*scalars, byte_strings.scalar(b""))
 
 
 def trimmed(text: pa.Array, characters: str) -> pa.Array:
+    """Return the cells without any of those characters at their ends."""
     return pc.ascii_rtrim(text.view(pa.string()), characters).view(pa.binary())
 
 
 def as_text(column: pa.Array, null: bytes = b"") -> pa.Array:
+    """Return each cell as the bytes of its text, with `null` for a null."""
     column = _plain(column)
     kind = column.type
     if pa.types.is_nested(kind):
@@ -76,10 +80,12 @@ def _plain(column: pa.Array) -> pa.Array:
 
 
 def json_key(name: str) -> bytes:
+    """Return the name as a JSON key, with its colon."""
     return json.dumps(name).encode() + b":"
 
 
 def as_json(column: pa.Array) -> pa.Array:
+    """Return each cell as the bytes of a JSON value."""
     column = _plain(uuids_as_text(column))
     kind = column.type
     if pa.types.is_floating(kind):  # JSON has no NaN or infinity

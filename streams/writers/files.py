@@ -1,4 +1,4 @@
-"""Output files: never one of the inputs, and in place only once they are complete."""
+"""Opens output files, which are never one of the inputs, and are in place only once they are complete."""
 
 import os
 import secrets
@@ -28,12 +28,14 @@ COPIED_BYTES = 2**20  # at a time
 
 
 def format_suffix(path: Path | None) -> str:
+    """Return the suffix that names the file's format, such as ".csv" for a.csv.gz."""
     if path is None:
         return ""
     return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
 def require_writable(suffix: str) -> None:
+    """Refuse the suffix of a format that evermeans does not write."""
     if suffix in UNWRITTEN_SUFFIXES:
         raise ParameterError(
             f"evermeans does not write {suffix} files. Choose another name, or give label a format with --to."
@@ -41,6 +43,7 @@ def require_writable(suffix: str) -> None:
 
 
 def require_csv(path: Path | None) -> None:
+    """Refuse a name that promises another format than CSV."""
     if (suffix := format_suffix(path)) in (*UNWRITTEN_SUFFIXES, *SUFFIXES) and suffix != ".csv":
         raise ParameterError(f"the clusters are written as CSV, not to {suffix} files. Choose another name.")
 
@@ -69,7 +72,7 @@ def _inode(status: os.stat_result | None) -> object:
 
 @contextmanager
 def open_output(path: Path | None, is_live: bool) -> Iterator[IO[bytes]]:
-    """Standard output, or a file. Unless it is live, the file replaces any old one only on success."""
+    """Open a file, or standard output for None. Unless it is live, the file replaces any old one only on success."""
     if path is None:
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
@@ -80,7 +83,7 @@ def open_output(path: Path | None, is_live: bool) -> Iterator[IO[bytes]]:
 
 
 class OutputFile:
-    """A file that has no name until it is published, so that not even a killed process leaves a part of it behind.
+    """This file has no name until it is published, so that not even a killed process leaves a part of it behind.
 
     A live file, a device and a named pipe are written in place.
     """

@@ -18,7 +18,16 @@ from evermeans.streams.readers.piece import Rows
 from evermeans.streams.readers.selection import unused_name
 from evermeans.streams.readers.tables import TableRows
 from evermeans.streams.readers.text_decoder import WESTERN
-from evermeans.streams.writers.cells import as_json, as_text, concatenate, inert, inert_cells, json_key, quoted, trimmed
+from evermeans.streams.writers.cells import (
+    as_json,
+    as_text,
+    concatenate,
+    escape_formula,
+    escape_formulas,
+    json_key,
+    quoted,
+    trimmed,
+)
 from evermeans.streams.writers.files import SUFFIXES
 from evermeans.streams.writers.tables import extended_schema, open_writer, storable
 
@@ -27,16 +36,21 @@ LISTED_ROWS = 2**18
 
 
 class Sink(Protocol):
-    def write(self, rows: Rows, results: Results) -> None: ...
+    """A sink writes rows in one format. The first rows settle its columns."""
 
-    def close(self) -> None: ...
+    def write(self, rows: Rows, results: Results) -> None:
+        """Write the rows, each with its results after its own columns."""
+
+    def close(self) -> None:
+        """Finish the output, and leave its file open."""
 
 
 def write_listing(file: IO[bytes], suffix: str, table: pa.Table) -> None:
-    """A table of rows' numbers or keys, and what is known of each. It is CSV unless the suffix says otherwise."""
-    names, results = table.select([0]), {name: table[name].combine_chunks() for name in table.column_names[1:]}
+    """Write a table of rows' numbers or keys, and what is known of each. It is CSV unless the suffix says otherwise."""
+    names = table.select([0])
+    results = {name: table[name].combine_chunks() for name in table.column_names[1:]}
     if SUFFIXES.get(suffix, "csv") == "csv" and pa.types.is_string(names[0].type):
-        names = pa.table([inert_cells(names[0].combine_chunks())], names.column_names)
+        names = pa.table([escape_formulas(names[0].combine_chunks())], names.column_names)
     batch = pa.record_batch([names[0].combine_chunks()], names.column_names)
     with closing(
         open_sink(file, SUFFIXES.get(suffix, "csv"), suffix, TableRows(batch[:0], "csv", None, 0), results)
@@ -49,6 +63,7 @@ def write_listing(file: IO[bytes], suffix: str, table: pa.Table) -> None:
 
 
 def open_sink(file: IO[bytes], output_format: str, suffix: str, first: Rows, results: Results) -> Sink:
+    """Return a sink for that format, laid out for rows and results like these first ones."""
     if output_format == "csv":
         return CsvSink(file, first, results, suffix)
     if output_format == "jsonl":
@@ -58,6 +73,8 @@ def open_sink(file: IO[bytes], output_format: str, suffix: str, first: Rows, res
 
 
 class TableSink:
+    """This sink writes Arrow or Parquet."""
+
     def __init__(self, file: IO[bytes], first: Rows, results: Results, output_format: str) -> None:
         table = first.table()
         self._format = output_format
@@ -69,6 +86,7 @@ class TableSink:
         self._writer = open_writer(file, output_format, self._labelled, [*table.columns, *results.values()])
 
     def write(self, rows: Rows, results: Results) -> None:
+        """Write the rows in the first ones' types, or refuse them if that would change a cell."""
         columns = [storable(column, self._format) for column in _aligned(rows, self._schema.names)]
         for position, field in enumerate(self._schema):
             if (column := _recast(columns[position], field.type)) is None:
@@ -78,15 +96,17 @@ class TableSink:
         self._writer.write_table(pa.table([*columns, *results.values()], schema=self._labelled))
 
     def close(self) -> None:
+        """Write the footer or the end marker."""
         self._writer.close()
 
 
 class CsvSink:
-    """Rows laid out like the first ones keep their very bytes. Others are written cell by cell."""
+    """This sink writes CSV. Rows laid out like the first ones keep their very bytes; others go cell by cell."""
 
     def __init__(self, file: IO[bytes], first: Rows, results: Results, suffix: str) -> None:
         like = first if isinstance(first, CsvRows) else None
-        self._file, self._names = file, like.dialect.names if like else first.table().column_names
+        self._file = file
+        self._names = like.dialect.names if like else first.table().column_names
         self._delimiter = "\t" if suffix == ".tsv" else like.dialect.delimiter if like else ","
         if suffix == ".csv" and self._delimiter.isspace():
             self._delimiter = ","
@@ -97,7 +117,7 @@ class CsvSink:
         if like and like.dialect.header is None:
             return
         header = like.dialect.header if like and self._is_alike(like) else None
-        names = [] if header else [inert(name) for name in self._names]
+        names = [] if header else [escape_formula(name) for name in self._names]
         cells = quoted(
             byte_strings.from_bytes([*map(byte_strings.as_bytes, names + _added_names(results, self._names))]),
             self._delimiter,
@@ -105,6 +125,7 @@ class CsvSink:
         self._send(self._delimiter.encode().join([header] * bool(header) + cells.to_pylist()) + self._line_end, first)
 
     def write(self, rows: Rows, results: Results) -> None:
+        """Write a line for each row, in the first input's style and encoding."""
         if isinstance(rows, CsvRows) and self._is_alike(rows):
             cells = [trimmed(rows.records.text, "\r\n")]
         else:
@@ -120,6 +141,7 @@ class CsvSink:
         )
 
     def close(self) -> None:
+        """Flush the file."""
         self._file.flush()
 
     def _is_alike(self, rows: CsvRows) -> bool:
@@ -141,6 +163,8 @@ class CsvSink:
 
 
 class JsonSink:
+    """This sink writes JSON Lines. Rows that came as JSON keep their text."""
+
     def __init__(self, file: IO[bytes], first: Rows, results: Results) -> None:
         self._file = file
         self._added = _added_names(
@@ -148,10 +172,12 @@ class JsonSink:
         )
 
     def write(self, rows: Rows, results: Results) -> None:
+        """Write an object for each row, with the results as its last keys."""
         if isinstance(rows, JsonRows):
             parts: list[Any] = [_open_objects(rows, self._added)]
         else:
-            table, parts = rows.table(), [b"{"]
+            table = rows.table()
+            parts = [b"{"]
             if clash := [name for name in self._added if name in table.column_names]:
                 raise rows.error("the first input has no such column. Put this input first.", 0, clash[0])
             for name, column in zip(table.column_names, table.columns, strict=True):
@@ -162,6 +188,7 @@ class JsonSink:
         self._file.write(byte_strings.joined(concatenate(*parts)))
 
     def close(self) -> None:
+        """Flush the file."""
         self._file.flush()
 
 
@@ -171,7 +198,7 @@ def _added_names(results: Results, names: list[str]) -> list[str]:
 
 
 def _aligned(rows: Rows, names: list[str]) -> list[pa.Array]:
-    """The rows' columns in the output's order, with nulls for any that they lack."""
+    """Return the rows' columns in the output's order, with nulls for any that they lack."""
     table = rows.table()
     columns = [column.combine_chunks() for column in table.columns]
     if table.column_names == names:
@@ -186,7 +213,7 @@ def _aligned(rows: Rows, names: list[str]) -> list[pa.Array]:
 
 
 def _recast(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
-    """The column as another type, if that changes no cell."""
+    """Return the column as another type, or None if that would change a cell."""
     if column.type == kind or column.null_count == len(column):
         return column if column.type == kind else pa.nulls(len(column), kind)
     with suppress(pa.ArrowException):
@@ -196,7 +223,7 @@ def _recast(column: pa.Array, kind: pa.DataType) -> pa.Array | None:
 
 
 def _open_objects(rows: JsonRows, added: list[str]) -> pa.Array:
-    """Each line up to where more keys can follow. A line that is no object goes under the key "rejected"."""
+    """Return each line up to where more keys can follow. A line that is no object goes under the key "rejected"."""
     text = rows.records.text
     is_plain = pc.all(pc.match_substring_regex(text, r"^\s*\{\s*\".*\}\s*$")).as_py()
     may_clash = pc.any(pc.match_substring_regex(text, rf'"({"|".join(added)})"\s*:')).as_py()

@@ -69,7 +69,7 @@ def open_writer(file: IO[bytes], output_format: str, schema: pa.Schema, first_co
 
 
 class OneDictionaryWriter:
-    """Writes an Arrow file, in which a column has one dictionary for all its rows.
+    """This writes an Arrow file, in which a column has one dictionary for all its rows.
 
     The rows wait in a temporary file until every value is known. Polars reads no dictionary that comes in parts.
     """
@@ -86,6 +86,7 @@ class OneDictionaryWriter:
         }
 
     def write_table(self, table: pa.Table) -> None:
+        """Keep the rows until `close`, and note any new values in their dictionaries."""
         self._stream.write_table(table)
         for position, known in self._dictionaries.items():
             others = [chunk.dictionary for chunk in table[position].chunks if not chunk.dictionary.equals(known)]
@@ -93,6 +94,7 @@ class OneDictionaryWriter:
                 self._dictionaries[position] = pa.concat_arrays([known, *others]).unique()
 
     def close(self) -> None:
+        """Write the file, with wider indices where a dictionary has outgrown them."""
         schema = self._schema
         for position, dictionary in self._dictionaries.items():
             field = schema.field(position)
@@ -117,7 +119,10 @@ def _recoded(column: pa.DictionaryArray, dictionary: pa.Array, kind: pa.DataType
 
 
 def _suits_a_dictionary(column: pa.Array) -> bool:
-    """Building one for measurements that never repeat takes most of the time to write Parquet, and saves nothing."""
+    """Tell whether Parquet should give the column a dictionary.
+
+    Building one for measurements that never repeat takes most of the time to write Parquet, and saves nothing.
+    """
     if column.type in (pa.float32(), pa.float64()):
         return bool(2 * len(column[:10_000].unique()) <= len(column[:10_000]))
     return not pa.types.is_nested(column.type)

@@ -1,4 +1,4 @@
-"""The list that --changes writes: the keys whose cluster is not what it was when the last list was written."""
+"""Writes the list for --changes: the keys whose cluster is not what it was when the last list was written."""
 
 import logging
 from collections.abc import Callable
@@ -22,7 +22,10 @@ _logger = logging.getLogger("evermeans")
 
 
 class ChangeList:
-    """Make it before the run changes the model. What the next list starts from is saved with the model's notes."""
+    """This is one run's list of changes. Make it before the run changes the model.
+
+    What the next list starts from is saved with the model's notes.
+    """
 
     def __init__(self, path: Path, model: StreamingKMeans, was_cut_short: bool) -> None:
         self._model = model
@@ -36,6 +39,7 @@ class ChangeList:
         self._output = OutputFile(path)
 
     def close(self) -> None:
+        """Close the file, which is dropped unless it has been written."""
         self._output.close()
 
     def write(self, save: Callable[[], None] | None) -> None:
@@ -71,9 +75,11 @@ def _as_listed(assignments: pa.Table) -> pa.RecordBatch:
 
 
 def _changes(before: pa.RecordBatch, now: pa.RecordBatch, offered: pa.Array | None) -> list[pa.Array]:
-    """The key, previous cluster and cluster of the keys that are gone, and then of those that are new or have moved."""
-    old_keys, old = before["key"], to_numpy(before["cluster"], 0)
-    new_keys, new = now["key"], to_numpy(now["cluster"], 0)
+    """Return the key, previous cluster and cluster of the keys that are gone, then of those that are new or moved."""
+    old_keys = before["key"]
+    old = to_numpy(before["cluster"], 0)
+    new_keys = now["key"]
+    new = to_numpy(now["cluster"], 0)
     if offered is not None:
         unlisted = keys.pick(offered, _places(offered, old_keys) < 0)
         old_keys = pa.concat_arrays([old_keys, unlisted])
@@ -92,6 +98,7 @@ def _changes(before: pa.RecordBatch, now: pa.RecordBatch, offered: pa.Array | No
 
 
 def _places(wanted: pa.Array, among: pa.Array) -> Indices:
+    """Return where each wanted key is among the others, or -1."""
     index = KeyColumn()
     index.extend(among)
     return index.find(wanted)

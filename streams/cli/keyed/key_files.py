@@ -22,11 +22,12 @@ HEAD_LINES = 100
 
 
 def read_key_list(given: Input, key: str, key_type: str | None, options: ReadOptions) -> pa.Array:
-    """From a table that has the key column, or from text with one key on each line."""
+    """Return the keys in a table that has the key column, or in text with one key on each line."""
     given.allow_rereading()
     try:
         layout = _layout(given, key, ReadOptions(encoding=options.encoding, header=False, delimiter="\x1f"))
-        name, parts = key if layout.header is not False else "column_1", []
+        name = key if layout.header is not False else "column_1"
+        parts = []
         with closing(unjudged_pieces(given, [name], layout, Finish())) as pieces:
             for piece in pieces:
                 for row, (cause, column) in piece.faults.items():
@@ -40,7 +41,10 @@ def read_key_list(given: Input, key: str, key_type: str | None, options: ReadOpt
 
 
 def _layout(given: Input, key: str, as_lines: ReadOptions) -> ReadOptions:
-    """A table of text has no numbers to show where its header is, so the key's name has to."""
+    """Return the options for reading the file, as a table or as a list.
+
+    A table of text has no numbers to show where its header is, so the key's name has to.
+    """
     with closing(unjudged_pieces(given, [], as_lines, Finish())) as pieces:
         rows = first.rows if (first := next(pieces, None)) else None
     if not isinstance(rows, CsvRows):

@@ -1,4 +1,4 @@
-"""What --snapshot removes: the keys that the input lacks or skips, unless that looks like a broken export."""
+"""Finds what --snapshot removes: the keys that the input lacks or skips, unless that looks like a broken export."""
 
 import logging
 from dataclasses import replace
@@ -18,7 +18,7 @@ FEW_KEYS = 10  # may always go, whatever their share
 
 
 class WholeTable:
-    """The keys of an input that is the whole table. The model had `keys_before` keys before any of it was learnt."""
+    """This gathers the keys of an input that is the whole table. The model had `keys_before` keys before it."""
 
     def __init__(self, screen: Screen, keys_before: int, most_removed: float) -> None:
         self._screen = screen
@@ -28,7 +28,10 @@ class WholeTable:
         self._are_skipped: list[Flags] = []  # for each row that has been seen
 
     def see(self, batch: InputBatch) -> InputBatch:
-        """Note its keys, and return it without the rows that the model would skip, which would remove their keys."""
+        """Note the batch's keys, and return it without the rows that the model would skip.
+
+        Given to the model, those rows would remove their keys.
+        """
         self._seen.extend(batch.tags.keys)
         are_skipped = [self._screen.are_skipped(part.points) & part.usable for part in batch.parts]
         self._are_skipped += are_skipped
@@ -38,11 +41,11 @@ class WholeTable:
         return replace(batch, parts=[replace(part, usable=part.usable & ~skipped) for part, skipped in pairs])
 
     def is_added_to(self, report: Report) -> bool:
-        """Whether that increment has put new keys among those of an earlier table."""
+        """Tell whether that increment has put new keys among those of an earlier table."""
         return self._keys_before > 0 and report.rows > report.replaced
 
     def keys_to_remove(self, assignments: pa.Table, named: list[pa.Array], source: str) -> pa.Array:
-        """Once the input has been read to its end. `named` are the keys that go as well, by --remove."""
+        """Return the keys that go, once the input has been read to its end. `named` go as well, by --remove."""
         if not len(self._seen):
             raise InputError("the input has no rows, and --snapshot would remove every key.", source=source)
         present = assignments[0].combine_chunks().cast(pa.large_string())
@@ -53,12 +56,12 @@ class WholeTable:
         for some in named:
             listed.extend(some)
         is_named = (listed.find(present) >= 0) if named else np.zeros(len(present), bool)
-        roads = {
+        reasons = {
             "not in the input": is_lacking,
             "skipped for missing values": is_skipped,
             "given to --remove": is_named,
         }
-        self._check(roads, source)
+        self._check(reasons, source)
         going = keys.pick(present, is_lacking | is_skipped)
         if len(going) and self._screen.keyless_row:
             logging.getLogger("evermeans").warning(
@@ -67,11 +70,13 @@ class WholeTable:
             return going[:0]
         return going
 
-    def _check(self, roads: dict[str, Flags], source: str) -> None:
-        going = np.logical_or.reduce(list(roads.values()))
-        count, total = int(going.sum()), self._keys_before or len(going)
+    def _check(self, reasons: dict[str, Flags], source: str) -> None:
+        """Refuse to remove more than the allowed share of the keys."""
+        going = np.logical_or.reduce(list(reasons.values()))
+        count = int(going.sum())
+        total = self._keys_before or len(going)
         if min(count, total) > max(FEW_KEYS, self._most_removed * total):
-            why = ", ".join(f"{flags.sum():,} {road}" for road, flags in roads.items() if flags.any())
+            why = ", ".join(f"{flags.sum():,} {reason}" for reason, flags in reasons.items() if flags.any())
             cause = (
                 f"--snapshot would remove {count:,} of the {total:,} keys ({why}), so nothing is removed. "
                 f"Check the export or, if they are meant to go, give a --max-removed above {self._most_removed:g}."
