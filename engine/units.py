@@ -2,7 +2,6 @@
 
 import re
 from datetime import timedelta
-from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -40,13 +39,11 @@ def parse_size(name: str, value: Any) -> int:
     return int(float(size))
 
 
-@lru_cache(64)  # parameters are read again for every increment
 def _size_in(text: str) -> int | None:
     found = re.fullmatch(rf"{_NUMBER}\s*([kmgt]?)(ib|b|i|)", text.strip().lower())
     return found and int(float(found[1]) * (1000 if found[3] == "b" else 1024) ** " kmgt".index(found[2] or " "))
 
 
-@lru_cache(64)
 def _span_in(text: str) -> tuple[float | None, bool]:
     if re.fullmatch(f"(?:{_SPAN_PART})+", text):
         return round(sum(float(number) * MICROSECONDS[unit] for number, unit in re.findall(_SPAN_PART, text))), True

@@ -22,6 +22,9 @@ METADATA = {
 COLUMN_TYPES = {"rows": np.int64, "weights": np.float64} | METADATA  # of all that is kept beside points and keys
 
 
+ABSENT: Doubles = np.empty(0)  # a column that would hold only its default
+
+
 class Block(NamedTuple):
     points: Points
     known_range: ValueRange | None  # if that has been done already

@@ -1,155 +1,72 @@
-"""Turns the caller's arrays and Arrow data into checked blocks of points."""
+"""Turns the caller's arrays and Arrow data into matrices of floats."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
-from evermeans.data.arrow import decoded, is_arrow, read_batches, to_matrix
+from evermeans.data.arrow import decoded, to_matrix
 from evermeans.data.columns import Columns, find_columns
+from evermeans.data.frames import is_arrow, read_batches
 from evermeans.errors import InputError, NotANumberError, printable, quote
-from evermeans.kernels.runtime.arrays import Flags, Points, read_only
-from evermeans.kernels.sums.value_range import ValueRange, value_range
-from evermeans.parameters import LARGEST_VALUE, MOST_COLUMNS
+from evermeans.kernels.runtime.arrays import Points, read_only
+from evermeans.parameters import MOST_COLUMNS
 
 BLOCK_VALUES = 2**20  # converted at a time, so that no copy of a whole batch is ever made
 _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
-class NamedPoints(NamedTuple):
-    """Input that a reader has already made matrices of."""
+class Matrix(NamedTuple):
+    """A matrix is some consecutive rows of the input as floats, whose values are not checked yet."""
 
+    first_row: int  # counted in the input
     columns: Columns
-    parts: Sequence[Points]  # one after another
-    tags: Mapping[str, pa.Array] = {}  # the key and time columns
+    points: Points
+    extras: Mapping[str, pa.Array]  # the columns that are not features, such as the key
 
-
-class ArrowColumns(NamedTuple):
-    """Input whose feature columns a reader has already picked out."""
-
-    names: tuple[str, ...]
-    arrays: list[pa.Array]
-
-
-class Features:
-    """One call's input. `columns` is known from the first matrix on, if it was not already."""
-
-    def __init__(
-        self,
-        data: Any,
-        columns: Columns | None,
-        wanted: Sequence[str] | None,
-        tags: Sequence[str] = (),
-        owner: str = "the model",
-    ) -> None:
-        self._data, self.columns, self._tag_names, self._owner = data, columns, tags, owner
-        self._tags: Mapping[str, pa.Array] = data.tags if isinstance(data, NamedPoints) else {}
-        self._part = slice(0)  # of the tags, that goes with the last matrix
-        self._wanted = () if wanted is None else tuple(map(str, wanted))
-
-    def matrices(self) -> Iterator[tuple[int, Points]]:
-        """The points a block at a time, each with its first row. Their values are not checked yet."""
-        first_row = 0
-        try:
-            for points in (
-                self._from_arrow()
-                if is_arrow(self._data) or isinstance(self._data, ArrowColumns)
-                else self._from_array()
-            ):
-                yield first_row, read_only(points)
-                first_row += len(points)
-        except InputError as error:
-            raise error.after(first_row) from None
-
-    def tag(self, name: str) -> pa.Array:
-        """That column, for the rows of the last matrix."""
-        if name not in self._tags:
+    def extra(self, name: str) -> pa.Array:
+        """Return one of the columns that are not features."""
+        if name not in self.extras:
             raise InputError(f"an array has no column {quote(name)}. Pass a dataframe or an Arrow table that has it.")
-        return _validated(self._tags[name][self._part])
+        return _validated(self.extras[name])
 
-    def check(self, points: Points, first_row: int, allows_missing: bool, threads: int) -> ValueRange | None:
-        """The points' survey, or None if they have missing values."""
-        found = value_range(points, threads)
-        if found.largest <= LARGEST_VALUE:
-            return found
-        if (bad := are_bad_values(points, allows_missing)).any():
-            assert self.columns
-            row, column = divmod(int(bad.argmax()), points.shape[1])
-            raise InputError(describe_fault(points[row, column]), first_row + row, self.columns.feature_names[column])
-        return None
 
-    def _from_array(self) -> Iterator[Points]:
-        if self.columns and is_ready(self._data, self.columns.width) and self._data.size <= BLOCK_VALUES:
-            yield self._data
-            return
-        if isinstance(self._data, NamedPoints):
-            for part in filter(len, self._data.parts):
-                self._expect(self._data.columns, self.columns)
-                self._part = slice(self._part.stop, self._part.stop + len(part))
-                yield self._as_floats(part, part.dtype.type)
-            return
-        if not len(array := _as_array(self._data)):
-            return
-        if array.ndim != 2:
-            raise InputError(
-                f"expected rows and columns, found an array of shape {array.shape}. "
-                "Reshape your data: reshape(-1, 1) for one column, or reshape(1, -1) for one row."
-            )
-        if not array.shape[1]:
-            raise InputError(f"found 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")
-        named = Columns(len(self._wanted), self._wanted, (None,) * len(self._wanted))
-        self._expect(Columns(array.shape[1]), self.columns or (named if self._wanted else None))
-        dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
-        # Rows that need no conversion cost nothing to hand over, and threads gain from longer blocks.
-        step = _block_rows(array.shape[1]) * (32 if array.dtype == dtype and array.flags.c_contiguous else 1)
-        for start in range(0, len(array), step):
-            yield self._as_floats(array[start : start + step], dtype)
+_Parts: TypeAlias = Iterator[tuple[Columns, Points, Mapping[str, pa.Array]]]
 
-    def _as_floats(self, array: Any, dtype: type) -> Points:
-        try:
-            return np.require(array, dtype, ["C", "A", "E"])
-        except (TypeError, ValueError, OverflowError) as error:
-            assert self.columns
-            (row, column), value = next(cell for cell in np.ndenumerate(array) if not _is_number(cell[1]))
-            cause, name = f"expected a number, found {quote(str(value))}.", self.columns.feature_names[column]
-            if isinstance(error, TypeError):
-                raise NotANumberError(f"{cause} ({error})", row, name) from None
-            raise InputError(cause, row, name) from None
 
-    def _from_arrow(self) -> Iterator[Points]:
-        for names, arrays in [self._data] if isinstance(self._data, ArrowColumns) else self._pick_columns():
-            known = self.columns.lengths if self.columns and self.columns.names else (None,) * len(arrays)
-            lengths = tuple(_vector_length(*column) for column in zip(arrays, known, strict=True))
-            width = sum(1 if length is None else length for length in lengths)
-            self._expect(Columns(width, names, lengths), self.columns)
-            for start in range(0, rows := len(arrays[0]), step := _block_rows(width)):
-                parts = arrays if rows <= step else [array.slice(start, step) for array in arrays]
-                self._part = slice(start, start + step)
-                yield _arrow_matrix(parts, names, lengths)
+def read_matrices(
+    data: Any, known: Columns | None, owner: str, wanted: tuple[str, ...] = (), extras: Sequence[str] = ()
+) -> Iterator[Matrix]:
+    """Read an array or any Arrow data, a matrix at a time.
 
-    def _pick_columns(self) -> Iterator[ArrowColumns]:
-        for batch in read_batches(self._data, (self.columns and self.columns.names) or self._wanted, self._tag_names):
-            if batch.num_rows and (available := batch.schema.names):
-                tagged = [find_columns([name], available)[0] for name in self._tag_names]
-                self._tags = {name: batch.column(place) for name, place in zip(self._tag_names, tagged, strict=True)}
-                names = (self.columns and self.columns.names) or self._wanted
-                names = names or tuple(name for place, name in enumerate(available) if place not in tagged)
-                yield ArrowColumns(names, [_validated(batch.column(place)) for place in find_columns(names, available)])
+    The features are the `known` columns, or else the `wanted` ones, or else all but the `extras`. `owner` is what
+    messages call the model.
+    """
+    parts = (
+        _from_arrow(data, known, owner, wanted, extras) if is_arrow(data) else _from_array(data, known, owner, wanted)
+    )
+    return _numbered(parts)
 
-    def _expect(self, found: Columns, known: Columns | None) -> None:
-        if known and known.names and found.names:
-            for name, length, expected in zip(found.names, found.lengths, known.lengths, strict=True):
-                if length != expected:
-                    raise InputError(f"expected {_cell(expected)}, found {_cell(length)}.", 0, name)
-        if known and found.width != known.width:
-            raise InputError(
-                f"X has {found.width} features, but {self._owner} is expecting {known.width} features as input."
-            )
-        if not 0 < found.width <= MOST_COLUMNS:
-            raise InputError(f"expected from 1 to {MOST_COLUMNS:,} columns, found {found.width:,}.")
-        self.columns = known or found
+
+def matrix_of(names: tuple[str, ...], arrays: list[pa.Array], known: Columns | None) -> tuple[Columns, Points]:
+    """Return the layout and the values of feature columns that a reader has picked out."""
+    matrices = list(_numbered(_from_columns(names, arrays, known, "the model", {})))
+    parts = [matrix.points for matrix in matrices]
+    return matrices[0].columns, parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def agreed_columns(found: Columns, known: Columns | None, owner: str) -> Columns:
+    """Return the known layout if the found one fits it, or the found one if none is known."""
+    if known and known.names and found.names:
+        for name, length, expected in zip(found.names, found.lengths, known.lengths, strict=True):
+            if length != expected:
+                raise InputError(f"expected {_cell(expected)}, found {_cell(length)}.", 0, name)
+    if known and found.width != known.width:
+        raise InputError(f"X has {found.width} features, but {owner} is expecting {known.width} features as input.")
+    if not 0 < found.width <= MOST_COLUMNS:
+        raise InputError(f"expected from 1 to {MOST_COLUMNS:,} columns, found {found.width:,}.")
+    return known or found
 
 
 def is_ready(data: Any, width: int) -> bool:
@@ -163,6 +80,79 @@ def is_numeric(kind: pa.DataType) -> bool:
     if _is_list(kind) or pa.types.is_dictionary(kind):
         kind = kind.value_type
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def _numbered(parts: _Parts) -> Iterator[Matrix]:
+    first_row = 0
+    try:
+        for columns, points, extras in parts:
+            yield Matrix(first_row, columns, read_only(points), extras)
+            first_row += len(points)
+    except InputError as error:
+        raise error.after(first_row) from None
+
+
+def _from_array(data: Any, known: Columns | None, owner: str, wanted: tuple[str, ...]) -> _Parts:
+    if known and is_ready(data, known.width) and data.size <= BLOCK_VALUES:
+        yield known, data, {}
+        return
+    if not len(array := _as_array(data)):
+        return
+    if array.ndim != 2:
+        raise InputError(
+            f"expected rows and columns, found an array of shape {array.shape}. "
+            "Reshape your data: reshape(-1, 1) for one column, or reshape(1, -1) for one row."
+        )
+    if not array.shape[1]:
+        raise InputError(f"found 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")
+    named = Columns(len(wanted), wanted, (None,) * len(wanted)) if wanted else None
+    columns = agreed_columns(Columns(array.shape[1]), known or named, owner)
+    dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
+    # Rows that need no conversion cost nothing to hand over, and threads gain from longer blocks.
+    step = _block_rows(array.shape[1]) * (32 if array.dtype == dtype and array.flags.c_contiguous else 1)
+    for start in range(0, len(array), step):
+        yield columns, _as_floats(array[start : start + step], dtype, columns), {}
+
+
+def _as_floats(array: Any, dtype: type, columns: Columns) -> Points:
+    try:
+        return np.require(array, dtype, ["C", "A", "E"])
+    except (TypeError, ValueError, OverflowError) as error:
+        (row, column), value = next(cell for cell in np.ndenumerate(array) if not _is_number(cell[1]))
+        cause = f"expected a number, found {quote(str(value))}."
+        if isinstance(error, TypeError):
+            raise NotANumberError(f"{cause} ({error})", row, columns.feature_names[column]) from None
+        raise InputError(cause, row, columns.feature_names[column]) from None
+
+
+def _from_arrow(
+    data: Any, known: Columns | None, owner: str, wanted: tuple[str, ...], extra_names: Sequence[str]
+) -> _Parts:
+    for batch in read_batches(data, (known and known.names) or wanted, extra_names):
+        if batch.num_rows and (available := batch.schema.names):
+            places = {name: find_columns([name], available)[0] for name in extra_names}
+            extras = {name: batch.column(place) for name, place in places.items()}
+            names = (known and known.names) or wanted
+            names = names or tuple(name for place, name in enumerate(available) if place not in places.values())
+            arrays = [_validated(batch.column(place)) for place in find_columns(names, available)]
+            for part in _from_columns(names, arrays, known, owner, extras):
+                known = part[0]
+                yield part
+
+
+def _from_columns(
+    names: tuple[str, ...], arrays: list[pa.Array], known: Columns | None, owner: str, extras: dict[str, pa.Array]
+) -> _Parts:
+    known_lengths = known.lengths if known and known.names else (None,) * len(arrays)
+    lengths = tuple(_vector_length(*column) for column in zip(arrays, known_lengths, strict=True))
+    width = sum(1 if length is None else length for length in lengths)
+    columns = agreed_columns(Columns(width, names, lengths), known, owner)
+    rows = len(arrays[0])
+    step = _block_rows(width)
+    for start in range(0, rows, step):
+        parts = arrays if rows <= step else [array.slice(start, step) for array in arrays]
+        own_extras = {name: column.slice(start, step) for name, column in extras.items()}
+        yield columns, _arrow_matrix(parts, names, lengths), own_extras
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -255,16 +245,3 @@ def as_numbers(array: pa.Array, name: str) -> pa.Array:
     if not (pa.types.is_floating(kind) or pa.types.is_integer(kind)):
         raise InputError(f"expected numbers, found {printable(str(kind))}. Name the features in `columns`.", None, name)
     return array
-
-
-def are_bad_values(points: Points, allows_missing: bool) -> Flags:
-    sizes, limit = np.abs(points), np.float64(LARGEST_VALUE)
-    return np.asarray(sizes > limit if allows_missing else ~(sizes <= limit))
-
-
-def describe_fault(value: float) -> str:
-    if math.isnan(value):
-        return "expected a finite number, found a missing value (NaN or null). Fill it in, or set `missing`."
-    if math.isinf(value):
-        return f"expected a finite number, found {value}. Correct it, or drop the row."
-    return f"{value:g} is beyond ±{LARGEST_VALUE:g}, where sums of squares could overflow. Rescale the column."

@@ -1,4 +1,4 @@
-"""Rows with keys: a row replaces the one that has its key, and keys can be removed. Keys are compared as text."""
+"""Reads the rows' keys, which are compared as text."""
 
 from typing import Any
 from uuid import UUID
@@ -6,15 +6,12 @@ from uuid import UUID
 import numpy as np
 import pyarrow as pa
 
-from evermeans.data.arrow import decoded, from_numpy, is_arrow, read_batches, to_flags, to_numpy
-from evermeans.data.block import Block
+from evermeans.data.arrow import decoded, from_numpy, strings_of, to_flags, to_numpy
 from evermeans.data.columns import find_columns
+from evermeans.data.frames import is_arrow, read_batches
 from evermeans.data.uuids import uuids_as_text
 from evermeans.errors import InputError, printable, quote
-from evermeans.kernels.nearest.labels import GONE
-from evermeans.kernels.runtime.arrays import Flags, Indices
-from evermeans.shard.key_index import KeyColumn, strings_of
-from evermeans.shard.local import LocalShard
+from evermeans.kernels.runtime.arrays import Flags
 
 KEY_TYPES = ("int64", "uint64", "string")
 NO_KEY = "the key is missing. Fill it in, or drop the row."
@@ -80,54 +77,6 @@ def _key_arrays(keys: Any) -> list[pa.Array]:
     if holds_objects or not (is_arrow(keys) or hasattr(keys, "dtype") or isinstance(keys, bytes)):
         keys = [str(key) if isinstance(key, UUID) else key for key in keys]
     return list(pa.chunked_array(keys if hasattr(keys, "__arrow_c_stream__") else [pa.array(keys)]).chunks)
-
-
-def are_last(keys: pa.Array) -> Flags:
-    """Which keys do not come again."""
-    index = KeyColumn()
-    index.extend(keys)
-    return np.asarray(index.find(keys) == np.arange(len(keys)))
-
-
-def upsert(shard: LocalShard, block: Block) -> tuple[int, int]:
-    """Append a block of distinct keys. Returns how many rows it replaced, and how many were the same already."""
-    slots, table = find(shard, block.keys), shard.table
-    known, is_same = np.flatnonzero(slots >= 0), np.zeros(len(slots), bool)
-    for start in range(0, len(known), table.step):
-        new = block.take(places := known[start : start + table.step])
-        weights = table.view("weights")[slots[places]] if "weights" in table.columns else 1
-        same = (table.view(table.source)[slots[places]] == new.points).all(axis=1) & (weights == new.row_weights)
-        for name, values in new.metadata.items():
-            same &= table.view(name)[slots[places]] == values
-        is_same[places] = same
-    if len(replaced := np.sort(slots[known[~is_same[known]]])):
-        shard.set_aside(replaced, GONE)
-    if not is_same.all():
-        shard.append(block.take(np.flatnonzero(~is_same)))
-    return len(replaced), int(is_same.sum())
-
-
-def remove(shard: LocalShard, keys: pa.Array) -> int:
-    slots = find(shard, keys)
-    if len(slots := np.unique(slots[slots >= 0])):
-        shard.set_aside(slots, GONE)
-    return len(slots)
-
-
-def labels_of(shard: LocalShard, keys: pa.Array) -> Indices:
-    """-1 for a key whose row is in no cluster, or that has none."""
-    slots, labels = find(shard, keys), np.full(len(keys), -1, np.int32)
-    labels[slots >= 0] = np.maximum(shard.labels[slots[slots >= 0]], -1)
-    return labels
-
-
-def find(shard: LocalShard, keys: pa.Array) -> Indices:
-    """The slot of each key's row, or -1."""
-    if shard.table.keys is None or not len(shard.table):
-        return np.full(len(keys), -1, np.int32)
-    slots = shard.table.keys.find(keys)
-    slots[shard.labels[slots] == GONE] = -1
-    return slots
 
 
 def pick(keys: pa.Array, flags: Flags) -> pa.Array:

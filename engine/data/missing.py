@@ -1,16 +1,13 @@
-"""What becomes of rows with missing values: they are skipped, or filled with their columns' means."""
+"""Keeps the means that fill missing values, and finds the rows that the cosine metric takes for missing."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evermeans.errors import InputError
-from evermeans.kernels.runtime.arrays import Doubles, Flags, Longs, Points, WeightedPoints, read_only
+from evermeans.kernels.runtime.arrays import Doubles, Longs, Points, WeightedPoints, read_only
 from evermeans.kernels.sums.moments import Moments
 from evermeans.kernels.sums.value_range import value_range, weight_range
-
-NO_DIRECTION = "every feature is 0, so the row has no direction for the cosine metric. Drop it, or set missing to skip."
 
 
 class ColumnMeans(NamedTuple):
@@ -46,38 +43,9 @@ class ColumnMeans(NamedTuple):
         return np.array([total / weight if weight else np.nan for total, weight in pairs])
 
 
-class Mended(NamedTuple):
-    points: Points  # of the rows that are kept
-    kept: Flags
-
-
-def mend(points: Points, means: Doubles | None, names: list[str], first_row: int) -> Mended:
-    """Without `means`, keep the whole rows. With them, keep the rows that have any number, and fill their gaps."""
-    gaps = np.isnan(points)
-    kept = np.asarray(~(gaps.any(axis=1) if means is None else gaps.all(axis=1)))
-    if means is None:
-        return Mended(read_only(points[kept]), kept)
-    if len(unfilled := np.argwhere(gaps & np.isnan(means) & kept[:, None])):
-        row, column = unfilled[0].tolist()
-        cause = "the value is missing, and its column has had no number to take a mean of. Skip such rows instead."
-        raise InputError(cause, first_row + row, names[column])
-    return Mended(read_only(np.where(gaps, means, points)[kept]), kept)
-
-
 def zero_rows(points: Points) -> Longs:
     rows = np.flatnonzero(points[:, 0] == 0)
     return rows[~points[rows].any(axis=1)] if len(rows) else rows
-
-
-def blank_zero_rows(points: Points, first_row: int, missing: str) -> Points:
-    """For the cosine metric, to which a vector of zeros is a missing row."""
-    if not len(rows := zero_rows(points)):
-        return points
-    if missing == "error":
-        raise InputError(NO_DIRECTION, first_row + int(rows[0]))
-    points = points.copy()
-    points[rows] = np.nan
-    return read_only(points)
 
 
 def with_skipped(values: NDArray[Any], skipped: Longs, filler: float) -> NDArray[Any]:

@@ -127,12 +127,10 @@ class FeatureStats(NamedTuple):
     def joined(self, other: "FeatureStats") -> "FeatureStats":
         if not (self.weight and other.weight):
             return self if self.weight else other
-        return self.plus(other._about(self.origin))
+        return self.plus(other.about(self.origin))
 
     def about_mean(self) -> "FeatureStats":
-        return (
-            self._about(self.origin + self.sums / self.weight) if self.weight else self._replace(origin=0 * self.sums)
-        )
+        return self.about(self.origin + self.sums / self.weight) if self.weight else self._replace(origin=0 * self.sums)
 
     def with_hidden(self, within: Within | None) -> "FeatureStats":
         """Of the rows that the points stand for."""
@@ -175,7 +173,7 @@ class FeatureStats(NamedTuple):
         # The mean of rows that are all alike is one of them, and must not stay in a state once that is removed.
         return Projection(0 * mean, scales, axes, is_spherical).following(mean)
 
-    def _about(self, origin: Doubles) -> "FeatureStats":
+    def about(self, origin: Doubles) -> "FeatureStats":
         shift = self.origin - origin
         sums = self.sums + self.weight * shift
         products = self.products

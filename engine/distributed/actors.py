@@ -12,11 +12,11 @@ from evermeans.data.block import Block
 from evermeans.distributed.session import connect
 from evermeans.errors import ShardError
 from evermeans.kernels.runtime.threads import available_threads
-from evermeans.shard.local import LocalShard
+from evermeans.shard.store import PointStore
 
 
 class Request(NamedTuple):
-    """`step(keeper, *arguments)`. References travel beside it, and what they name becomes the keeper's `objects`."""
+    """`step(actor, *arguments)`. References travel beside it, and what they name becomes the actor's `objects`."""
 
     step: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
@@ -26,10 +26,11 @@ class Request(NamedTuple):
 class ShardActor:
     """What one actor holds."""
 
-    shard: LocalShard
+    store: PointStore
 
     def __init__(self, place: int, places: int) -> None:
-        self.place, self.places, self.threads = place, places, 1
+        self.place, self.places = place, places
+        self.threads = 1
         self.objects: Sequence[Any] = ()  # that came with this request
         self.shared: Sequence[Any] = ()  # that go back with its reply
         self.parked: list[Block] = []  # checked, and not yet stored
@@ -92,12 +93,12 @@ class ActorPool:
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         # They reserve no core, since Ray Data needs those while they wait. Ray would place such actors at random.
-        keeper = self.ray.remote(num_cpus=0, enable_task_events=False)(ShardActor)
+        actor_class = self.ray.remote(num_cpus=0, enable_task_events=False)(ShardActor)
         cores = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in self.ray.nodes() if node["Alive"]}
         nodes = sorted(filter(cores.get, cores) if any(cores.values()) else cores, key=lambda node: -cores[node])
         homes = [nodes[place % len(nodes)] for place in range(self.size)]
         pinned = [
-            keeper.options(scheduling_strategy=NodeAffinitySchedulingStrategy(home, soft=False)) for home in homes
+            actor_class.options(scheduling_strategy=NodeAffinitySchedulingStrategy(home, soft=False)) for home in homes
         ]
         self.actors = [actor.remote(place, self.size) for place, actor in enumerate(pinned)]
         self._fair_threads = [max(cores[home] // homes.count(home), 1) for home in homes]
@@ -115,7 +116,8 @@ class ActorPool:
 
     def ask(self, requests: Sequence[Request]) -> list[Any]:
         """One request for each actor, and their results."""
-        calls, self.traffic.round_trips = self._send(requests), self.traffic.round_trips + 1
+        calls = self._send(requests)
+        self.traffic.round_trips += 1
         self._hear_back()
         replies = self._replies(calls)
         for _, error in replies:

@@ -9,7 +9,7 @@ import numpy as np
 from evermeans.kernels.nearest.discard_set import slack
 from evermeans.kernels.runtime.arrays import Doubles, Indices, WeightedPoints
 from evermeans.kernels.sums.moments import Moments
-from evermeans.shard.local import LocalShard
+from evermeans.shard.store import PointStore
 
 POINTS_PER_CLUSTER, LEAST_POINTS, MOST_VALUES = 256, 1024, 2**18  # from each shard, whatever it holds
 
@@ -20,18 +20,18 @@ class BorderPart(NamedTuple):
     room: float  # no other point of its shard changes cluster until two centres have together moved this far
 
 
-def border_of(shard: LocalShard, least_room: float) -> BorderPart | None:
+def border_of(store: PointStore, least_room: float) -> BorderPart | None:
     """After a sweep."""
-    assert shard.sweeper
-    (points, weights, scatters), clusters = shard.table.weighted_points, len(shard.moments.means()[0])
+    assert store.sweeper
+    (points, weights, scatters), clusters = store.table.weighted_points, len(store.moments.means()[0])
     most = max(min(POINTS_PER_CLUSTER * clusters, MOST_VALUES // points.shape[1]), LEAST_POINTS)
-    slots, room = (shard.slots(0), np.inf) if shard.counts.points <= most else shard.sweeper.border(most)
+    slots, room = (store.slots(0), np.inf) if store.counts.points <= most else store.sweeper.border(most)
     if not room > least_room:
         return None
-    slots = slots[shard.labels[slots] >= 0]
+    slots = slots[store.labels[slots] >= 0]
     weights = weights[slots] if len(weights) else np.ones(len(slots))
     scatters = scatters[slots] if len(scatters) else np.zeros(len(slots))
-    return BorderPart(WeightedPoints(points[slots], weights, scatters), shard.labels[slots], room)
+    return BorderPart(WeightedPoints(points[slots], weights, scatters), store.labels[slots], room)
 
 
 class Border:
@@ -45,10 +45,12 @@ class Border:
         return any(len(part.labels) for part in self._parts) and slack(centers, self._centers) < self._room
 
     def sweep(self, centers: Doubles) -> int:
-        return self._shard.sweep(centers)
+        return self._store.sweep(centers)
 
     @cached_property
-    def _shard(self) -> LocalShard:
+    def _store(self) -> PointStore:
         weighted = WeightedPoints(*map(np.concatenate, zip(*(part.weighted for part in self._parts), strict=True)))
         labels = np.concatenate([part.labels for part in self._parts])
-        return LocalShard.within(weighted, labels, self._moments, self._threads)
+        store = PointStore.around(weighted, self._threads)
+        store.share_moments(self._moments, labels)
+        return store

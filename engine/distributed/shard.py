@@ -1,41 +1,96 @@
-"""The shard whose points lie on Ray actors. The driver sees only their sums, and the few points nearest a border."""
+"""Defines the shard whose points lie on Ray actors. The driver sees their sums, and the few points near a border."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from typing import Any, Concatenate
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
+from evermeans.data.arrow import from_numpy
 from evermeans.data.block import Block
+from evermeans.data.projection import FeatureStats, Projection
 from evermeans.distributed.actors import ActorPool, Request, ShardActor
-from evermeans.distributed.border import Border, border_of
+from evermeans.distributed.border import Border, BorderPart, border_of
+from evermeans.distributed.placement import owners
 from evermeans.kernels.distance import are_same
 from evermeans.kernels.nearest.discard_set import slack
-from evermeans.kernels.runtime.arrays import Doubles
+from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs, Points
 from evermeans.kernels.sums.moments import Moments
-from evermeans.shard.local import LocalShard
-from evermeans.shard.placement import owners
-from evermeans.shard.protocol import Arguments, PointCounts, Result
+from evermeans.shard import edits, feature_space, folding, labels, queries, transfer
+from evermeans.shard.protocol import Among, Written
+from evermeans.shard.records import (
+    Added,
+    Assignments,
+    Changes,
+    ExportedRows,
+    FarRows,
+    FarthestPoints,
+    Flows,
+    Folded,
+    HeldRows,
+    NumberedPoints,
+    PointCounts,
+    Slicing,
+)
+from evermeans.shard.store import PointStore
 
 MESSAGE_BYTES = 2**26  # of points that the driver deals out at a time
 
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+Record = TypeVar("Record", bound=tuple[Any, ...])
+
 
 class RayShard:
-    """See `Shard` for what its methods promise. `make` gives each actor its own shard."""
+    """This shard runs each operation on every actor's store, and joins the results. `Shard` says what each does."""
 
-    def __init__(self, pool: ActorPool, threads: int, make: Callable[..., LocalShard], *arguments: Any) -> None:
-        self.pool, self.places, self.threads = pool, pool.size, threads
+    def __init__(self, pool: ActorPool, threads: int, new_table: transfer.NewTable) -> None:
+        self.threads = threads
+        self.places = pool.size
+        self._pool = pool
         self._moments: Moments | None = None
         self._centers: Doubles | None = None  # of the last sweep, while nothing else has happened
         self._border: Border | None = None
         self._behind: Doubles | None = None  # centres that only the border has been swept with
-        self.counts = self._kept = PointCounts.total(pool.ask([Request(_install, (make, arguments))] * pool.size))
+        self.counts = self._kept = PointCounts(*_summed(pool.ask([Request(_install, (new_table,))] * pool.size)))
 
-    @property
-    def moments(self) -> Moments:
-        if self._moments is None:
-            self._moments = reduce(Moments.joined, self.each(_moments_of))
-        return self._moments
+    def point_bytes(self) -> int:
+        return max(self._each(queries.point_bytes))
+
+    def add(self, blocks: Iterable[Block], projection: Projection | None, to_unit_length: bool) -> Added:
+        return Added(*_summed(self._deal(edits.add, blocks, projection, to_unit_length)))
+
+    def remove(self, keys: pa.Array) -> int:
+        return sum(self._each(edits.remove, keys))
+
+    def take_back(self, row: int) -> int:
+        return sum(self._each(edits.take_back, row))
+
+    def expire(self, cutoffs: dict[str, int]) -> int:
+        return sum(self._each(edits.expire, cutoffs))
+
+    def halve_weights(self, times: int) -> None:
+        self._each(edits.halve_weights, times)
+
+    def fold(
+        self, centers: Doubles, slicing: Slicing | None, room: int, seed: int, projection: Projection | None
+    ) -> Folded:
+        parts = self._each(folding.fold, centers, slicing, room, seed, projection)
+        return Folded(sum(part.rows for part in parts), [stats for part in parts for stats in part.residuals])
+
+    def project_new(self, projection: Projection) -> None:
+        self._each(feature_space.project_new, projection)
+
+    def reproject(self, projection: Projection, stretch: float) -> None:
+        self._each(feature_space.reproject, projection, stretch)
+
+    def feature_stats(self, nothing: FeatureStats) -> FeatureStats:
+        return reduce(FeatureStats.joined, self._each(feature_space.feature_stats, nothing))
+
+    def updated_stats(self, stats: FeatureStats) -> FeatureStats:
+        return reduce(FeatureStats.plus, self._each(feature_space.stats_change, stats.emptied()), stats)
 
     def sweep(self, centers: Doubles) -> int:
         last = self._centers if self._centers is not None and self._centers.shape == centers.shape else None
@@ -46,45 +101,121 @@ class RayShard:
             return self._border.sweep(centers)
         self._behind = None
         last_move = 0.0 if last is None else slack(centers, last)
-        examined, moments, parts = zip(*self.each(_sweep, centers, last_move), strict=True)
-        self._moments, self._centers = reduce(Moments.joined, moments), centers
+        examined, moments, parts = zip(*self._each(_sweep, centers, last_move), strict=True)
+        self._moments = reduce(Moments.joined, moments)
+        self._centers = centers
         self._border = Border(parts, centers, self.moments, self.threads) if all(parts) else None
         return int(sum(examined))
 
-    def each(
-        self,
-        step: Callable[Concatenate[LocalShard, Arguments], Result],
-        *arguments: Arguments.args,
-        **keywords: Arguments.kwargs,
-    ) -> list[Result]:
-        return self._ask([Request(_on_shard, (step, arguments, keywords))] * self.places)
+    @property
+    def moments(self) -> Moments:
+        if self._moments is None:
+            self._moments = reduce(Moments.joined, self._each(_moments_of))
+        return self._moments
 
-    def deal(
-        self,
-        step: Callable[Concatenate[LocalShard, Block, Arguments], Result],
-        blocks: Iterable[Block],
-        *arguments: Arguments.args,
-        **keywords: Arguments.kwargs,
-    ) -> list[Result]:
-        results: list[Result] = []
-        for hands in self._hands(blocks):
-            for some in self._ask([Request(_deal, (step, hand, arguments, keywords)) for hand in hands]):
-                results += some
-        return results
+    def unlabel(self) -> None:
+        self._each(PointStore.unlabel)
+
+    def sample(self, centers: Doubles, per_weight: Doubles, per_error: float, seed: int) -> NumberedPoints:
+        return _in_order(self._each(queries.sample, centers, per_weight, per_error, seed, by_number=self.places > 1))
+
+    def farthest(self, centers: Doubles, count: int, is_spherical: bool) -> Doubles:
+        return FarthestPoints(*_end_to_end(self._each(queries.farthest_points, centers, is_spherical))).best(count)
+
+    def latest(self, count: int) -> NumberedPoints:
+        rows, points, weights = _in_order(self._each(queries.latest, count))
+        return NumberedPoints(rows[-count:], points[-count:], weights[-count:])
+
+    def hidden_error(self) -> float:
+        return math.fsum(self._each(queries.hidden_error))
+
+    def far_rows(self, among: Among, score: Callable[[Points, int], Doubles], least: float) -> FarRows:
+        parts = self._each(queries.far_rows, among, score, least)
+        rows, scores = _end_to_end([part[:2] for part in parts])
+        order = np.argsort(rows)
+        return FarRows(rows[order], scores[order], sum(part.candidates for part in parts))
+
+    def points_of(self, rows: Longs) -> NumberedPoints:
+        return _in_order(self._each(queries.points_of, rows))
+
+    def hold(self, rows: Longs) -> None:
+        self._each(edits.hold, rows)
+
+    def release(self, rows: Longs, centers: Doubles) -> None:
+        self._each(edits.release, rows, centers)
+
+    def held_rows(self) -> HeldRows:
+        return _in_order(self._each(labels.held_rows))
+
+    def new_labels(self) -> Indices:
+        return _in_order(self._each(labels.new_rows)).labels
+
+    def labels_of(self, keys: pa.Array) -> Indices:
+        return reduce(np.maximum, self._each(labels.labels_of, keys))
+
+    def has_keys(self, keys: pa.Array) -> Flags:
+        return reduce(np.logical_or, self._each(labels.has_keys, keys))
+
+    def assignments(self, centers: Doubles) -> Assignments:
+        return _in_order(self._each(labels.assignments, centers))
+
+    def changes(self, with_new: bool) -> Changes:
+        return _in_order(self._each(labels.changes, with_new))
+
+    def count_moved(self, with_new: bool) -> int:
+        return sum(self._each(labels.count_moved, with_new))
+
+    def outflow(self, ids: int) -> Doubles | None:
+        parts = [part for part in self._each(labels.outflow, ids) if part is not None]
+        return reduce(np.add, parts) if parts else None
+
+    def flows(self) -> Flows:
+        return Flows(*_end_to_end(self._each(labels.flows))).added_up()
+
+    def export(self) -> ExportedRows:
+        return transfer.joined_exports(self._each(transfer.export), self.threads)
+
+    def restore(
+        self, blocks: Iterable[Block], held: Longs, projection: Projection | None, centers: Doubles | None
+    ) -> None:
+        self._deal(_append, blocks)
+        self._each(transfer.restore, (), held, projection, centers)
+
+    def write(self, write_lane: Callable[[PointStore, int], Written]) -> list[Written]:
+        return self._ask([Request(_on_store, (write_lane, (place,), {})) for place in range(self.places)])
 
     def commit(self, most_bytes: float) -> None:
-        self.pool.tell(self._after_catching_up(Request(_on_shard, (LocalShard.commit, (most_bytes,), {}))))
-        self._kept, self._behind = self.counts, None
+        self._pool.tell(self._after_catching_up(Request(_on_store, (PointStore.commit, (most_bytes,), {}))))
+        self._kept = self.counts
+        self._behind = None
         self._forget()
 
     def roll_back(self) -> None:
-        self.pool.tell(Request(_roll_back))
-        self.counts, self._behind = self._kept, None
+        self._pool.tell(Request(_roll_back))
+        self.counts = self._kept
+        self._behind = None
         self._forget()
 
-    def _hands(self, blocks: Iterable[Block]) -> Iterable[list[list[Block]]]:
-        """Some blocks for each actor, a round at a time."""
-        hands, size = [list[Block]() for _ in range(self.places)], 0
+    def _each(
+        self,
+        step: Callable[Concatenate[PointStore, Arguments], Result],
+        *arguments: Arguments.args,
+        **keywords: Arguments.kwargs,
+    ) -> list[Result]:
+        """Run a step on every actor's store, and return what it gave on each."""
+        return self._ask([Request(_on_store, (step, arguments, keywords))] * self.places)
+
+    def _deal(self, step: Callable[..., Result], blocks: Iterable[Block], *arguments: Any) -> list[Result]:
+        """Hand each point to the actor where it belongs, which runs a step on its share. It may take rounds."""
+        rounds = (
+            self._ask([Request(_take_hand, (step, hand, arguments)) for hand in hands]) for hands in self._hands(blocks)
+        )
+        return [result for results in rounds for result in results]
+
+    def _hands(self, blocks: Iterable[Block]) -> Iterator[list[list[Block]]]:
+        """Yield some blocks for each actor, a round at a time."""
+        hands = [list[Block]() for _ in range(self.places)]
+        size = 0
         for block in blocks:
             if block.parked_at is not None and block.keys is None:
                 hands[block.parked_at].append(block)
@@ -94,14 +225,16 @@ class RayShard:
                     hands[place].append(block.take(np.flatnonzero(places == place)))
             if (size := size + block.points.nbytes) >= MESSAGE_BYTES:
                 yield hands
-                hands, size = [[] for _ in hands], 0
+                hands = [[] for _ in hands]
+                size = 0
         if any(hands):
             yield hands
 
     def _ask(self, requests: list[Request]) -> list[Any]:
         self._forget()
-        results, each_counts = zip(*self.pool.ask(list(map(self._after_catching_up, requests))), strict=True)
-        self.counts, self._behind = PointCounts.total(each_counts), None
+        results, counts = zip(*self._pool.ask(list(map(self._after_catching_up, requests))), strict=True)
+        self.counts = PointCounts(*_summed(counts))
+        self._behind = None
         return list(results)
 
     def _after_catching_up(self, request: Request) -> Request:
@@ -111,40 +244,67 @@ class RayShard:
         self._moments = self._centers = self._border = None
 
 
-def _install(actor: ShardActor, make: Callable[..., LocalShard], arguments: tuple[Any, ...]) -> PointCounts:
-    actor.shard = make(*arguments, actor.threads, actor.place, actor.places)
-    actor.shard.place = actor.place
-    return actor.shard.counts
+def _summed(records: Sequence[tuple[int, ...]]) -> Iterator[int]:
+    return map(sum, zip(*records, strict=True))
+
+
+def _end_to_end(records: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
+    return map(np.concatenate, zip(*records, strict=True))
+
+
+def _in_order(records: list[Record]) -> Record:
+    """Return several stores' lists as one, in order of their first column, which has the rows' numbers."""
+    if len(filled := [record for record in records if len(record[0])]) <= 1:
+        return (filled or records)[0]
+    order = np.argsort(np.concatenate([record[0] for record in filled]), kind="stable")
+    columns: list[Any] = []
+    for values in zip(*filled, strict=True):
+        if isinstance(values[0], np.ndarray):
+            columns.append(np.concatenate(values)[order])
+        else:
+            columns.append(values[0] and pa.concat_arrays(values).take(from_numpy(order)))
+    return type(filled[0])(*columns)
+
+
+# The rest runs on the actors.
+
+
+def _install(actor: ShardActor, new_table: transfer.NewTable) -> PointCounts:
+    actor.store = PointStore(new_table(actor.threads, actor.place, actor.places), actor.threads)
+    return actor.store.counts
 
 
 def _in_turn(actor: ShardActor, behind: Doubles | None, request: Request) -> tuple[Any, PointCounts]:
-    actor.shard.threads = actor.threads
+    actor.store.threads = actor.threads
     if behind is not None:
-        actor.shard.sweep(behind)
-    return request.step(actor, *request.arguments), actor.shard.counts
+        actor.store.sweep(behind)
+    return request.step(actor, *request.arguments), actor.store.counts
 
 
-def _on_shard(actor: ShardActor, step: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-    return step(actor.shard, *arguments, **keywords)
+def _on_store(actor: ShardActor, step: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return step(actor.store, *arguments, **keywords)
 
 
-def _deal(
-    actor: ShardActor, step: Callable[..., Any], hand: list[Block], arguments: tuple[Any, ...], keywords: dict[str, Any]
-) -> list[Any]:
+def _take_hand(actor: ShardActor, step: Callable[..., Any], hand: list[Block], arguments: tuple[Any, ...]) -> Any:
     parked, actor.parked = actor.parked, []
-    return actor.shard.deal(step, (block.with_points_from(parked) for block in hand), *arguments, **keywords)
+    return step(actor.store, (block.with_points_from(parked) for block in hand), *arguments)
+
+
+def _append(store: PointStore, blocks: Iterable[Block]) -> None:
+    for block in blocks:
+        store.append(block)
 
 
 def _roll_back(actor: ShardActor) -> None:
     actor.parked = []
-    actor.shard.roll_back()
+    actor.store.roll_back()
 
 
-def _moments_of(shard: LocalShard) -> Moments:
-    shard.moments.means()  # which carries, so that the digits can be added
-    return shard.moments
+def _moments_of(store: PointStore) -> Moments:
+    store.moments.means()  # which carries, so that the digits can be added
+    return store.moments
 
 
-def _sweep(shard: LocalShard, centers: Doubles, last_move: float) -> tuple[Any, ...]:
-    """A border that would not outlast one more move like the last is not worth sending."""
-    return shard.sweep(centers), _moments_of(shard), border_of(shard, last_move)
+def _sweep(store: PointStore, centers: Doubles, last_move: float) -> tuple[int, Moments, BorderPart | None]:
+    """Sweep, and return a border too, unless that would not outlast one more move like the last."""
+    return store.sweep(centers), _moments_of(store), border_of(store, last_move)

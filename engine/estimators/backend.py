@@ -1,133 +1,148 @@
-"""Makes a model's shard, in this process or on Ray: empty, from a stock, or from a checkpoint."""
+"""Decides where a model's points lie, in this process or on Ray, and brings them back after an actor is lost."""
 
 import logging
 import math
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
+from evermeans.data.batch import Batch, DataBatch, Known
+from evermeans.data.frames import is_dataset
 from evermeans.errors import ShardError, StateError
-from evermeans.increment.budget import Budget, point_bytes
+from evermeans.increment.budget import Budget
 from evermeans.increment.snapshot import Snapshot, StreamSnapshot
-from evermeans.kernels.runtime.arrays import Longs
 from evermeans.kernels.runtime.threads import available_threads
-from evermeans.parameters import Parameters
+from evermeans.settings import Settings
 from evermeans.shard.local import LocalShard
-from evermeans.shard.placement import own_part
 from evermeans.shard.protocol import Shard
-from evermeans.shard.table import PointTable
-from evermeans.shard.transfer import ExportedRows, joint_layout, restore, stored_width, unpacked
-from evermeans.solver.lloyd import Clustering
-from evermeans.state.folder import StateFolder
-from evermeans.state.segments import Lane, read_lane
+from evermeans.shard.records import ExportedRows
+from evermeans.shard.transfer import NewTable, empty_table, joint_layout
+from evermeans.state.segments import SavedRows, saved_table
 from evermeans.units import size_text
 
 if TYPE_CHECKING:
     from evermeans.distributed.actors import ActorPool
 
 
-class SavedRows(NamedTuple):
-    """Where a checkpoint has a model's points."""
-
-    folder: StateFolder
-    lanes: list[Lane]
-    held: Longs
-    clustering: Clustering  # which tells whether the model has learnt since
-
-
-@dataclass
 class Backend:
-    shards: int | None = None  # Ray actors
-    n_threads: int | None = None
-    pool: "ActorPool | None" = field(default=None, init=False)
-    saved: SavedRows | None = field(default=None, init=False)  # what these shards last wrote or read
+    """A backend makes and holds a model's shard: on that many Ray actors, or else in this process."""
 
-    def __post_init__(self) -> None:
-        if self.shards:
-            from evermeans.distributed.actors import ActorPool
+    def __init__(self, shards: int | None = None, n_threads: int | None = None) -> None:
+        self.shards = shards
+        self.shard: Shard | None = None  # until there are rows; NGAC never has one
+        self.saved: SavedRows | None = None  # what this shard last wrote or read
+        self.pool: ActorPool | None = None
+        self._n_threads = n_threads
+        if shards:
+            from evermeans.distributed import actors
 
-            self.pool = ActorPool(int(self.shards), self.n_threads)
+            self.pool = actors.ActorPool(int(shards), n_threads)
 
-    @property
-    def loss(self) -> str:
-        """What happened, if an actor is gone."""
-        return self.pool.loss if self.pool else ""
+    def use_threads(self, n_threads: int | None) -> None:
+        """Use that many threads in each place from now on."""
+        self._n_threads = n_threads
+        if self.pool:
+            self.pool.threads = n_threads
 
-    def rebuilt(self, snapshot: Snapshot | None) -> tuple["Backend", Shard | None]:
-        """New actors in place of those that have had a loss, if a checkpoint has just their rows."""
-        if not isinstance(snapshot, StreamSnapshot):
-            return replace(self), None
-        if self.saved and self.saved.clustering is snapshot.clustering:
-            with suppress(StateError):  # another writer has moved on
-                return (backend := replace(self)), backend.loaded(self.saved, snapshot, {})
-        way = f"Load {self.saved.folder.path}, and send what came after it" if self.saved else "Start afresh"
-        raise ShardError(f"{self.loss}, with rows that no checkpoint has. This model still predicts. {way}.")
+    def batch_of(self, settings: Settings, data: Any, sample_weight: Any, known: Known) -> Batch:
+        """Return the data as a batch. Actors read a Ray Dataset for themselves."""
+        if self.pool and is_dataset(data):
+            from evermeans.distributed.dataset import DatasetBatch
 
-    def empty(self, parameters: Parameters, width: int) -> Shard:
-        layout = {"inputs" if parameters.scale or parameters.pca else "points": "float32"}
-        can_leave = parameters.forgets or parameters.key is not None
-        return self._shard(_empty, layout | ({"rows": "int64"} if can_leave else {}), width)
+            return DatasetBatch(self.pool, settings, data, sample_weight, known)
+        return DataBatch(settings, data, sample_weight, settings.threads, known)
 
-    def restocked(self, exported: ExportedRows, snapshot: StreamSnapshot) -> Shard:
-        shard = self._shard(_empty, exported.layout, stored_width(exported.layout, snapshot))
-        shard.deal(LocalShard.append, exported.blocks)
-        return _restored(shard, snapshot, exported.held)
+    def start(self, settings: Settings, width: int) -> Shard:
+        """Make an empty shard for rows of that width, and return it."""
+        layout = {"inputs" if settings.is_projected else "points": "float32"}
+        if settings.forgets or settings.key is not None:  # rows can leave, so their slots will not be their numbers
+            layout["rows"] = "int64"
+        self.shard = self._new_shard(partial(empty_table, layout, width))
+        return self.shard
 
-    def loaded(self, saved: SavedRows, snapshot: StreamSnapshot, files: dict[str, pa.Buffer]) -> Shard:
-        """`files` are those that this process has open already. Actors open their own."""
+    def take_in(self, exported: ExportedRows, snapshot: StreamSnapshot) -> None:
+        """Make a shard of the points that another has exported."""
+        layout = exported.layout
+        self.shard = _restored(
+            self._new_shard(partial(empty_table, layout, _width(layout, snapshot))), exported, snapshot
+        )
+
+    def load(self, saved: SavedRows, snapshot: StreamSnapshot, files: dict[str, pa.Buffer]) -> None:
+        """Make a shard of a checkpoint's points. This process has those `files` open already; actors open their own."""
         layout = joint_layout([lane["layout"] for lane in saved.lanes])
-        shard = self._shard(_read, saved, layout, stored_width(layout, snapshot), {} if self.pool else files)
-        _restored(shard, snapshot, saved.held)
+        shard = self._new_shard(
+            partial(saved_table, saved, layout, _width(layout, snapshot), {} if self.pool else files)
+        )
+        _restored(shard, ExportedRows(layout, (), saved.held), snapshot)
         if not (snapshot.is_empty or np.array_equal(shard.moments.means()[0], snapshot.clustering.masses)):
             raise saved.folder.damage("", "its rows do not add up to its clusters")
+        self.shard = shard
         self.saved = saved
-        return shard
 
-    def _shard(self, make: Callable[..., LocalShard], *arguments: Any) -> Shard:
-        threads = int(self.n_threads or available_threads())
+    def note_saved(self, saved: SavedRows) -> None:
+        """Note that a checkpoint has this shard's points."""
+        self.saved = saved
+
+    def memory_after_move(self, settings: Settings, snapshot: StreamSnapshot, earlier_places: int) -> int | None:
+        """Return a larger `memory` if rows that have come to fewer places would fold, since it is for each place."""
+        assert self.shard
+        total = Budget.resolve(settings, snapshot.progress.budget).total
+        if self.shard.places >= earlier_places or self.shard.point_bytes() <= total / 2:
+            return None
+        size = math.ceil(total * earlier_places / self.shard.places)
+        message = f"memory is now {size_text(size)}, to hold the rows of {earlier_places} shards."
+        logging.getLogger("evermeans").warning(message)
+        return size
+
+    def revive(self, snapshot: Snapshot | None) -> None:
+        """If an actor has been lost, start new ones from a checkpoint that has just the snapshot's rows, or raise."""
         if not self.pool:
-            return make(*arguments, threads, 0, 1)
+            return
+        self.pool.check_process()
+        if not (loss := self.pool.loss):
+            return
+        if not isinstance(snapshot, StreamSnapshot):
+            self._become(Backend(self.shards, self._n_threads))
+            return
+        if self.saved and self.saved.clustering is snapshot.clustering:
+            with suppress(StateError):  # another writer has moved on
+                fresh = Backend(self.shards, self._n_threads)
+                fresh.load(self.saved, snapshot, {})
+                self._become(fresh)
+                return
+        way = f"Load {self.saved.folder.path}, and send what came after it" if self.saved else "Start afresh"
+        raise ShardError(f"{loss}, with rows that no checkpoint has. This model still predicts. {way}.")
+
+    def recover(self, error: ShardError, snapshot: Snapshot | None, will_retry: bool) -> None:
+        """Revive the shard after this error in a call. Unless the call will be retried, tell its caller to do that."""
+        self.revive(snapshot)
+        if not will_retry:
+            advice = "The shards are rebuilt, and the model is as it was before this call: make it again."
+            raise ShardError(f"{error}. {advice}") from error
+        logging.getLogger("evermeans").warning(f"{error}. The shards are rebuilt, and the increment taken again.")
+
+    def _become(self, other: "Backend") -> None:
+        vars(self).update(vars(other))  # in one call, which no interrupt can split
+
+    def _new_shard(self, new_table: NewTable) -> Shard:
+        threads = int(self._n_threads or available_threads())
+        if not self.pool:
+            return LocalShard(new_table(threads, 0, 1), threads)
         from evermeans.distributed.shard import RayShard
 
-        return RayShard(self.pool, threads, make, *arguments)
+        return RayShard(self.pool, threads, new_table)
 
 
-def _restored(shard: Shard, snapshot: StreamSnapshot, held: Longs) -> Shard:
-    shard.each(restore, snapshot.projection, None if snapshot.is_empty else snapshot.clustering.centers, held)
-    shard.commit(np.inf)
+def _restored(shard: Shard, exported: ExportedRows, snapshot: StreamSnapshot) -> Shard:
+    centers = None if snapshot.is_empty else snapshot.clustering.centers
+    shard.restore(exported.blocks, exported.held, snapshot.projection, centers)
+    shard.commit(math.inf)
     return shard
 
 
-def _empty(layout: dict[str, str], width: int, threads: int, _place: int, _places: int) -> LocalShard:
-    return LocalShard(PointTable.empty(width, layout), threads)
-
-
-def _read(
-    saved: SavedRows,
-    layout: dict[str, str],
-    width: int,
-    files: dict[str, pa.Buffer],
-    threads: int,
-    place: int,
-    places: int,
-) -> LocalShard:
-    """With as many shards as lanes, each reads its own. Otherwise each reads all, and keeps its share."""
-    if len(saved.lanes) == places:
-        blocks = read_lane(saved.folder, saved.lanes[place], files, width, threads)
-    else:
-        every = (block for lane in saved.lanes for block in read_lane(saved.folder, lane, files, width, threads))
-        blocks = (own for block in every if len((own := own_part(block, place, places)).points))
-    return unpacked(ExportedRows(layout, blocks, saved.held), width, threads)
-
-
-def make_room(parameters: Parameters, shard: Shard, snapshot: StreamSnapshot, earlier_places: int) -> None:
-    """`memory` is for each shard, and rows that have come to fewer must not fold for that."""
-    total = Budget.resolve(parameters, snapshot.progress.budget).total
-    if shard.places < earlier_places and max(shard.each(point_bytes)) > total / 2:
-        parameters.memory = size = math.ceil(total * earlier_places / shard.places)
-        message = f"memory is now {size_text(size)}, to hold the rows of {earlier_places} shards."
-        logging.getLogger("evermeans").warning(message)
+def _width(layout: dict[str, str], snapshot: Snapshot) -> int:
+    """Return the width of the points as they are stored: in input units, or in feature space."""
+    return snapshot.columns.width if "inputs" in layout else len(snapshot.clustering.centers[0])

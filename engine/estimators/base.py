@@ -1,198 +1,360 @@
-"""The base of the public estimators, which hold the parameters and delegate."""
+"""Defines what both public estimators do. They hold the parameters, and delegate to a model."""
 
 import os
 import warnings
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evermeans.data.arrow import rereadable
 from evermeans.data.batch import checked_weights
 from evermeans.data.columns import Columns, column_name
-from evermeans.data.frames import is_dataset, labelled
+from evermeans.data.frames import Dataset, is_dataset, labelled, rereadable
 from evermeans.errors import InputError
-from evermeans.estimators.learner import Learner
+from evermeans.estimators.inner import Inner
+from evermeans.estimators.model import Model
 from evermeans.estimators.notebook import summary_html
-from evermeans.estimators.predict import Inference
+from evermeans.estimators.predict import Predictor
 from evermeans.estimators.sklearn_api import Conventions
-from evermeans.increment.batch_ids import BatchIds
-from evermeans.increment.history import History
 from evermeans.increment.snapshot import Snapshot
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, read_only
-from evermeans.kernels.runtime.threads import available_threads
 from evermeans.parameters import CommonParameters
 from evermeans.report import Report
+from evermeans.settings import Settings, SettingsCache, check_predicting
 from evermeans.solver.radii import RadiusScorer, own_radii
+from evermeans.state.folder import StateFolder
 
 
 @dataclass(eq=False, repr=False)
 class Estimator(Conventions, ABC):
-    """What both estimators do. `X` is a 2-D array, or anything with the Arrow C stream or array interface."""
+    """This is the base of `StreamingKMeans` and `NGAC`."""
 
     def __post_init__(self) -> None:
         self._model = self._new_model()
-
-    @abstractmethod
-    def _new_model(self) -> Learner[Any]: ...
+        self._settings_cache = SettingsCache()
 
     def partial_fit(self, X: Any, y: object = None, *, sample_weight: Any = None, batch_id: Any = None) -> Self:
-        """Take X as one increment, whole or not at all. A `batch_id` that has been taken is not learnt again."""
+        """Learn more rows as one increment, which is taken whole or not at all.
+
+        Args:
+            X: A 2-D array, or a table with the Arrow C interface, such as a pandas or Polars dataframe. Give each row
+                only once.
+            y: Ignored.
+            sample_weight: A weight for each row, or the name of the table's column of weights.
+            batch_id: A rising whole number, or a string. A batch whose id has been taken is not learnt again.
+
+        Returns:
+            This estimator. Its `report_` says what the increment did.
+
+        Raises:
+            InputError: A row cannot be learnt. The message names it.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> model = StreamingKMeans(2).partial_fit([[0], [2], [10]], batch_id=1)
+            >>> model.partial_fit([[12]], batch_id=2).cluster_centers_.tolist()
+            [[11.0], [1.0]]
+            >>> model.partial_fit([[12]], batch_id=2).report_.duplicate
+            True
+        """
         try:
-            self._model.learn(self, X, sample_weight, batch_id, self._threads())
+            self._model.learn(self._settings_to_learn(self._model), X, sample_weight, batch_id)
         except InputError as error:
             raise error.within(f"batch {self._model.batches + 1}") from None
         return self
 
     def fit(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Self:
-        """Forget all rows, and cluster X afresh, whatever its size. `y` is ignored."""
+        """Forget all rows, and cluster these afresh, however many they are.
+
+        Args:
+            X: The rows, as for `partial_fit`.
+            y: Ignored.
+            sample_weight: A weight for each row, or the name of the table's column of weights.
+
+        Returns:
+            This estimator. If the call fails, it keeps what it had learnt before.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> StreamingKMeans(1).fit([[0], [4]], sample_weight=[3, 1]).cluster_centers_.tolist()
+            [[1.0]]
+        """
         model = self._new_model()
-        model.learn(self, X, sample_weight, None, self._threads(), is_bounded=False)
+        model.learn(self._settings_to_learn(model), X, sample_weight, None, is_bounded=False)
         if not model.snapshot:
             raise InputError("there are no rows to fit.")
         live = int(model.snapshot.clustering.live.sum())
         if not isinstance(self.n_clusters, str) and live < self.n_clusters:
             message = f"only {live:,} of the {self.n_clusters:,} clusters are live, as there are too few distinct rows."
             warnings.warn(message, stacklevel=2)
-        model.checkpoints, self._model = self._model.checkpoints, model
+        model.checkpoints = self._model.checkpoints
+        self._model = model
         return self
 
+    @overload
+    def fit_predict(self, X: Dataset, y: object = None, *, sample_weight: Any = None) -> Dataset: ...
+    @overload
+    def fit_predict(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Indices: ...
     def fit_predict(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Any:
-        """`fit`, and return the rows' labels."""
+        """Cluster the rows afresh, and label them.
+
+        Args:
+            X: The rows, as for `partial_fit`.
+            y: Ignored.
+            sample_weight: A weight for each row, or the name of the table's column of weights.
+
+        Returns:
+            A copy of `labels_` or, for a Ray Dataset, what `predict` gives.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> StreamingKMeans(2).fit_predict([[0], [2], [10]]).tolist()
+            [1, 1, 0]
+        """
         self.fit(X, sample_weight=sample_weight)
         return self.predict(X) if is_dataset(X) else self.labels_.copy()
 
-    def fit_transform(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Any:
-        """`fit`, and `transform` the same rows. A stream that can be read only once is held in memory for it."""
+    def fit_transform(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Doubles:
+        """Cluster the rows afresh, and measure their distances to the centres.
+
+        Args:
+            X: The rows, as for `partial_fit`. A stream that can be read only once is held in memory.
+            y: Ignored.
+            sample_weight: A weight for each row, or the name of the table's column of weights.
+
+        Returns:
+            What `transform` gives.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> StreamingKMeans(1).fit_transform([[0], [4]]).tolist()
+            [[2.0], [2.0]]
+        """
         X = rereadable(X)
         return self.fit(X, sample_weight=sample_weight).transform(X)
 
+    @overload
+    def predict(self, X: Dataset) -> Dataset: ...
+    @overload
+    def predict(self, X: Any) -> Indices: ...
     def predict(self, X: Any) -> Any:
-        """The id of each row's nearest centre, the lowest on a tie. A Ray Dataset gives one with a `cluster` column."""
-        inference = self._inference()
-        return labelled(X, self.without_rows()) if is_dataset(X) else inference.predict(X)
+        """Label rows without learning them. Any number of threads may call it while another learns.
+
+        Args:
+            X: An array or a table that has the model's features.
+
+        Returns:
+            The id of each row's nearest centre: the lowest on a tie, and -1 for a row that is skipped. A Ray Dataset
+            gives a Dataset with one more column, `cluster`.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> StreamingKMeans(2).fit([[0], [2], [10]]).predict([[3], [9]]).tolist()
+            [1, 0]
+        """
+        predictor = self._predictor()
+        return labelled(X, self.without_rows()) if is_dataset(X) else predictor.predict(X)
 
     def nearest(self, X: Any) -> tuple[Indices, Doubles]:
-        """The id of each row's nearest centre, and its distance from it."""
-        labels, squared = self._inference().nearest(X)
+        """Label rows, and measure how far each lies from its centre.
+
+        Args:
+            X: An array or a table that has the model's features.
+
+        Returns:
+            The labels that `predict` gives, and the distances in feature space. A skipped row's distance is NaN.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> labels, distances = StreamingKMeans(2).fit([[0], [2], [10]]).nearest([[3], [9]])
+            >>> labels.tolist(), distances.tolist()
+            ([1, 0], [2.0, 1.0])
+        """
+        labels, squared = self._predictor().nearest(X)
         return labels, np.sqrt(squared, out=squared)
 
-    def transform(self, X: Any) -> Any:
-        """Each row's distance to each centre; infinite for an id that is not live."""
-        squared = self._inference().transform(X)
-        return self._in_container(np.sqrt(squared, out=squared), self.get_feature_names_out, X)
+    def transform(self, X: Any) -> Doubles:
+        """Measure each row's distance to each centre.
+
+        Args:
+            X: An array or a table that has the model's features.
+
+        Returns:
+            An array with a column for each id, or the dataframe that `set_output` has asked for. The distance to an
+            id that is not live is infinite.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> StreamingKMeans(2).fit([[0], [2], [10]]).transform([[3]]).tolist()
+            [[7.0, 2.0]]
+        """
+        squared = self._predictor().transform(X)
+        distances: Doubles = self._in_container(np.sqrt(squared, out=squared), self.get_feature_names_out, X)
+        return distances
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
-        """Of the columns that `transform` gives."""
+        """Return the names of the columns that `transform` gives.
+
+        Args:
+            input_features: The names of the input's columns, which are only checked against the model's.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> StreamingKMeans(2).fit([[0], [2], [10]]).get_feature_names_out().tolist()
+            ['streamingkmeans0', 'streamingkmeans1']
+        """
         snapshot = self._snapshot
-        if input_features is not None and not snapshot.columns.names and len(input_features) != snapshot.columns.width:
-            raise InputError(
-                f"input_features should have length equal to the number of features, {snapshot.columns.width}."
-            )
-        if input_features is not None and not {*snapshot.columns.names} <= {
-            str(name).partition("[")[0] for name in input_features
-        } | {*map(column_name, input_features)}:
-            raise InputError("input_features is not equal to feature_names_in_.")
+        columns = snapshot.columns
+        if input_features is not None:
+            if not columns.names and len(input_features) != columns.width:
+                raise InputError(f"input_features should have length equal to the number of features, {columns.width}.")
+            vectors = {str(name).partition("[")[0] for name in input_features}
+            if not {*columns.names} <= vectors | {*map(column_name, input_features)}:
+                raise InputError("input_features is not equal to feature_names_in_.")
         return np.array([f"{type(self).__name__.lower()}{cluster}" for cluster in range(snapshot.ids.stop)], object)
 
     def score(self, X: Any, y: object = None, *, sample_weight: Any = None) -> float:
-        """The sum of the rows' squared distances to their nearest centres, negated. `y` is ignored."""
-        squared = self._inference().nearest(X)[1]
+        """Measure how well the centres suit some rows. Higher is better.
+
+        Args:
+            X: An array or a table that has the model's features.
+            y: Ignored.
+            sample_weight: A weight for each row.
+
+        Returns:
+            The weighted sum of the rows' squared distances to their nearest centres, negated.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> StreamingKMeans(2).fit([[0], [2], [10]]).score([[3], [9]])
+            -5.0
+        """
+        squared = self._predictor().nearest(X)[1]
         if sample_weight is not None:
             squared *= checked_weights(sample_weight, len(squared))
         return -float(np.nansum(squared))
 
     def score_samples(self, X: Any) -> Doubles:
-        """Each row's distance to its nearest centre in units of that cluster's radius, negated."""
-        inference = self._inference()
-        return 0 - inference.scores(X, RadiusScorer.of(inference.snapshot.clustering))
+        """Measure how usual each row is. Higher is more usual.
+
+        Args:
+            X: An array or a table that has the model's features.
+
+        Returns:
+            Each row's distance to its nearest centre in units of that cluster's radius, negated.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> StreamingKMeans(1).fit([[0], [4]]).score_samples([[3], [22]]).tolist()
+            [-0.5, -10.0]
+        """
+        predictor = self._predictor()
+        return 0 - predictor.scores(X, RadiusScorer.of(predictor.snapshot.clustering))
 
     def save(self, folder: str | os.PathLike[str], *, replace: bool = False) -> None:
-        """Write a checkpoint. A state there that this model does not continue is refused, unless `replace`."""
-        from evermeans.state.checkpoint import save
+        """Write a checkpoint, which `load` opens. Saving to the same folder again writes little but the new rows.
 
-        save(self, folder, replace)
+        Args:
+            folder: Where to write it. It is made if it does not exist.
+            replace: Whether to overwrite a state that this model does not continue.
+
+        Raises:
+            StateError: The folder holds another model's state or a newer checkpoint, or is being written to.
+
+        Example:
+            >>> from evermeans import StreamingKMeans, load
+            >>> StreamingKMeans(2).fit([[0], [2], [10]]).save("state")
+            >>> load("state").n_rows_
+            3
+        """
+        _ = self._snapshot  # before a folder is made for a model that has learnt nothing
+        with (state := StateFolder(folder)).locked():
+            self.inner.stage(state, replace).publish()
 
     def without_rows(self) -> Self:
-        """A small copy that predicts but cannot learn, and holds nothing of a row beyond what the centres show."""
-        snapshot = self._snapshot
-        kept = snapshot.plain_fields()
-        kept |= {"labels": snapshot.labels[:0].copy(), "history": History(), "batch_ids": BatchIds()}
+        """Return a small copy that predicts but cannot learn. It holds nothing of a row beyond what the centres show.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> StreamingKMeans(2).fit([[0], [2], [10]]).without_rows().predict([[3]]).tolist()
+            [1]
+        """
         twin = replace(self, init=self.init if isinstance(self.init, str) else CommonParameters.init)
-        twin._model.snapshot = Snapshot(**kept).passed_by(kept["labels"])
+        twin.inner.predict_from(self._snapshot.without_rows())
         return twin.set_output(transform=getattr(self, "_sklearn_output_config", {}).get("transform"))
 
     @property
     def cluster_centers_(self) -> Doubles:
-        """In input units, with a row for each id up to the last live one; NaN for an id that is not live."""
+        """These are the centres in input units, for each id up to the last live one. An id that is not live has NaN."""
         return self._snapshot.centers
 
     @property
     def cluster_sizes_(self) -> Longs | Doubles:
-        """Each cluster's number of rows, or their total weight under weights or a half-life."""
-        snapshot = self._snapshot
-        masses = snapshot.clustering.masses[snapshot.ids] / snapshot.weight_unit
-        return read_only(masses if snapshot.weighted else masses.astype(np.int64))
+        """This is each cluster's number of rows, or their total weight under weights or a half-life."""
+        return self._snapshot.sizes
 
     @property
     def cluster_radii_(self) -> Doubles:
-        """The root of each cluster's mean squared distance to its centre, in feature space."""
+        """This is the root of each cluster's mean squared distance to its centre, in feature space."""
         snapshot = self._snapshot
         return read_only(own_radii(snapshot.clustering)[snapshot.ids])
 
     @property
     def generations_(self) -> Longs:
-        """How many times each id has taken on a new meaning."""
+        """This is how many times each id has taken on a new meaning."""
         snapshot = self._snapshot
         return read_only(np.maximum(snapshot.generations[snapshot.ids], 0))
 
     @property
     def labels_(self) -> Indices:
-        """The clusters of the last call's rows."""
+        """These are the clusters of the last call's rows, with -1 for a row that is in none."""
         return read_only(self._snapshot.labels)
 
     @property
     def inertia_(self) -> float:
-        """The weighted sum of all rows' squared distances to their centres; once rows are folded, at least that."""
+        """This is the weighted sum of all rows' squared distances to their centres; once rows fold, an upper bound."""
         return self.report_.inertia
 
     @property
     def n_iter_(self) -> int:
+        """This is how many assignment passes the last increment made."""
         return self.report_.iterations
 
     @property
     def exact_(self) -> bool:
-        """False if rows are folded, or the last increment stopped short of a fixed point."""
+        """This is False if rows are folded, or the last increment stopped short of a fixed point."""
         return self.report_.exact
 
     @property
     def report_(self) -> Report:
+        """This says what the last increment did."""
         return self._snapshot.report
 
     @property
     def n_samples_seen_(self) -> int:
-        """The rows learnt, with those that have since left."""
+        """This is how many rows have been learnt, with those that have since left."""
         return self._snapshot.seen
 
     @property
     def n_rows_(self) -> int:
-        """The rows that are in the clusters now."""
+        """This is how many rows are in the clusters now."""
         return self._snapshot.rows
 
     @property
     def n_clusters_(self) -> int:
-        """How many clusters are live."""
+        """This is how many clusters are live."""
         return int(self._snapshot.clustering.live.sum())
 
     @property
     def n_features_in_(self) -> int:
+        """This is how many features a row has. Each value of a vector counts as one."""
         return self._snapshot.columns.width
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
-        """The name of each column of `cluster_centers_`. A vector's are `name[0]`, `name[1]` and so on."""
+        """These are the names of the columns of `cluster_centers_`. A vector's are `name[0]`, `name[1]` and so on."""
         columns = self._snapshot.columns
         if not columns.names:
             raise AttributeError("the model was fitted on arrays, whose columns have no names")
@@ -200,8 +362,13 @@ class Estimator(Conventions, ABC):
 
     @property
     def columns_(self) -> Columns | None:
-        """The features' layout, for readers; None until a row has been learnt."""
+        """This is the layout of the features, or None until a row has been learnt."""
         return snapshot.columns if (snapshot := self._model.snapshot) else None
+
+    @property
+    def inner(self) -> Inner:
+        """This is the way in for evermeans' own command line. It is not for users, and may change in any release."""
+        return Inner(self._model, self._settings)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._model.snapshot is not None
@@ -209,14 +376,24 @@ class Estimator(Conventions, ABC):
     def _repr_html_(self) -> str:
         return summary_html(repr(self), self._model.snapshot)
 
+    @abstractmethod
+    def _new_model(self) -> Model[Any]: ...
+
     @property
     def _snapshot(self) -> Snapshot:
         return self._model.published
 
-    def _inference(self) -> Inference:
-        self.check_predicting()
-        return Inference(self._model.published, self, int(self.n_threads or 0))
+    def _settings(self) -> Settings:
+        return self._settings_cache.of(self)
 
-    def _threads(self) -> int:
-        self.check_parameters()
-        return int(self.n_threads or available_threads())
+    def _settings_to_learn(self, model: Model[Any]) -> Settings:
+        """Return the settings, once the model's points lie on as many shards as they ask for."""
+        settings = self._settings()
+        if settings.shards != model.backend.shards and (memory := model.move_points(settings)):
+            self.set_params(memory=memory)
+            return self._settings()
+        return settings
+
+    def _predictor(self) -> Predictor:
+        check_predicting(self)
+        return Predictor(self._model.published, self.missing, int(self.n_threads or 0), type(self).__name__)

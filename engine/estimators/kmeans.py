@@ -1,4 +1,4 @@
-"""The main estimator."""
+"""Defines `StreamingKMeans`, the main estimator."""
 
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -7,25 +7,19 @@ import numpy as np
 import pyarrow as pa
 
 from evermeans.data.arrow import from_numpy
-from evermeans.data.batch import Batch
 from evermeans.data.keys import keys_in
 from evermeans.errors import ParameterError
 from evermeans.estimators.base import Estimator
-from evermeans.estimators.model import Model
-from evermeans.increment.batch_ids import BatchIds
-from evermeans.increment.forgetting import Clock, Forgetting
-from evermeans.increment.merge import MergeBatch
+from evermeans.estimators.kmeans_model import KMeansModel
 from evermeans.increment.snapshot import StreamSnapshot
 from evermeans.kernels.nearest.labels import GONE
 from evermeans.kernels.runtime.arrays import Indices, Longs
 from evermeans.parameters import Parameters
-from evermeans.shard import queries
-from evermeans.shard.transfer import stock_of
 
 
 @dataclass(eq=False, repr=False)
 class StreamingKMeans(Estimator, Parameters):
-    """K-means that is converged over all the rows so far after every increment.
+    """This is k-means that is converged over all the rows so far, after every increment.
 
     `X` is a 2-D array, or anything with the Arrow C stream or array interface, such as a record batch or a
     dataframe. A list column whose cells have equal lengths is a vector of features.
@@ -55,47 +49,102 @@ class StreamingKMeans(Estimator, Parameters):
         random_state: The seed, None, or a NumPy generator. The same increments and seed give the same bits.
         n_threads: None uses every core that the process may run on. With shards, it is for each.
         shards: Keep the rows on this many Ray actors, each with `memory` of its own.
+
+    Attributes:
+        cluster_centers_: The centres in input units, a row for each id. An id that is not live has NaN.
+        cluster_sizes_: Each cluster's number of rows, or their total weight.
+        cluster_radii_: The root of each cluster's mean squared distance to its centre.
+        generations_: How many times each id has taken on a new meaning.
+        labels_: The clusters of the last call's rows, with -1 for a row that is in none.
+        inertia_: The weighted sum of all rows' squared distances to their centres.
+        exact_: Whether the centres are a fixed point of k-means on all the rows.
+        report_: A `Report` of what the last increment did.
+        n_iter_: The assignment passes of the last increment.
+        n_clusters_: How many clusters are live.
+        n_rows_: How many rows are in the clusters now.
+        n_samples_seen_: How many rows have been learnt, with those that have since left.
+        n_features_in_: How many features a row has.
+        feature_names_in_: Their names, if the rows came in a table.
+
+    Example:
+        >>> from evermeans import StreamingKMeans
+        >>> model = StreamingKMeans(n_clusters=2).partial_fit([[0], [2], [10]])
+        >>> model.cluster_centers_.tolist()
+        [[10.0], [1.0]]
+        >>> model.partial_fit([[40], [44]]).cluster_centers_.tolist()  # 10 has moved to the other cluster
+        [[42.0], [4.0]]
     """
 
-    _model: Model = field(init=False, repr=False)
+    _model: KMeansModel = field(init=False, repr=False)
 
-    def _new_model(self) -> Model:
-        return Model()
+    def _new_model(self) -> KMeansModel:
+        return KMeansModel()
 
     def remove(self, keys: Any) -> Self:
-        """Take out the rows that have these keys, as one increment. A key that has no row is passed over."""
+        """Take rows out by their keys, as one increment.
+
+        Args:
+            keys: One key, a sequence of them, or a table that has the key column. A key with no row is passed over.
+
+        Returns:
+            This estimator.
+
+        Example:
+            >>> import pyarrow as pa
+            >>> from evermeans import StreamingKMeans
+            >>> model = StreamingKMeans(1, key="id").fit(pa.table({"id": ["a", "b", "c"], "x": [0, 2, 100]}))
+            >>> model.remove("c").cluster_centers_.tolist()
+            [[1.0]]
+        """
         if self.key is None:
             raise ParameterError("remove needs a model with a key.")
-        self._take_out(removals=keys_in(keys, self.key))
+        keys = keys_in(keys, self.key)
+        self._model.take_out(self._settings_to_learn(self._model), keys=keys)
         return self
 
     def merge(self, other: "StreamingKMeans") -> Self:
-        """Take the other model's rows as one increment. This one's parameters and ids hold; the other is unchanged."""
+        """Take another model's rows as one increment. This model's parameters and ids hold.
+
+        Args:
+            other: A model with the same columns and metric. It is left as it is.
+
+        Returns:
+            This estimator.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> north, south = StreamingKMeans(1).fit([[0], [2]]), StreamingKMeans(1).fit([[10]])
+            >>> north.merge(south).cluster_centers_.tolist()
+            [[4.0]]
+        """
         if not isinstance(other, StreamingKMeans):
             raise ParameterError(f"merge takes a StreamingKMeans, not {type(other).__name__}.")
         if other is self:
             raise ParameterError("a model cannot be merged into itself: its rows would count twice.")
-        threads = self._threads()
-        with other._model.in_step() as (theirs, shard):
-            other.check_unchanged(theirs.lasting)
-            exported = stock_of(shard)
-        with self._model.lock:
-            before = self._model.resumed(self)
-            batch = MergeBatch(self, before, other, theirs, exported)
-            with self._model.recovering():
-                self._model.take(self, before, batch, before.batch_ids if before else BatchIds(), threads)
+        self._model.merge(self._settings_to_learn(self._model), *other.inner.export())
         return self
 
     def assignments(self, *, partial: bool = False) -> pa.Table:
-        """The `row` or key, `cluster` and `distance` of every row. Rows count from 0 in order of arrival.
+        """List every row with its cluster.
 
-        Once rows are folded it raises, unless `partial` asks for just the others.
+        Args:
+            partial: Whether to list just the rows that are not folded. Without it, a folded model raises an error.
+
+        Returns:
+            A table of `row`, `cluster` and `distance`. Rows count from 0 in order of arrival, and a model with a key
+            has its key column in place of `row`. A row that is in no cluster has -1, and a null distance.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> StreamingKMeans(2).fit([[0], [2], [10]]).assignments().to_pydict()
+            {'row': [0, 1, 2], 'cluster': [1, 1, 0], 'distance': [1.0, 1.0, 0.0]}
         """
         with self._model.in_step() as (snapshot, shard):
             _check_whole(snapshot, partial)
-            rows, keys, labels, squared = queries.gathered(shard.each(queries.assignments, snapshot.clustering.centers))
+            rows, keys, labels, squared = shard.assignments(snapshot.clustering.centers)
         progress = snapshot.progress
-        if len(rows) < progress.given and not (self.key is not None or self.forgets or progress.summaries):
+        can_lose_rows = self.key is not None or self.window is not None or self.half_life is not None
+        if len(rows) < progress.given and not (can_lose_rows or progress.summaries):  # the others were skipped
             all_labels, all_squared = np.full(progress.given, -1, np.int32), np.empty(progress.given)
             all_labels[rows], all_squared[rows] = labels, squared
             rows, labels, squared = np.arange(progress.given, dtype=np.int64), all_labels, all_squared
@@ -103,9 +152,19 @@ class StreamingKMeans(Estimator, Parameters):
         return self._named(snapshot, rows, keys, cluster=from_numpy(labels), distance=distances)
 
     def changes(self, *, partial: bool = False) -> pa.Table:
-        """The `row` or key, `previous` and `cluster` of the rows that the last increment added, moved or took out.
+        """List the rows that the last increment added, moved or took out.
 
-        `previous` is null for a new row, and `cluster` for one that is gone. `partial` is as in `assignments`.
+        Args:
+            partial: Whether to list just the rows that are not folded. Without it, a folded model raises an error.
+
+        Returns:
+            A table of `row` or the key, `previous` and `cluster`. `previous` is null for a new row, and `cluster` for
+            one that is gone.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> StreamingKMeans(2).fit([[0], [2], [10]]).partial_fit([[40], [44]]).changes().to_pydict()
+            {'row': [2, 3, 4], 'previous': [0, None, None], 'cluster': [1, 0, 0]}
         """
         with self._model.in_step() as (snapshot, _):
             _check_whole(snapshot, partial)
@@ -115,36 +174,11 @@ class StreamingKMeans(Estimator, Parameters):
             )
         rows, keys, previous, current = snapshot.changes
         if not snapshot.lists_new:
-            added, given = snapshot.labels, snapshot.progress.given
+            added = snapshot.labels
+            given = snapshot.progress.given
             rows = np.append(rows, np.arange(given - len(added), given))
             previous, current = np.append(previous, np.full_like(added, GONE)), np.append(current, added)
         return self._named(snapshot, rows, keys, previous=_nullable(previous), cluster=_nullable(current))
-
-    def _take_back(self, row: int) -> bool:
-        """Unlearn the row with this number, as one increment. False if it has since left or been folded."""
-        self._take_out(taken_back=row)
-        return self.report_.replaced > 0
-
-    def _take_out(self, removals: pa.Array | None = None, taken_back: int | None = None) -> None:
-        with self._model.in_step() as (before, _):
-            means = before.means_for(self.missing)
-            batch = Batch(before.columns, means, removals=removals, taken_back=taken_back)
-            self._model.take(self, self._model.resumed(self), batch, before.batch_ids, self._threads())
-
-    def _held(self) -> tuple[Longs, pa.Array | None]:
-        """The numbers and keys of the rows that are held aside."""
-        with self._model.in_step() as (_, shard):
-            return shard.each(queries.held)[0]
-
-    def _stray_times(self, times: Longs) -> tuple[Longs, str]:
-        """Which of an increment's times would be refused for lying far ahead, and why."""
-        snapshot = self._model.snapshot
-        clock, rows = (
-            (snapshot.progress.clock, self._model.shard.counts.rows if self._model.shard else 0)
-            if isinstance(snapshot, StreamSnapshot)
-            else (Clock(), 0)
-        )
-        return Forgetting.of(self).stray_rows(times, clock, rows)
 
     def _named(self, snapshot: StreamSnapshot, rows: Longs, keys: pa.Array | None, **columns: pa.Array) -> pa.Table:
         if self.key is None:

@@ -1,206 +1,199 @@
-"""A shard and the snapshot that describes it, kept in step whatever interrupts an increment."""
+"""Defines the model behind an estimator: its lock, its commit, and the care that a batch counts once."""
 
-import logging
 import math
+import secrets
+import threading
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
-from itertools import chain
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, Generic, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
-from evermeans.data.batch import Batch, DataBatch
+from evermeans.data.batch import Batch, Known
 from evermeans.data.frames import is_dataset
-from evermeans.errors import NotFittedError, ShardError
-from evermeans.estimators.backend import Backend, make_room
-from evermeans.estimators.learner import Learner
+from evermeans.errors import NotFittedError, ParameterError, ShardError, not_fitted
+from evermeans.estimators.backend import Backend
+from evermeans.estimators.forking import renew_lock_after_fork
+from evermeans.estimators.predict import Predictor
 from evermeans.increment.batch_ids import BatchIds
-from evermeans.increment.snapshot import Progress, Snapshot, StreamSnapshot
-from evermeans.increment.take import Increment
-from evermeans.kernels.nearest.assign import nearest_centers
-from evermeans.kernels.runtime.arrays import Doubles, Indices, read_only
+from evermeans.increment.snapshot import Snapshot, StreamSnapshot
 from evermeans.out_of_memory import SafeToLeave, raise_if_out_of_memory
-from evermeans.parameters import Parameters
+from evermeans.settings import Settings
 from evermeans.shard.protocol import Shard
-from evermeans.shard.transfer import stock_of
-from evermeans.solver.sample import weighted_points
-from evermeans.solver.seeding import seed_of
+from evermeans.state.checkpoint import Checkpoint, stage
+from evermeans.state.folder import StateFolder
+from evermeans.state.record import ModelRecord
+
+Learning = TypeVar("Learning", bound=Snapshot)  # the kind of snapshot that can go on learning
 
 
-class Model(Learner[StreamSnapshot]):
+class Model(ABC, Generic[Learning]):
+    """A model is all that an estimator has learnt: a snapshot and, for k-means, the shard that it describes.
+
+    Assigning `snapshot` is the commit, and the shard then commits or rolls back to match, whatever interrupts an
+    increment. Readers of the snapshot alone need no lock.
+    """
+
     def __init__(self) -> None:
-        super().__init__()
-        self.shard: Shard | None = None
+        self.snapshot: Snapshot | None = None  # a plain one has nothing to learn from
         self.backend = Backend()
+        self.batches = 0  # empty ones too
+        self.lineage = secrets.token_hex(8)  # shared with the states that this model has come from, or saved
+        self.checkpoints: dict[str, list[str]] = {}  # the last that it loaded or wrote, for each folder
+        self.notes: dict[str, Any] = {}  # saved for the command line
+        self.lock = threading.RLock()
         self._pending: tuple[Snapshot | None] | None = None  # what the shard matched when it was last in step
-        self._most_bytes = math.inf
-        self._given = 0  # rows skipped before there was a snapshot
+        self._most_bytes = math.inf  # that the shard may keep at its next commit
+        renew_lock_after_fork(self)
 
     def __getstate__(self) -> dict[str, Any]:
         with self.lock:
             self._catch_up()
-            self._revive()
-            exported = self.shard and stock_of(self.shard)
-            return super().__getstate__() | {"shard": exported, "backend": Backend()}
+            self.backend.revive(self.snapshot)
+            shard = self.backend.shard
+            return vars(self) | {"lock": None, "backend": shard and shard.export()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"shard": None})
-        if state["shard"]:
-            self.shard = self.backend.restocked(state["shard"], state["snapshot"])
+        vars(self).update(state, lock=threading.RLock(), backend=Backend())
+        if exported := state["backend"]:
+            self.backend.take_in(exported, state["snapshot"])
+        renew_lock_after_fork(self)
+
+    @property
+    def published(self) -> Snapshot:
+        """Return the snapshot, or raise a NotFittedError."""
+        if (snapshot := self.snapshot) is None:
+            raise not_fitted()
+        return snapshot
+
+    def learn(self, settings: Settings, data: Any, sample_weight: Any, batch_id: Any, is_bounded: bool = True) -> None:
+        """Take the data as one increment, unless its `batch_id` has been taken."""
+        with self.lock:
+            batches = self.batches + 1  # now, since nothing may fail after the commit
+            try:
+                before = self.resumed(settings)
+                batch_ids = before.batch_ids if before else BatchIds()
+                if batch_id is not None and batch_ids.has(batch_id) and before:
+                    self.snapshot = _after_duplicate(before, settings, data)
+                else:
+                    batch_ids = batch_ids.including(batch_id)
+                    given = settings, data, sample_weight, before.known_input(settings.missing) if before else Known()
+                    try:
+                        self.take(settings, before, self.backend.batch_of(*given), batch_ids, is_bounded)
+                    except ShardError as error:
+                        can_reread = is_dataset(data) or hasattr(data, "__len__")  # a stream is read only once
+                        self.backend.recover(error, self.snapshot, will_retry=can_reread)
+                        self.take(settings, before, self.backend.batch_of(*given), batch_ids, is_bounded)
+            except Exception as error:
+                raise_if_out_of_memory(error)
+                raise
+            self.batches = batches
+
+    @abstractmethod
+    def take(
+        self, settings: Settings, before: Learning | None, batch: Batch, batch_ids: BatchIds, is_bounded: bool
+    ) -> None:
+        """Take one increment, and commit it. Hold the lock from the call of `resumed` that gave `before`."""
+
+    def resumed(self, settings: Settings) -> Learning | None:
+        """Return the snapshot to go on from, with the shard in step, or raise if these settings rule that out."""
+        self._catch_up()  # in case an interrupt, a fork or a lack of memory cut the last increment short
+        if (before := self.snapshot) is not None:
+            if type(before) is Snapshot:
+                raise ParameterError("this model has no rows, so it only predicts. Load the whole state, or call fit.")
+            settings.check_unchanged(before.lasting)
+        self.backend.use_threads(settings.n_threads)
+        self.backend.revive(before)
+        return before  # type: ignore[return-value]
+
+    def move_points(self, settings: Settings) -> int | None:
+        """Put the points on as many shards as the settings ask for. Return a larger `memory` if they then need one."""
+        with self.lock:
+            memory = None
+            try:
+                before = self.resumed(settings)
+                old, new = self.backend, Backend(settings.shards, settings.n_threads)
+                if old.shard and isinstance(before, StreamSnapshot):
+                    new.take_in(old.shard.export(), before)
+                    memory = new.memory_after_move(settings, before, old.shard.places)
+            except Exception as error:
+                raise_if_out_of_memory(error)
+                raise
+            self.backend = new
+            return memory
 
     def in_step(self) -> AbstractContextManager[tuple[StreamSnapshot, Shard]]:
-        """No increment runs meanwhile."""
+        """Return a context that gives the snapshot and its shard, and in which no increment runs."""
         return SafeToLeave(self._in_step())
 
     def recovering(self) -> AbstractContextManager[None]:
-        """If an actor is lost or memory runs out meanwhile, the error says what can be done."""
+        """Return a context in which the error for a lost actor or a lack of memory says what can be done."""
         return SafeToLeave(self._recovering())
+
+    def stage(self, settings: Settings, folder: StateFolder, replace: bool, lists_removals: bool) -> Checkpoint:
+        """Write the files of a checkpoint, and return it to be published."""
+        with self.lock, ExitStack() as stack:
+            snapshot = self.published
+            settings.check_unchanged(snapshot.lasting)
+            shard = stack.enter_context(self.in_step())[1] if isinstance(snapshot, StreamSnapshot) else None
+            record = ModelRecord(
+                settings, snapshot, self.batches, self.notes, self.lineage, self.checkpoints, self.backend.saved
+            )
+            checkpoint = stage(folder, record, shard, self.backend.note_saved, replace, lists_removals)
+            self.checkpoints = self.checkpoints | checkpoint.tokens
+        return checkpoint
+
+    def restore(self, record: ModelRecord, settings: Settings, files: dict[str, pa.Buffer]) -> int | None:
+        """Become the model that a state holds. Return a larger `memory` if its points, on fewer shards, need one."""
+        self.snapshot = record.snapshot
+        self.batches = record.batches
+        self.notes = record.notes
+        self.lineage = record.lineage or self.lineage
+        self.checkpoints = record.checkpoints
+        if not (record.saved_rows and isinstance(record.snapshot, StreamSnapshot)):
+            return None
+        self.backend = Backend(settings.shards, settings.n_threads)
+        self.backend.load(record.saved_rows, record.snapshot, files)
+        return self.backend.memory_after_move(settings, record.snapshot, len(record.saved_rows.lanes))
 
     @contextmanager
     def _in_step(self) -> Iterator[tuple[StreamSnapshot, Shard]]:
         with self.lock:
             self._catch_up()
-            self._revive()
-            if not isinstance(snapshot := self.published, StreamSnapshot) or not self.shard:
+            self.backend.revive(self.snapshot)
+            if not isinstance(snapshot := self.published, StreamSnapshot) or not self.backend.shard:
                 raise NotFittedError("this model has no rows, so it only predicts. Load the whole state to list them.")
             with self._recovering():
-                yield snapshot, self.shard
+                yield snapshot, self.backend.shard
 
     @contextmanager
     def _recovering(self) -> Iterator[None]:
         try:
             yield
         except ShardError as error:
-            self._revive()
-            raise _call_again(error) from error
+            self.backend.recover(error, self.snapshot, will_retry=False)
         except Exception as error:
             raise_if_out_of_memory(error)
             raise
-
-    def sample(self, size: int) -> tuple[Doubles, Doubles, Indices]:
-        if not self.shard:
-            return super().sample(size)
-        with self.in_step() as (snapshot, shard):
-            centers, masses = snapshot.clustering.centers, snapshot.clustering.masses
-            # Half by weight, and half evenly among the clusters, so that small ones show.
-            shares = (
-                np.divide(1 / np.count_nonzero(masses), masses, np.zeros(len(masses)), where=masses > 0)
-                + 1 / masses.sum()
-            )
-            points, weights = weighted_points(shard, centers, shares * size / 2, 0.0, 0)
-            labels = nearest_centers(read_only(points), snapshot.packed_for(points.dtype), shard.threads)
-        return points.astype(np.float64), weights, labels
-
-    def take(
-        self,
-        parameters: Parameters,
-        before: StreamSnapshot | None,
-        batch: Batch,
-        batch_ids: BatchIds,
-        threads: int,
-        is_bounded: bool = True,
-    ) -> None:
-        """One increment. Hold the lock from `resumed`, which gives `before`."""
-        progress = before.progress if before else Progress(seed_of(parameters.random_state), given=self._given)
-        blocks = batch.blocks(progress.given)
-        first = next(blocks, None)
-        takes_out = batch.keys or batch.removals is not None or batch.taken_back is not None
-        if first is None and not (before and takes_out):
-            return self._pass_by(before, batch.rows, batch_ids)
-        try:
-            if not (before and self.shard):
-                assert batch.columns
-                parameters.check_size(batch.columns.width)
-                self.shard = self.backend.empty(parameters, batch.columns.width)
-            self.shard.threads, self._pending = threads, (before,)
-            increment = Increment(parameters, before, progress, self.shard, batch)
-            snapshot = increment.take(chain([first] if first else [], blocks), batch_ids, is_bounded)
-            self._most_bytes, self.snapshot = increment.most_bytes, snapshot
-        except Exception as error:
-            raise_if_out_of_memory(error)  # before the rollback, which needs the memory that this frees
-            raise
-        finally:
-            try:  # noqa: SIM105, as `suppress` could itself fail for lack of memory
-                self._catch_up()
-            except Exception:  # the snapshot has decided the outcome, and the shard's next user tries again
-                pass
-
-    def _learn(
-        self,
-        parameters: Parameters,
-        before: StreamSnapshot | None,
-        data: Any,
-        sample_weight: Any,
-        batch_ids: BatchIds,
-        threads: int,
-        is_bounded: bool,
-    ) -> None:
-        known = (before.columns, before.means_for(parameters.missing), before.progress.key_type) if before else ()
-
-        def take_once() -> None:
-            if is_dataset(data) and (pool := self.backend.pool):
-                from evermeans.distributed.dataset import DatasetBatch
-
-                batch: Batch = DatasetBatch(pool, parameters, data, sample_weight, *known)
-            else:
-                batch = DataBatch(parameters, data, sample_weight, threads, *known)
-            self.take(parameters, before, batch, batch_ids, threads, is_bounded)
-
-        try:
-            take_once()
-        except ShardError as error:
-            self._revive()
-            if not (is_dataset(data) or hasattr(data, "__len__")):  # a stream is read only once
-                raise _call_again(error) from error
-            logging.getLogger("evermeans").warning(f"{error}. The shards are rebuilt, and the increment taken again.")
-            take_once()
-
-    def _pass_by(self, before: StreamSnapshot | None, rows: int, batch_ids: BatchIds) -> None:
-        """Note a call that brought no row to learn."""
-        if not before:
-            self._given += rows
-            return
-        passed = before.passed_by(np.full(rows, -1, np.int32), skipped=rows)
-        progress = replace(before.progress, given=before.progress.given + rows)
-        self.snapshot = replace(
-            passed, progress=progress, batch_ids=batch_ids, lists_new=before.lasting["key"] is not None
-        )
 
     def _catch_up(self) -> None:
         """Commit the shard or roll it back, to match the snapshot. If that fails, it can be done again."""
         if self._pending is None:
             return
-        if self.snapshot is None or self.shard is None:
-            self.shard = None
+        if self.snapshot is None or self.backend.shard is None:
+            self.backend.shard = None
         elif self.snapshot is self._pending[0]:
-            self.shard.roll_back()
+            self.backend.shard.roll_back()
         else:
-            self.shard.commit(self._most_bytes)
+            self.backend.shard.commit(self._most_bytes)
         self._pending = None
 
-    def _revive(self) -> None:
-        if self.backend.pool:
-            self.backend.pool.check_process()
-        if self.backend.loss:
-            backend, shard = self.backend.rebuilt(self.snapshot)
-            vars(self).update(backend=backend, shard=shard)
 
-    def resumed(self, parameters: Any) -> StreamSnapshot | None:
-        """With the points where the parameters want them."""
-        self._catch_up()  # in case an interrupt, a fork or a lack of memory cut the last increment short
-        before = super().resumed(parameters)
-        self._revive()
-        if parameters.shards != self.backend.shards:
-            backend = Backend(parameters.shards, parameters.n_threads)
-            shard = backend.restocked(stock_of(self.shard), before) if self.shard and before else None
-            if shard and self.shard and before:
-                make_room(parameters, shard, before, self.shard.places)
-            vars(self).update(shard=shard, backend=backend)
-        elif self.backend.pool:
-            self.backend.n_threads = self.backend.pool.threads = parameters.n_threads
-        return before
-
-
-def _call_again(error: ShardError) -> ShardError:
-    return ShardError(f"{error}. The shards are rebuilt, and the model is as it was before this call: make it again.")
+def _after_duplicate(before: Snapshot, settings: Settings, data: Any) -> Snapshot:
+    """Return the snapshot after a batch that was learnt earlier, whose rows are only labelled."""
+    if before.is_empty or is_dataset(data):
+        return before.passed_by(np.empty(0, np.int32), duplicate=True)
+    labels = Predictor(before, settings.missing, settings.threads, settings.owner).predict(data)
+    return before.passed_by(labels, duplicate=True)

@@ -2,74 +2,80 @@
 
 import time
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from evermeans.data.batch import DataBatch
+from evermeans.data.batch import Batch
 from evermeans.data.block import Block
 from evermeans.data.missing import with_skipped
 from evermeans.data.projection import FeatureStats
 from evermeans.errors import InputError
 from evermeans.estimators.base import Estimator
-from evermeans.estimators.learner import Learner
+from evermeans.estimators.model import Model
 from evermeans.increment.batch_ids import BatchIds
 from evermeans.increment.drift import drift
 from evermeans.increment.history import History
-from evermeans.increment.snapshot import Snapshot
+from evermeans.increment.snapshot import NgacSnapshot, Snapshot
 from evermeans.kernels.draws import derive_seed
 from evermeans.kernels.ngac import close_radii, group
 from evermeans.kernels.runtime.arrays import Doubles, Longs, Points, WeightedPoints, read_only
-from evermeans.parameters import CommonParameters
 from evermeans.report import NgacReport
-from evermeans.solver.farthest import farthest
+from evermeans.settings import Settings
 from evermeans.solver.lloyd import Clustering
 from evermeans.solver.sample import Sample
 from evermeans.solver.seeding import NO_WEIGHT, drawn_centers, given_centers, seed_of
 
 
-@dataclass
-class NgacSnapshot(Snapshot):
-    radii: Doubles
-    early: WeightedPoints | None  # the distinct rows so far, while they are too few to fix the centroids
-
-
-class NgacModel(Learner[NgacSnapshot]):
-    def _learn(
-        self,
-        parameters: CommonParameters,
-        before: NgacSnapshot | None,
-        data: Any,
-        sample_weight: Any,
-        batch_ids: BatchIds,
-        threads: int,
-        is_bounded: bool,
-    ) -> None:
-        known = (before.columns, before.means_for(parameters.missing)) if before else ()
-        snapshot = _take(parameters, before, DataBatch(parameters, data, sample_weight, threads, *known), threads)
-        self.snapshot = snapshot and replace(snapshot, batch_ids=batch_ids)
-
-
 @dataclass(eq=False, repr=False)
 class NGAC(Estimator):
-    """Labels each row once, by its nearest fixed centroid, in memory that does not grow.
+    """This method labels each row once, by its nearest fixed centroid, in memory that does not grow.
 
     The projection and the centroids are fixed together: from all of X in `fit`, or else as soon as there are
-    `n_clusters` distinct rows. The parameters are those of `StreamingKMeans` that apply.
+    `n_clusters` distinct rows. It is no k-means: the centroids are rows, and never move to their clusters' means.
+
+    Args:
+        n_clusters: How many centroids.
+        columns: The names of the feature columns. None takes every column.
+        scale: Divide each column by its standard deviation.
+        pca: Cluster on this many principal components, or on as many as hold this share of the variance.
+        init: "k-means++", "random" (rows drawn at random), or an array of centroids.
+        missing: What to do with NaN or null: "error", "skip" the row, or fill in the column's "mean" so far.
+        random_state: The seed, None, or a NumPy generator.
+        n_threads: None uses every core that the process may run on.
+
+    Attributes:
+        cluster_centers_: The centroids, in input units.
+        labels_: The clusters of the last call's rows.
+        report_: A `Report` that also counts the rows `discarded` and the `distances` computed.
+        exact_: Always False. The other attributes are those of `StreamingKMeans`.
+
+    Example:
+        >>> from evermeans import NGAC
+        >>> model = NGAC(2, init=[[0], [10]]).partial_fit([[1], [2], [9]])
+        >>> model.labels_.tolist(), model.cluster_centers_.tolist()
+        ([0, 0, 1], [[0.0], [10.0]])
     """
 
-    def _new_model(self) -> NgacModel:
+    def _new_model(self) -> "NgacModel":
         return NgacModel()
 
 
-def _take(
-    parameters: CommonParameters, before: NgacSnapshot | None, batch: DataBatch, threads: int
-) -> NgacSnapshot | None:
+class NgacModel(Model[NgacSnapshot]):
+    """This model keeps no rows, so each increment only makes a new snapshot."""
+
+    def take(
+        self, settings: Settings, before: NgacSnapshot | None, batch: Batch, batch_ids: BatchIds, is_bounded: bool
+    ) -> None:
+        snapshot = _take(settings, before, batch, settings.threads)
+        self.snapshot = snapshot and replace(snapshot, batch_ids=batch_ids)
+
+
+def _take(settings: Settings, before: NgacSnapshot | None, batch: Batch, threads: int) -> NgacSnapshot | None:
     began, blocks = time.perf_counter(), batch.blocks(0)
     if before is None or before.early:
         if not (fresh := list(blocks)) and before is None:
             return None
-        state, images = _fix(parameters, before, fresh, batch, threads)
+        state, images = _fix(settings, before, fresh, batch, threads)
         parts = iter([images])
     else:
         state, projection = before, before.projection
@@ -117,15 +123,15 @@ def _drift(before: Snapshot, after: Clustering, rows: int) -> float:
 
 
 def _fix(
-    parameters: CommonParameters, before: NgacSnapshot | None, fresh: list[Block], batch: DataBatch, threads: int
+    settings: Settings, before: NgacSnapshot | None, fresh: list[Block], batch: Batch, threads: int
 ) -> tuple[NgacSnapshot, WeightedPoints]:
     """A state with new centroids whose clusters hold just the earlier rows, and the images of the fresh ones."""
     columns, early = batch.columns, [before.early] if before and before.early else []
     assert columns
-    parameters.check_size(columns.width)
+    settings.check_size(columns.width)
     parts, clusters = (
         early + [WeightedPoints(block.points, block.row_weights) for block in fresh],
-        parameters.most_clusters,
+        settings.most_clusters,
     )
     points, weights = (
         np.concatenate([weighted.points for weighted in parts]),
@@ -134,27 +140,27 @@ def _fix(
     if not weights.any():
         raise InputError(NO_WEIGHT)
     projection = None
-    if parameters.scale or parameters.pca:
-        seen = FeatureStats.of_nothing(columns.width, parameters.pca is not None).extended(
+    if settings.is_projected:
+        seen = FeatureStats.of_nothing(columns.width, settings.pca is not None).extended(
             [WeightedPoints(read_only(points), weights)]
         )
-        projection = seen.projection(parameters.scale, parameters.pca, is_spherical=False)
+        projection = seen.projection(settings.scale, settings.pca, is_spherical=False)
     images = projection.apply(read_only(points), threads) if projection else read_only(points)
 
-    is_given, generations = not isinstance(parameters.init, str), np.zeros(clusters, np.int64)
+    is_given, generations = not isinstance(settings.init, str), np.zeros(clusters, np.int64)
     too_few = _if_too_few(points, weights, clusters) if projection or not is_given else None
     earlier = len(early[0].points) if early else 0
     if is_given:
-        centers = given_centers(parameters.init, clusters, columns.width, projection)
+        centers = given_centers(settings.init, clusters, columns.width, projection)
     elif too_few:
         centers = (projection.apply(too_few.points, threads) if projection else too_few.points).astype(np.float64)
     else:
-        centers, generations[:earlier] = _draw_centroids(parameters, Sample(images, weights, False, threads)), 1
+        centers, generations[:earlier] = _draw_centroids(settings, Sample(images, weights, False, threads)), 1
     radii = close_radii(centers, threads)
     labels, distances, _, _ = group(images[:earlier], centers, radii, threads)
     masses, errors = (np.bincount(labels, weights[:earlier] * values, len(centers)) for values in (1, distances))
     state = NgacSnapshot(
-        lasting=parameters.lasting_parameters,
+        lasting=settings.lasting,
         columns=columns,
         projection=projection,
         clustering=Clustering(centers, masses.astype(np.float64), errors.astype(np.float64), exact=False),
@@ -174,12 +180,12 @@ def _fix(
     return state, WeightedPoints(images[earlier:], weights[earlier:])
 
 
-def _draw_centroids(parameters: CommonParameters, rows: Sample) -> Doubles:
+def _draw_centroids(settings: Settings, rows: Sample) -> Doubles:
     """A draw that comes up short, or repeats a row, is topped up with the farthest rows."""
-    solver, seed = rows.solver(), derive_seed(seed_of(parameters.random_state), "ngac")
-    centers = drawn_centers(parameters.init, parameters.most_clusters, rows.points.shape[1], solver, seed)
+    solver, seed = rows.solver(), derive_seed(seed_of(settings.random_state), "ngac")
+    centers = drawn_centers(settings.init, settings.most_clusters, rows.points.shape[1], solver, seed)
     while len(empty := np.flatnonzero(solver.measure(centers).masses == 0)):
-        if not len(points := farthest(solver.shard, centers, len(empty))):
+        if not len(points := solver.shard.farthest(centers, len(empty), is_spherical=False)):
             break
         centers = centers.copy()
         centers[empty[: len(points)]] = points

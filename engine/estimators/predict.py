@@ -1,33 +1,34 @@
-"""Labels and distances for rows that are not learnt. It reads one snapshot and changes nothing."""
+"""Finds labels and distances for rows that are not learnt. It reads one snapshot and changes nothing."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evermeans.data.features import Features, is_ready
-from evermeans.data.missing import blank_zero_rows, mend, with_skipped
-from evermeans.errors import NotFittedError
+from evermeans.data.checks import RowRules, check_rows, raise_first
+from evermeans.data.features import Matrix, is_ready, read_matrices
+from evermeans.data.missing import with_skipped
+from evermeans.errors import InputError, NotFittedError
 from evermeans.increment.snapshot import Snapshot
 from evermeans.kernels.distance import own_distances, pairwise_distances
 from evermeans.kernels.nearest.assign import nearest_centers
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points, read_only
 from evermeans.kernels.sphere import unit_rows
-from evermeans.parameters import CommonParameters
 from evermeans.solver.radii import RadiusScorer
 
 NONE_SKIPPED = np.empty(0, np.int64)
 
 
 @dataclass
-class Inference:
-    """A skipped row gets the label -1 and NaN distances."""
+class Predictor:
+    """A predictor answers for rows by one snapshot. A skipped row gets the label -1, and NaN for each distance."""
 
     snapshot: Snapshot
-    parameters: CommonParameters
-    threads: int
+    missing: str
+    threads: int  # 0 for as many as the work is worth
+    owner: str  # the estimator's class, for messages
 
     def __post_init__(self) -> None:
         if self.snapshot.is_empty:
@@ -35,6 +36,7 @@ class Inference:
         self._embeds = self.snapshot.projection is not None or self.snapshot.is_spherical
 
     def predict(self, data: Any) -> Indices:
+        """Return each row's label."""
         if not self._embeds and is_ready(data, self.snapshot.columns.width):  # for a few rows, the rest takes longer
             labels = self._search(read_only(data))
             if labels[labels.argmin()] >= 0:
@@ -42,57 +44,59 @@ class Inference:
         return _joined([with_skipped(labels, skipped, -1) for _, labels, skipped in self._labelled(data)], np.int32)
 
     def nearest(self, data: Any) -> tuple[Indices, Doubles]:
-        """Each row's label and its squared distance to that centre."""
-        all_labels, distances, centers = [], [], self.snapshot.clustering.centers
+        """Return each row's label, and its squared distance to that centre."""
+        centers = self.snapshot.clustering.centers
+        all_labels, distances = [], []
         for points, labels, skipped in self._labelled(data):
             all_labels.append(with_skipped(labels, skipped, -1))
             distances.append(with_skipped(own_distances(points, labels, centers, self.threads), skipped, np.nan))
         return _joined(all_labels, np.int32), _joined(distances, np.float64)
 
     def scores(self, data: Any, scorer: RadiusScorer) -> Doubles:
-        """Each row's distance to its nearest centre there, in radii."""
-        features, parts = self._features(data), []
-        for first_row, given in features.matrices():
-            points, skipped = self._prepared(features, given, first_row)
-            parts.append(with_skipped(scorer.scores(points, self.threads), skipped, np.nan))
-        return _joined(parts, np.float64)
+        """Return each row's distance to the scorer's nearest centre, in radii."""
+        return self._measured(data, lambda points: scorer.scores(points, self.threads))
 
     def transform(self, data: Any) -> Doubles:
-        """Each row's squared distance to each centre."""
+        """Return each row's squared distance to each centre."""
         centers = np.nan_to_num(self.snapshot.clustering.centers[self.snapshot.ids], nan=np.inf)
-        features, parts = self._features(data), []
-        for first_row, given in features.matrices():
-            points, skipped = self._prepared(features, given, first_row)
-            parts.append(with_skipped(pairwise_distances(points, centers, self.threads), skipped, np.nan))
-        return _joined(parts, np.float64).reshape(-1, len(centers))
+        squared = self._measured(data, lambda points: pairwise_distances(points, centers, self.threads))
+        return squared.reshape(-1, len(centers))
+
+    def _measured(self, data: Any, measure: Callable[[Points], Doubles]) -> Doubles:
+        parts = map(self._prepared, self._matrices(data))
+        return _joined([with_skipped(measure(points), skipped, np.nan) for points, skipped in parts], np.float64)
 
     def _labelled(self, data: Any) -> Iterator[tuple[Points, Indices, Longs]]:
-        features = self._features(data)
-        for first_row, points in features.matrices():
+        for matrix in self._matrices(data):
             # The search gives -1 for a value that is not finite, which spares a pass to look for one.
-            labels, skipped = None if self._embeds else self._search(points), NONE_SKIPPED
-            if labels is None or labels.min() < 0:
-                points, skipped = self._prepared(features, points, first_row)
-                labels = self._search(points)
-            yield points, labels, skipped
+            if not self._embeds and (labels := self._search(matrix.points)).min() >= 0:
+                yield matrix.points, labels, NONE_SKIPPED
+            else:
+                points, skipped = self._prepared(matrix)
+                yield points, self._search(points), skipped
 
-    def _features(self, data: Any) -> Features:
-        return Features(data, self.snapshot.columns, None, (), type(self.parameters).__name__)
+    def _matrices(self, data: Any) -> Iterator[Matrix]:
+        return read_matrices(data, self.snapshot.columns, self.owner)
 
     def _search(self, points: Points) -> Indices:
         return nearest_centers(points, self.snapshot.packed_for(points.dtype), self.threads)
 
-    def _prepared(self, features: Features, points: Points, first_row: int) -> tuple[Points, Longs]:
-        """The rows that are not skipped, checked and in feature space, and the numbers of those that are."""
-        snapshot, skipped = self.snapshot, NONE_SKIPPED
-        points = blank_zero_rows(points, first_row, self.parameters.missing) if snapshot.is_spherical else points
-        if not features.check(points, first_row, self.parameters.missing != "error", self.threads):
-            means, names = snapshot.means_for(self.parameters.missing), snapshot.columns.feature_names
-            points, kept = mend(points, means.values() if means else None, names, first_row)
-            skipped = np.flatnonzero(~kept)
+    def _prepared(self, matrix: Matrix) -> tuple[Points, Longs]:
+        """Return the rows that are not skipped, checked and in feature space, and the places of those that are."""
+        snapshot = self.snapshot
+        rules = RowRules(self.missing, snapshot.is_spherical)
+        rows, faults = check_rows(rules, matrix.columns, matrix.points, self.threads)
+        skipped = NONE_SKIPPED
+        try:
+            raise_first(faults)
+            if rows.has_gaps:
+                rows, kept = rows.mended(snapshot.means_for(self.missing))
+                skipped = np.flatnonzero(~kept)
+        except InputError as error:
+            raise error.after(matrix.first_row) from None
         if snapshot.projection:
-            return snapshot.projection.apply(points, self.threads), skipped
-        return read_only(unit_rows(points, self.threads)) if snapshot.is_spherical else points, skipped
+            return snapshot.projection.apply(rows.points, self.threads), skipped
+        return read_only(unit_rows(rows.points, self.threads)) if snapshot.is_spherical else rows.points, skipped
 
 
 def _joined(parts: list[NDArray[Any]], dtype: type) -> NDArray[Any]:

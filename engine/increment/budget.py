@@ -11,12 +11,12 @@ from evermeans.errors import ParameterError
 from evermeans.increment.forgetting import Forgetting
 from evermeans.increment.history import FIELDS, MOST_ENTRIES
 from evermeans.kernels.runtime.cgroups import cgroup_folders
-from evermeans.parameters import DEFAULT_MEMORY, Parameters
-from evermeans.shard.key_index import INDEX_BYTES
-from evermeans.shard.local import LocalShard
+from evermeans.parameters import DEFAULT_MEMORY
+from evermeans.settings import Settings
+from evermeans.shard.protocol import Shard
+from evermeans.shard.records import HELD_SHARE, SLOT_BYTES
 from evermeans.units import parse_size, size_text
 
-SLOT_BYTES = 13  # two labels, and a place in the discard set
 SUMMARY_BYTES = 32  # a weight, a scatter, a count and a row number
 GAPS = 1.25  # slots for each point, where points leave
 LEAST_POINTS = 4  # for each cluster, or for each of its slices
@@ -30,9 +30,9 @@ class Budget(NamedTuple):
     total: float  # as resolved on the machine where that was first given
 
     @classmethod
-    def resolve(cls, parameters: Parameters, known: "Budget | None") -> "Budget":
-        memory = parameters.memory
-        asked = math.inf if memory is None else parse_size("memory", memory)
+    def resolve(cls, settings: Settings, known: "Budget | None") -> "Budget":
+        """Return the known budget if `memory` has not changed, and else the one that it gives on this machine."""
+        asked = settings.memory
         if known and known.asked == asked:
             return known
         return cls(asked, min(asked, _machine_bytes() // MACHINE_SHARE) if asked == _DEFAULT else asked)
@@ -54,12 +54,23 @@ class Costs(NamedTuple):
     room: float  # for the points
 
     @classmethod
-    def of(cls, parameters: Parameters, budget: Budget, inputs: int, width: int, keeps_inputs: bool) -> "Costs":
+    def of(cls, settings: Settings, budget: Budget, inputs: int, width: int, keeps_inputs: bool) -> "Costs":
         """For that many columns in the input, and in feature space."""
-        kinds = keeps_inputs, bool(parameters.pca), parameters.key is not None
-        return _costs(budget.total, parameters.most_clusters, inputs, width, Forgetting.of(parameters), *kinds)
+        kinds = keeps_inputs, bool(settings.pca), settings.key is not None
+        return _costs(budget.total, settings.most_clusters, inputs, width, Forgetting.of(settings), *kinds)
+
+    @property
+    def most_points(self) -> int:
+        """Return how many points there is room for, once there are summaries."""
+        return int(self.room / self.summary)
+
+    @property
+    def most_held(self) -> float:
+        """Return how many held rows a fold would keep."""
+        return self.room / self.summary * HELD_SHARE
 
     def check(self) -> None:
+        """Refuse a budget that has too little room for points."""
         if self.most_bytes < self.least:
             least = size_text(self.total_for(self.least))
             raise ParameterError(f"memory is too small for this many clusters and columns. It needs at least {least}.")
@@ -68,6 +79,18 @@ class Costs(NamedTuple):
         """The least budget that leaves this much for the points, but for the caches."""
         needed = self.fixed + point_bytes
         return math.ceil(needed + (1 + _history_entries(needed / (1 - HISTORY_SHARE))) * ENTRY_BYTES)
+
+
+def must_fold(settings: Settings, shard: Shard, costs: Costs, has_new_rows: bool) -> bool:
+    """Return whether the points have outgrown their room. A model with a key never folds, so it refuses more rows."""
+    if (used := shard.point_bytes() * costs.slack) <= costs.room:
+        return False
+    if settings.key is not None and has_new_rows:
+        least = size_text(costs.total_for(used + costs.caches))
+        raise ParameterError(
+            f"a model with a key never folds its rows, and those so far need memory of {least} or more."
+        )
+    return settings.key is None
 
 
 @lru_cache(64)
@@ -96,13 +119,6 @@ def _costs(
 
 def _history_entries(total: float) -> int:
     return int(min(max(total * HISTORY_SHARE / ENTRY_BYTES, LEAST_ENTRIES), MOST_ENTRIES))
-
-
-def point_bytes(shard: LocalShard) -> int:
-    """What the shard's points take, without the gaps."""
-    table, counts = shard.table, shard.counts
-    each = SLOT_BYTES + sum([column.row_bytes for column in table.columns.values()])
-    return counts.points * (each + (0 if table.keys is None else 8 + INDEX_BYTES)) + counts.key_bytes
 
 
 def _machine_bytes() -> float:

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from evermeans.solver.lloyd import Clustering
+from evermeans.increment.snapshot import StreamSnapshot
+from evermeans.solver.lloyd import Clustering, Solver
 
 LEAST_ROWS = 32  # that a figure rests on; a smaller increment makes up the rest from the last figure
 CALM = 2.5  # a last figure above this counts only as far as the new rows bear it out, so one far row does not linger
@@ -28,3 +29,13 @@ def drift(own: Clustering, own_rows: float, error: float, mass: float, rows: int
     ratio = math.pow(ratio, min(spare_rows / SURE_ROWS, 1))
     share = min(rows / LEAST_ROWS, 1)
     return share * ratio + (1 - share) * min(last, max(CALM, 2 * ratio))
+
+
+def drift_on_arrival(solver: Solver, before: StreamSnapshot, own_rows: float, rows: int, has_lost_rows: bool) -> float:
+    """Label that many new rows by the centres of before, and return their drift. No centre moves."""
+    prior = before.clustering
+    earlier = solver.as_labelled(prior.centers) if has_lost_rows else prior
+    met = solver.measure(prior.centers)
+    if not rows:
+        return 1.0
+    return drift(prior, own_rows, met.inertia - earlier.inertia, met.mass - earlier.mass, rows, before.report.drift)

@@ -7,11 +7,9 @@ import numpy as np
 from evermeans.data.block import Block
 from evermeans.data.times import time_text
 from evermeans.errors import InputError
-from evermeans.kernels.nearest.labels import GONE
 from evermeans.kernels.runtime.arrays import Longs
-from evermeans.parameters import Parameters
-from evermeans.shard.growable import GrowingArray
-from evermeans.shard.local import LocalShard
+from evermeans.settings import Settings
+from evermeans.shard.records import Slicing
 from evermeans.units import Span
 
 LIFETIME = 64  # half-lives, after which a row leaves
@@ -21,7 +19,6 @@ HANDFUL = 8  # rows, which never set the time by themselves
 WRONG_DATE = 28 * 86_400 * 10**6  # microseconds; many rows may be off by a month or a year
 USUAL_GAPS = 64  # a pause of up to this many times the mean gap between rows is no cause for doubt
 LONE_GAPS = 16  # nor is this, where only one row follows it and more than as many tell the mean
-RUN = 512  # slots that share one note of their oldest stamp
 NEVER = 2**63 - 1
 
 
@@ -35,16 +32,8 @@ class Clock(NamedTuple):
         return (self.time or 0) if span.is_time else self.ordinal
 
 
-def tag_of(span: Span) -> str:
+def stamp_column(span: Span) -> str:
     return "times" if span.is_time else "ordinals"
-
-
-class Slicing(NamedTuple):
-    """Rows fold only with those of their own slice, so that a summary can expire whole."""
-
-    tag: str
-    length: int
-    slices: int  # that can be in scope at once
 
 
 class Forgetting(NamedTuple):
@@ -52,14 +41,14 @@ class Forgetting(NamedTuple):
     half_life: Span | None
 
     @classmethod
-    def of(cls, parameters: Parameters) -> "Forgetting":
-        return cls(parameters.window_span, parameters.half_life_span)
+    def of(cls, settings: Settings) -> "Forgetting":
+        return cls(settings.window, settings.half_life)
 
     @property
     def slicing(self) -> Slicing | None:
         if self.window:
-            return Slicing(tag_of(self.window), -(-self.window.length // WINDOW_SLICES), WINDOW_SLICES + 1)
-        return self.half_life and Slicing(tag_of(self.half_life), self.half_life.length * LIFETIME // 2, 3)
+            return Slicing(stamp_column(self.window), -(-self.window.length // WINDOW_SLICES), WINDOW_SLICES + 1)
+        return self.half_life and Slicing(stamp_column(self.half_life), self.half_life.length * LIFETIME // 2, 3)
 
     def stamp(self, blocks: list[Block], before: Clock, latest_time: int | None) -> tuple[list[Block], Clock]:
         """The blocks with their ordinals and decay weights, and the clock after them."""
@@ -78,7 +67,7 @@ class Forgetting(NamedTuple):
         recent = before.recent * self.decay(before.now(span), clock) if before.recent else 0.0
         counted = [np.empty(0)]  # summed as one, so that it does not matter where blocks end
         for place, block in enumerate(stamped):
-            decay = self.decay(block.metadata[tag_of(span)], clock)
+            decay = self.decay(block.metadata[stamp_column(span)], clock)
             scatters = {"scatters": block.metadata["scatters"] * decay} if "scatters" in block.metadata else {}
             stamped[place] = block._replace(weights=block.row_weights * decay, metadata={**block.metadata, **scatters})
             counted.append(decay * block.row_counts)
@@ -93,14 +82,20 @@ class Forgetting(NamedTuple):
         """The decay weight of a row that arrives now."""
         return float(self.decay(clock.now(self.half_life), clock)) if self.half_life else 1.0
 
+    def counted(self, rows: int, clock: Clock) -> float:
+        """Return that many rows or, under a half-life, as many as their weights amount to."""
+        return min(rows, max(2 * clock.recent, 1)) if self.half_life else rows
+
     def cutoffs(self, clock: Clock) -> dict[str, int]:
         """For each kind of stamp, the latest that has expired."""
-        cutoffs = {tag_of(self.window): clock.now(self.window) - self.window.length} if self.window else {}
+        cutoffs = {stamp_column(self.window): clock.now(self.window) - self.window.length} if self.window else {}
         if span := self.half_life:
-            cutoffs[tag_of(span)] = max(clock.now(span) - LIFETIME * span.length - 1, cutoffs.get(tag_of(span), -NEVER))
+            cutoffs[stamp_column(span)] = max(
+                clock.now(span) - LIFETIME * span.length - 1, cutoffs.get(stamp_column(span), -NEVER)
+            )
         return cutoffs
 
-    def stray_rows(self, times: Longs, clock: Clock, rows: int) -> tuple[Longs, str]:
+    def late_times(self, times: Longs, clock: Clock, rows: int) -> tuple[Longs, str]:
         """The rows that lie past a gap so long that all else would be forgotten, and are too few to bear it out.
 
         `rows` are in scope already. The text says why they are refused.
@@ -132,39 +127,11 @@ class Forgetting(NamedTuple):
         return np.empty(0, np.int64), ""
 
 
-def refuse_if_set_by_few(now: int, rows: int, late_times: Longs, column: str | None) -> None:
+def refuse_if_set_by_few(now: int, rows: int, old_times: Longs, column: str | None) -> None:
     """A model's first rows have none before them to be judged by, so they are judged by those that come after."""
-    if 0 < rows <= min(2 * HANDFUL, len(late_times) // 2) and now - late_times.max() >= WRONG_DATE:
+    if 0 < rows <= min(2 * HANDFUL, len(old_times) // 2) and now - old_times.max() >= WRONG_DATE:
         raise InputError(
-            f"all {len(late_times):,} rows would be forgotten at once, since the model has {rows} dated up to "
+            f"all {len(old_times):,} rows would be forgotten at once, since the model has {rows} dated up to "
             f"{time_text(now)}. If that time is wrong, correct it and start afresh.",
             column=column,
         )
-
-
-def expire(shard: LocalShard, cutoffs: dict[str, int]) -> int:
-    """Returns how many rows left. Only the runs of slots that hold one are looked at."""
-    rows, slots, notes = shard.counts.rows, len(shard.table), shard.oldest or {}
-    for tag, cutoff in cutoffs.items() if slots else ():
-        # The last run may have grown since it was noted.
-        known = notes.get(tag, np.empty(0, np.int64))[:-1]
-        oldest = np.append(known, np.full(-(-slots // RUN) - len(known), -NEVER))
-        due = np.flatnonzero(oldest <= cutoff)
-        for start in range(0, len(due), RUN):
-            runs = due[start : start + RUN]
-            members = np.minimum(runs[:, None] * RUN + np.arange(RUN), slots - 1)
-            stamps = np.where(shard.labels[members] == GONE, NEVER, shard.table.view(tag)[members])
-            if len(expired := members[stamps <= cutoff]):
-                shard.set_aside(expired[: np.searchsorted(expired, slots - 1) + 1].astype(np.int32), GONE)
-            oldest[runs] = np.where(stamps <= cutoff, NEVER, stamps).min(axis=1)
-        notes[tag] = oldest
-    shard.oldest = notes
-    return rows - shard.counts.rows
-
-
-def rescale(shard: LocalShard, half_lives: int) -> None:
-    """Follow the epoch. By then every row has been replaced, so this pass costs little for each."""
-    for name in shard.table.columns.keys() & {"weights", "scatters"}:
-        values = np.ldexp(np.where(shard.labels == GONE, 0, shard.table.view(name)), -min(half_lives, 4 * LIFETIME))
-        shard.table.columns[name] = GrowingArray.filled(np.float64, len(values), values)
-    shard.drop_caches()

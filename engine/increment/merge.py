@@ -9,11 +9,11 @@ from evermeans.data.block import Block
 from evermeans.data.columns import Columns
 from evermeans.data.projection import Projection
 from evermeans.errors import ParameterError, quote, quote_all
-from evermeans.increment.forgetting import Forgetting, tag_of
+from evermeans.increment.forgetting import Forgetting, stamp_column
 from evermeans.increment.snapshot import StreamSnapshot
 from evermeans.kernels.runtime.arrays import Longs
-from evermeans.parameters import Parameters
-from evermeans.shard.transfer import ExportedRows
+from evermeans.settings import Settings
+from evermeans.shard.records import ExportedRows
 
 
 class MergeBatch(Batch):
@@ -21,30 +21,33 @@ class MergeBatch(Batch):
 
     def __init__(
         self,
-        parameters: Parameters,
+        settings: Settings,
         ours: StreamSnapshot | None,
-        other: Parameters,
+        other: Settings,
         theirs: StreamSnapshot,
         exported: ExportedRows,
     ) -> None:
         columns = ours.columns if ours else theirs.columns
-        super().__init__(columns, None, theirs.weighted, is_merge=True)
-        self._parameters, self._blocks, self._clock = parameters, exported.blocks, theirs.progress.clock
-        self.latest_time = self._clock.time if parameters.is_timed else None
-        self._forgetting, self._order = Forgetting.of(other), _column_order(columns, theirs.columns)
-        if not ours and parameters.columns is not None and tuple(parameters.columns) != columns.names:
+        super().__init__(columns, None, is_weighted=theirs.weighted, is_merge=True)
+        self._settings = settings
+        self._blocks = exported.blocks
+        self._clock = theirs.progress.clock
+        self.latest_time = self._clock.time if settings.is_timed else None
+        self._forgetting = Forgetting.of(other)
+        self._order = _column_order(columns, theirs.columns)
+        if not ours and settings.columns is not None and settings.columns != columns.names:
             raise ParameterError(
                 f"the models differ in their columns: {quote_all(columns.feature_names)} are the other's."
             )
-        _check_alike(parameters, other)
-        if theirs.progress.summaries and Forgetting.of(parameters).slicing not in (None, self._forgetting.slicing):
+        _check_alike(settings, other)
+        if theirs.progress.summaries and Forgetting.of(settings).slicing not in (None, self._forgetting.slicing):
             raise ParameterError(
                 "the other model is folded under another window or half-life, so its rows could not expire."
             )
         self.are_images = "points" in exported.layout and (theirs.projection is not None or theirs.is_spherical)
         if self.are_images or theirs.progress.summaries:
-            _check_same_space(parameters, ours, theirs, self._order)
-        if parameters.missing == "mean":
+            _check_same_space(settings, ours, theirs, self._order)
+        if settings.missing == "mean":
             their_means, our_means = theirs.means_for("mean"), ours.means_for("mean") if ours else None
             self.means = their_means.reordered(self._order).joined(our_means) if their_means else our_means
         known = ours.progress.key_type if ours else None
@@ -54,12 +57,12 @@ class MergeBatch(Batch):
         for block in self._blocks:
             weights, metadata = block.weights, dict(block.metadata)
             if span := self._forgetting.half_life:
-                decay = self._forgetting.decay(metadata[tag_of(span)], self._clock)
+                decay = self._forgetting.decay(metadata[stamp_column(span)], self._clock)
                 weights, metadata["scatters"] = weights / decay, metadata.get("scatters", 0) / decay
-            unwanted = {"ordinals"} | (set() if self._parameters.is_timed else {"times"})
+            unwanted = {"ordinals"} | (set() if self._settings.is_timed else {"times"})
             unwanted |= set() if np.any(metadata.get("folded", 0)) else {"folded", "scatters"}
             metadata = {name: values for name, values in metadata.items() if name not in unwanted}
-            keys = None if self._parameters.key is None else block.keys
+            keys = None if self._settings.key is None else block.keys
             self.keys += [] if keys is None else [keys]
             rows = range(first_row + self.rows, first_row + self.rows + len(block.points))
             self.rows += len(rows)
@@ -78,20 +81,20 @@ def _column_order(ours: Columns, theirs: Columns) -> Longs | None:
     return np.array([places[name] for name in ours.feature_names])
 
 
-def _check_alike(parameters: Parameters, other: Parameters) -> None:
-    if parameters.metric != other.metric:
-        raise ParameterError(f"the models differ in their metric: {parameters.metric} and {other.metric}.")
-    if parameters.key is not None and other.key is None:
-        raise ParameterError(f"this model has the key {quote(parameters.key)}, and the other's rows have none.")
-    if parameters.is_timed and not other.is_timed:
+def _check_alike(settings: Settings, other: Settings) -> None:
+    if (ours := settings.lasting["metric"]) != (theirs := other.lasting["metric"]):
+        raise ParameterError(f"the models differ in their metric: {ours} and {theirs}.")
+    if settings.key is not None and other.key is None:
+        raise ParameterError(f"this model has the key {quote(settings.key)}, and the other's rows have none.")
+    if settings.is_timed and not other.is_timed:
         raise ParameterError("this model forgets by time, and the other's rows have no times.")
 
 
 def _check_same_space(
-    parameters: Parameters, ours: StreamSnapshot | None, theirs: StreamSnapshot, order: Longs | None
+    settings: Settings, ours: StreamSnapshot | None, theirs: StreamSnapshot, order: Longs | None
 ) -> None:
     """The other has only images of its rows, or summaries' scatters, so those must be under our own map."""
-    if not (parameters.scale or parameters.pca or theirs.projection):
+    if not (settings.is_projected or theirs.projection):
         return
     keeps_images = theirs.progress.is_space_fixed
     if not (

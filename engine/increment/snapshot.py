@@ -6,22 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
+from evermeans.data.batch import Known
 from evermeans.data.columns import Columns
 from evermeans.data.missing import ColumnMeans
 from evermeans.data.projection import Projection
 from evermeans.increment.batch_ids import BatchIds
-from evermeans.increment.budget import Budget
-from evermeans.increment.forgetting import Clock
 from evermeans.increment.history import History
-from evermeans.increment.outliers import Review
-from evermeans.increment.refresh import Space
+from evermeans.increment.progress import Progress
 from evermeans.kernels.nearest.packing import PackedCenters, pack_centers
-from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, read_only
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, WeightedPoints, read_only
 from evermeans.report import Report
-from evermeans.shard.queries import Changes
+from evermeans.shard.records import Changes
 from evermeans.solver.lloyd import Clustering
-from evermeans.solver.relocation import Baseline
-from evermeans.solver.stable_ids import IdAnchors
 
 NEVER_LIVE = -1
 
@@ -68,6 +64,17 @@ class Snapshot:
         centers = self.clustering.centers[self.ids]
         return read_only(self.projection.invert(centers) if self.projection else centers.copy())
 
+    @property
+    def sizes(self) -> Longs | Doubles:
+        """Return each cluster's number of rows, or their total weight."""
+        masses = self.clustering.masses[self.ids] / self.weight_unit
+        return read_only(masses if self.weighted else masses.astype(np.int64))
+
+    def without_rows(self) -> "Snapshot":
+        """Return a snapshot that only predicts, and holds nothing of a row beyond what the centres show."""
+        kept: dict[str, Any] = self.plain_fields() | {"history": History(), "batch_ids": BatchIds()}
+        return Snapshot(**kept).passed_by(self.labels[:0].copy())
+
     def plain_fields(self) -> dict[str, Any]:
         """Those of a `Snapshot` itself, to make one of another kind from."""
         return {own.name: getattr(self, own.name) for own in fields(Snapshot) if own.init}
@@ -78,6 +85,10 @@ class Snapshot:
             return self.means if missing == "mean" else None
         masses = self.clustering.masses[self.ids] / self.weight_unit
         return ColumnMeans.of(self.centers[masses > 0], masses[masses > 0]) if masses.any() else None
+
+    def known_input(self, missing: str) -> Known:
+        """Return what the next batch is checked against and filled from."""
+        return Known(self.columns, self.means_for(missing))
 
     def packed_for(self, dtype: np.dtype[np.floating]) -> PackedCenters:
         if dtype not in self._packed:
@@ -93,43 +104,23 @@ class Snapshot:
 
 
 @dataclass
-class Progress:
-    """What the steps of an increment carry over to the next. Each increment changes a copy."""
-
-    seed: int = 0
-    increments: int = 0  # that changed any row
-    given: int = 0  # rows, and so the next one's number
-    turnover: int = 0  # rows that have come or gone
-    era: int = 0  # rises when the points are changed other than by coming and going
-    removals: int = 0  # rises when keys are removed
-    is_space_fixed: bool = False  # it folded under format 1 or 2, whose summaries are images and cannot follow
-    dropped: float = 0.0  # held rows that there was no room for; it fades as rows expire
-    summaries: int = 0
-    key_type: str | None = None
-    budget: Budget | None = None
-    clock: Clock = Clock()  # noqa: RUF009, as it is immutable
-    space: Space | None = None  # None without a projection, or if that is fixed
-    baseline: Baseline | None = None
-    anchors: IdAnchors | None = None
-    review: Review = Review()  # noqa: RUF009
-
-    def copy(self) -> "Progress":
-        return Progress(**vars(self))
-
-    def note_departures(self) -> None:
-        """Rows have left their clusters or lost weight, so the best error may have fallen."""
-        self.baseline = self.baseline and self.baseline._replace(only_grown=False)
-
-    def forget_stats(self) -> None:
-        """The points have changed in a way that the feature space's sums cannot follow."""
-        self.space = self.space and self.space._replace(stats=None)
-
-
-@dataclass
 class StreamSnapshot(Snapshot):
+    """This adds what `StreamingKMeans` needs, beside its shard, to go on learning."""
+
     progress: Progress
     changes: Changes  # in the last increment; of the earlier rows only, unless `lists_new`
     lists_new: bool
 
+    def known_input(self, missing: str) -> Known:
+        return Known(self.columns, self.means_for(missing), self.progress.key_type)
+
     def passed_by(self, labels: Indices, **counts: Any) -> Self:
         return replace(super().passed_by(labels, **counts), changes=Changes(), lists_new=True)
+
+
+@dataclass
+class NgacSnapshot(Snapshot):
+    """This adds what NGAC needs to go on learning."""
+
+    radii: Doubles
+    early: WeightedPoints | None  # the distinct rows so far, while they are too few to fix the centroids

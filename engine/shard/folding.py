@@ -6,62 +6,66 @@ new groups. The old summaries that cost least to join to a neighbour make room f
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from evermeans.data.block import Block
 from evermeans.data.projection import FeatureStats, Projection
-from evermeans.increment.forgetting import Slicing
 from evermeans.kernels.distance import own_errors
 from evermeans.kernels.draws import derive_seed, uniforms
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs, Points, WeightedPoints, read_only
 from evermeans.kernels.summaries import by_group, nearest_seeds, summarize
-from evermeans.shard.local import LocalShard
+from evermeans.shard.feature_space import project_all
+from evermeans.shard.records import HELD_SHARE, Folded, Slicing
+from evermeans.shard.store import PointStore
 from evermeans.shard.table import PointTable
 
 FULL = 0.7  # of the room, that summaries may take
 FEWEST, MOST = 64, 512  # summaries for each cluster, where there is room; between them, 1/32 of it
-HELD_SHARE = 1 / 8  # of the room; the oldest held rows beyond it are dropped
 LEAST_NEW, MOST_NEW = 1 / 16, 1 / 2  # of the seeds
 
 
-class Folded(NamedTuple):
-    rows: int  # that became parts of summaries for the first time
-    residuals: FeatureStats | None  # of the points about their new summaries, in input units, if those are kept
-
-
 def fold(
-    shard: LocalShard, centers: Doubles, slicing: Slicing | None, room: int, seed: int, projection: Projection | None
+    store: PointStore, centers: Doubles, slicing: Slicing | None, room: int, seed: int, projection: Projection | None
 ) -> Folded:
-    """Leave well under `room` points.
+    """Replace the store's points by summaries. A table of inputs gets them in input units, to follow the space."""
+    folded = _summarize(store, centers, slicing, room, seed, projection)
+    if projection and store.table.source == "inputs":
+        project_all(store, projection)
+    return folded
 
-    A table of inputs gets summaries in input units, so that they can follow the feature space. It has no images then.
-    """
-    table, weighted, slots, threads = shard.table, shard.table.weighted_points, shard.slots(0), shard.threads
+
+def _summarize(
+    store: PointStore, centers: Doubles, slicing: Slicing | None, room: int, seed: int, projection: Projection | None
+) -> Folded:
+    table = store.table
+    weighted = table.weighted_points
+    slots = store.slots(0)
+    threads = store.threads
     given = read_only(table.view(table.source))
     folded = PointTable.empty(given.shape[1], {table.source: "float64"})
     if not len(slots):  # one of several shards
-        shard.adopt(folded, slots)
-        return Folded(0, None)
-    groups, count, held = shard.labels, len(centers), shard.held[max(len(shard.held) - int(room * HELD_SHARE), 0) :]
+        store.adopt(folded, slots)
+        return Folded(0, [])
+    held = store.held[max(len(store.held) - int(room * HELD_SHARE), 0) :]
+    groups, count = store.labels, len(centers)
     if slicing:
-        slices = table.view(slicing.tag) // slicing.length % slicing.slices
+        slices = table.view(slicing.column) // slicing.length % slicing.slices
         groups, count = groups * slicing.slices + slices.astype(np.int32), count * slicing.slices
     members = by_group(slots, groups, count)
-    is_old = table.view("folded")[slots] > 0 if shard.counts.summaries else np.zeros(len(slots), bool)
+    is_old = table.view("folded")[slots] > 0 if store.counts.summaries else np.zeros(len(slots), bool)
 
     is_seed = np.zeros(len(table), bool)
     is_seed[members.rows[members.starts[:-1][np.diff(members.starts) > 0]]] = True  # so that each group has one
     wanted = np.clip(room // 32, FEWEST * max(len(centers), 16), MOST * max(len(centers), 16))
     quota = max(int(min(FULL * (room - len(held)), wanted)) - int(is_seed.sum()), 0)
     old = slots[is_old & ~is_seed[slots]]
-    new = _new_seeds(shard, slots, is_old, centers, quota, quota - len(old), seed)
+    new = _new_seeds(store, slots, is_old, centers, quota, quota - len(old), seed)
     whole = weighted
     if projection and table.source == "inputs" and projection.axes is not None and not projection.is_spherical:
         # The components may yet turn, so neighbours are chosen by all the columns.
         scaled = np.zeros(given.shape)  # a row that is gone may lie anywhere
-        np.divide(given, projection.scales, scaled, where=(shard.labels >= 0)[:, None])
+        np.divide(given, projection.scales, scaled, where=(store.labels >= 0)[:, None])
         whole = weighted._replace(points=read_only(scaled))
     is_seed[_survivors(whole, old, np.flatnonzero(is_seed), groups, count, quota - len(new), seed, threads)] = True
     is_seed[new] = True
@@ -69,12 +73,12 @@ def fold(
     seeds = by_group(np.flatnonzero(is_seed).astype(np.int32), groups, count)
     partners = nearest_seeds(whole.points, members, seeds, threads)
     means, weights, scatters = summarize(weighted, members, partners, seeds, threads)
-    residuals = None
+    residuals = []
     if projection and table.source == "inputs":
         means = summarize(WeightedPoints(given, weighted.weights), members, partners, seeds, threads).points
         nothing = FeatureStats.of_nothing(given.shape[1], projection.axes is not None).about_mean()
-        residuals = nothing.extended(_residuals(table, members.rows, means, partners))
-    counts = np.maximum(table.view("folded")[members.rows], 1) if shard.counts.summaries else None
+        residuals.append(nothing.extended(_residuals(table, members.rows, means, partners)))
+    counts = np.maximum(table.view("folded")[members.rows], 1) if store.counts.summaries else None
     metadata = {"scatters": scatters, "folded": np.bincount(partners, counts, len(means)).astype(np.int64)}
     for name in table.columns.keys() & {"ordinals", "times"}:  # a summary leaves with its latest row
         metadata[name] = table.view(name)[seeds.rows]
@@ -86,7 +90,7 @@ def fold(
     folded.extend(summaries._replace(rows=range(-len(used), 0)))
     if len(held):
         folded.extend(table.block(held))
-    shard.adopt(folded, shard.labels[np.append(seeds.rows[used], held)])
+    store.adopt(folded, store.labels[np.append(seeds.rows[used], held)])
     return Folded(len(slots) - int(np.count_nonzero(is_old)), residuals)
 
 
@@ -100,9 +104,9 @@ def _residuals(table: PointTable, slots: Indices, means: Points, partners: Indic
 
 
 def _new_seeds(
-    shard: LocalShard, slots: Indices, is_old: Flags, centers: Doubles, quota: int, spare: int, seed: int
+    store: PointStore, slots: Indices, is_old: Flags, centers: Doubles, quota: int, spare: int, seed: int
 ) -> Indices:
-    errors = own_errors(shard.table.weighted_points, slots, shard.labels[slots], centers, shard.threads)
+    errors = own_errors(store.table.weighted_points, slots, store.labels[slots], centers, store.threads)
     total, errors[is_old] = errors.sum(), 0
     count = max(spare, int(quota * np.clip(errors.sum() / total if total else 0, LEAST_NEW, MOST_NEW)))
     priorities = errors / (1 - uniforms(seed, len(errors)))

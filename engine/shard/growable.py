@@ -92,10 +92,16 @@ class GrowingArray:
 
     def take_over(self, other: "GrowingArray", rows: int) -> None:
         """Move into the pages of that many of the other's rows, which is quicker than having new ones mapped."""
-        if other._row == self._row and rows > self._length and isinstance(memory := other._memory, mmap.mmap):
-            vars(other).update(vars(GrowingArray(self._row.base, *self.row_shape)))
-            if _remap(memory, size := rows * self.row_bytes):
-                self._move(memory, size)
+        memory = other.give_up_pages(self._row) if rows > self._length else None
+        if memory is not None and _remap(memory, size := rows * self.row_bytes):
+            self._move(memory, size)
+
+    def give_up_pages(self, row: np.dtype[Any]) -> mmap.mmap | None:
+        """Become empty and return the mapped pages, if it has any and its rows are of that type."""
+        if self._row != row or not isinstance(memory := self._memory, mmap.mmap):
+            return None
+        vars(self).update(vars(GrowingArray(row.base, *self.row_shape)))
+        return memory
 
     def as_type(self, dtype: DTypeLike) -> "GrowingArray":
         """Itself, or else a copy."""

@@ -5,8 +5,8 @@ import secrets
 import numpy as np
 import pyarrow as pa
 
-from evermeans.data.arrow import from_numpy
-from evermeans.kernels.runtime.arrays import Bytes, Indices, Longs, read_only
+from evermeans.data.arrow import from_numpy, strings_of
+from evermeans.kernels.runtime.arrays import Indices, read_only
 from evermeans.kernels.string_index import EMPTY, hash_strings, insert, look_up
 from evermeans.shard.growable import GrowingArray
 
@@ -60,7 +60,8 @@ class KeyColumn:
         return look_up(cells, *own, *wanted, hash_strings(*wanted, _SEED))
 
 
-def strings_of(keys: pa.Array) -> tuple[Bytes, Longs]:
-    _, offsets, data = keys.buffers()
-    bounds = np.frombuffer(offsets, np.int64, len(keys) + 1, 8 * keys.offset) if len(keys) else np.zeros(1, np.int64)
-    return read_only(np.frombuffer(data or b"", np.uint8)), read_only(bounds)
+def places_of(wanted: pa.Array, among: pa.Array) -> Indices:
+    """Return the last place that each wanted key has among the others, or -1."""
+    index = KeyColumn()
+    index.extend(among)
+    return index.find(wanted)

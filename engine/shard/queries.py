@@ -1,117 +1,95 @@
-"""Lists of rows by number or key: where each one is, and which of them an increment has changed."""
+"""Picks out and measures a store's points, for the solver and the budget. `Shard` says what each query returns."""
 
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
 
 import numpy as np
-import pyarrow as pa
 
-from evermeans.data import keys
-from evermeans.data.arrow import from_numpy
-from evermeans.kernels.nearest.labels import GONE
-from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs
-from evermeans.shard.local import LocalShard
-from evermeans.shard.protocol import Shard
-
-
-class Changes(NamedTuple):
-    """In order of arrival. GONE is the label of a row that was not there before, or is not there now."""
-
-    rows: Longs = np.empty(0, np.int64)
-    keys: pa.Array | None = None
-    previous: Indices = np.empty(0, np.int32)
-    current: Indices = np.empty(0, np.int32)
-
-    @property
-    def moved(self) -> int:
-        return int(np.count_nonzero((self.previous != GONE) & (self.current != GONE))) if len(self.rows) else 0
-
-    def where(self, keep: Any) -> "Changes":
-        picked = None if self.keys is None else keys.pick(self.keys, keep)
-        return Changes(self.rows[keep], picked, self.previous[keep], self.current[keep])
+from evermeans.data.missing import zero_rows
+from evermeans.kernels.distance import own_distances
+from evermeans.kernels.draws import NO_NUMBERS, sample_rows
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points, read_only
+from evermeans.shard.key_index import INDEX_BYTES
+from evermeans.shard.protocol import Among
+from evermeans.shard.records import SLOT_BYTES, FarRows, FarthestPoints, NumberedPoints
+from evermeans.shard.store import PointStore
 
 
-class Assignments(NamedTuple):
-    rows: Longs
-    keys: pa.Array | None
-    labels: Indices
-    distances: Doubles  # squared
+def point_bytes(store: PointStore) -> int:
+    """Return what the points take, without the gaps."""
+    table = store.table
+    each = SLOT_BYTES + sum([column.row_bytes for column in table.columns.values()])
+    return store.counts.points * (each + (0 if table.keys is None else 8 + INDEX_BYTES)) + store.counts.key_bytes
 
 
-class Labels(NamedTuple):
-    rows: Longs
-    labels: Indices
+def sample(
+    store: PointStore, centers: Doubles, per_weight: Doubles, per_error: float, seed: int, by_number: bool = False
+) -> NumberedPoints:
+    """Draw a weighted sample. One of several stores draws `by_number` of row, so that no two draw alike."""
+    table = store.table
+    numbers = table.view("rows") if by_number and "rows" in table.columns else NO_NUMBERS
+    weighted = table.weighted_points
+    slots, weights = sample_rows(weighted, store.labels, centers, per_weight, per_error, seed, store.threads, numbers)
+    return NumberedPoints(table.row_numbers(slots), weighted.points[slots], weights)
 
 
-Listing = TypeVar("Listing", bound=tuple[Any, ...])  # named columns, of which the first has the rows' numbers
+def farthest_points(store: PointStore, centers: Doubles, is_spherical: bool) -> FarthestPoints:
+    """Return each cluster's farthest point that has weight, and the lowest row on a tie."""
+    points, weights, _ = store.table.weighted_points
+    step = store.table.step
+    ids = len(centers)
+    best = FarthestPoints(np.arange(ids), np.zeros(ids), np.zeros(ids, np.int64), np.zeros(centers.shape))
+    for part in (slice(start, start + step) for start in range(0, len(points), step)):
+        found = np.nan_to_num(own_distances(points[part], store.labels[part], centers, store.threads), copy=False)
+        if len(weights):
+            found[weights[part] == 0] = 0
+        if is_spherical:  # a row at the mean is projected to zeros, which give a centre no direction
+            found[zero_rows(points[part])] = 0
+        labels = np.maximum(store.labels[part], 0)
+        earlier = best.distances[labels]
+        np.maximum.at(best.distances, labels, found)
+        beaten = np.flatnonzero((found == best.distances[labels]) & (found > earlier))
+        clusters, first = np.unique(labels[beaten], return_index=True)
+        slots = part.start + beaten[first]
+        best.rows[clusters] = store.table.row_numbers(slots)
+        best.points[clusters] = points[slots]
+    return best
 
 
-def changes(shard: LocalShard, with_new: bool) -> Changes:
-    """Since the last commit. A row that replaced another is a change to that one."""
-    table, labels, before = shard.table, shard.labels, shard.labelling.committed.view()
-    slots = shard.labelling.changed()
-    if not (len(slots) or with_new):
-        return Changes()
-    previous = before[slots]
-    if with_new:
-        previous = np.append(previous, np.full(len(table) - len(before), GONE, np.int32))
-        slots = np.append(slots, np.arange(len(before), len(table), dtype=np.int32))
-    if table.keys is not None:
-        replaced, successors = heirs(shard, slots[slots < len(before)])
-        previous[np.searchsorted(slots, successors)] = before[replaced]
-        previous[np.searchsorted(slots, replaced)] = GONE
-    keep = previous != labels[slots]
-    if "folded" in table.columns:
-        keep &= table.view("folded")[slots] == 0
-    return Changes(*_names(shard, slots[keep]), previous[keep], labels[slots[keep]])
+def latest(store: PointStore, count: int) -> NumberedPoints:
+    """Return those of the last `count` points in clusters that are rows with weight."""
+    slots = store.unfolded(store.slots(0)[-count:])
+    weights = store.table.view("weights")
+    return _numbered(store, slots[weights[slots] > 0] if len(weights) else slots)
 
 
-def heirs(shard: LocalShard, changed: Indices) -> tuple[Indices, Indices]:
-    """Those of these committed slots whose rows have been replaced, and the slots of the rows that replaced them."""
-    assert shard.table.keys is not None
-    gone = changed[shard.labels[changed] == GONE]
-    found = keys.find(shard, shard.table.keys.take(gone))
-    return gone[found >= 0], found[found >= 0]
+def points_of(store: PointStore, rows: Longs) -> NumberedPoints:
+    """Return those of the rows that are here."""
+    return _numbered(store, store.slots_of_rows(rows))
 
 
-def assignments(shard: LocalShard, centers: Doubles) -> Assignments:
-    """Of the rows that are neither gone nor folded."""
-    slots = shard.unfolded(shard.slots())
-    return Assignments(*_names(shard, slots), np.maximum(shard.labels[slots], -1), shard.distances(centers)[slots])
+def hidden_error(store: PointStore) -> float:
+    """Return the sum of the scatters of the summaries that are in clusters."""
+    return float(store.table.view("scatters")[store.slots(0)].sum()) if store.counts.summaries else 0.0
 
 
-def held(shard: LocalShard) -> tuple[Longs, pa.Array | None]:
-    return _names(shard, shard.held)
+def far_rows(store: PointStore, among: Among, score: Callable[[Points, int], Doubles], least: float) -> FarRows:
+    """Score rows a step at a time, and return the high ones. A summary is never among them."""
+    if among == "new":
+        first = len(store.labelling.committed)
+        slots = first + np.flatnonzero(store.labels[first:] >= 0).astype(np.int32)
+    else:
+        slots = store.held if among == "held" else store.slots()
+    table = store.table
+    candidates = len(slots)
+    slots = store.unfolded(slots)
+    scores = np.empty(len(slots))
+    for start in range(0, len(slots), table.step):
+        part = slice(start, start + table.step)
+        scores[part] = score(read_only(table.view("points")[slots[part]]), store.threads)
+    return FarRows(table.row_numbers(slots[scores > least]), scores[scores > least], candidates)
 
 
-def moved(shard: LocalShard, with_new: bool) -> int:
-    return changes(shard, with_new).moved
-
-
-def latest_labels(shard: Shard) -> Indices:
-    """Of the points appended since the last commit."""
-    parts = shard.each(_latest, with_rows=shard.places > 1)
-    return parts[0].labels if len(parts) == 1 else gathered(parts).labels
-
-
-def gathered(parts: list[Listing]) -> Listing:
-    """Several shards' lists as one, in order of arrival."""
-    if len(filled := [part for part in parts if len(part[0])]) <= 1:
-        return (filled or parts)[0]
-    rows = np.concatenate([part[0] for part in filled])
-    order, columns = np.argsort(rows, kind="stable"), list[Any]()
-    for values in zip(*filled, strict=True):
-        if isinstance(values[0], np.ndarray):
-            columns.append(np.concatenate(values)[order])
-        else:
-            columns.append(values[0] and pa.concat_arrays(values).take(from_numpy(order)))
-    return type(filled[0])(*columns)
-
-
-def _latest(shard: LocalShard, with_rows: bool) -> Labels:
-    first, stop = len(shard.labelling.committed), len(shard.table)
-    rows = shard.table.row_numbers(np.arange(first, stop)) if with_rows else Changes().rows
-    return Labels(rows, np.maximum(shard.labels[first:], -1))
-
-
-def _names(shard: LocalShard, slots: Indices) -> tuple[Longs, pa.Array | None]:
-    return shard.table.row_numbers(slots), None if shard.table.keys is None else shard.table.keys.take(slots)
+def _numbered(store: PointStore, slots: Indices) -> NumberedPoints:
+    points, weights, _ = store.table.weighted_points
+    own_weights = weights[slots] if len(weights) else np.ones(len(slots))
+    return NumberedPoints(store.table.row_numbers(slots), points[slots], own_weights)

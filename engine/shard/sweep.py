@@ -1,6 +1,7 @@
-"""Relabels a shard's points when the centres move, and keeps the caches that spare it most of them."""
+"""Relabels points when the centres move, and keeps the caches that spare it most of them."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -8,126 +9,164 @@ from evermeans.kernels.distance import are_same
 from evermeans.kernels.nearest.assign import assign
 from evermeans.kernels.nearest.bounds import OWN, Bounds, follow, group_shape, unproven
 from evermeans.kernels.nearest.discard_set import DiscardSet
-from evermeans.kernels.nearest.labels import relabel
+from evermeans.kernels.nearest.labels import GONE, relabel
 from evermeans.kernels.nearest.packing import PackedCenters, pack_centers, repacked
-from evermeans.kernels.runtime.arrays import Doubles, Indices, Singles, WeightedPoints
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, Singles
 from evermeans.shard.growable import GrowingArray
-
-if TYPE_CHECKING:
-    from evermeans.shard.local import LocalShard
 
 STEP = 2**18  # points relabelled at a time
 FRAME_MOVES = 16  # of the centres, for which they are packed about one origin
 
 
-class Sweeper:
-    """For one number of centres. It keeps the centres that it is given, which must not change afterwards."""
+class SweepArrays(NamedTuple):
+    """This is all that a sweeper sees of a store. Between sweeps the arrays only grow at their end."""
+
+    points: Points
+    labels: Indices  # which the sweeper writes, but for those that are HELD or GONE
+    on_moved: Callable[[Indices, Indices, Indices], None]  # takes rising slots, and their old and new labels
+    spare_bytes: Callable[[], float]  # that caches may yet take
+    threads: int
+
+
+class Sweeper(Protocol):
+    """A sweeper labels one store's points, for one number of centres. All that it keeps is a cache."""
+
+    @property
+    def nbytes(self) -> int:
+        """Return the memory that it takes."""
+
+    def sweep(self, arrays: SweepArrays, centers: Doubles) -> int:
+        """Give every point its nearest centre, the lowest on a tie, and return how many points were examined."""
+
+    def forget(self, slots: Indices) -> None:
+        """Note that these points have been given their labels some other way."""
+
+    def border(self, most: int) -> tuple[Indices, float]:
+        """Return at most that many slots, and how far two centres must together move before another's label changes."""
+
+    def shrink(self) -> bool:
+        """Let go of the caches that it can best do without, and return whether there were any."""
+
+
+class CpuSweeper:
+    """This sweeper meets only the points that the discard set passes on, and keeps bounds for wide ones."""
 
     def __init__(self, clusters: int, width: int) -> None:
-        self._discard_set, self._swept = DiscardSet(clusters, width), 0  # slots that the sieve knows
+        self._discard_set = DiscardSet(clusters, width)
+        self._swept = 0  # slots that the discard set knows
         self._packed: PackedCenters | None = None  # the centres of the last sweep
         self._moves = 0
-        self._store: BoundStore | None = None
+        self._bound_store: BoundStore | None = None
 
     @property
     def nbytes(self) -> int:
         packed = 2 * self._packed.centers.nbytes if self._packed else 0
-        return self._discard_set.nbytes + packed + (self._store.nbytes if self._store else 0)
+        return self._discard_set.nbytes + packed + (self._bound_store.nbytes if self._bound_store else 0)
 
-    def drop_bounds(self) -> bool:
-        """Returns whether there were any."""
-        store, self._store = self._store, None
-        return store is not None
-
-    def sweep(self, shard: "LocalShard", centers: Doubles) -> int:
-        """Returns how many points the discard set passed on."""
-        swept, slots, packed, discard_set = self._swept, len(shard.table), self._packed, self._discard_set
+    def sweep(self, arrays: SweepArrays, centers: Doubles) -> int:
+        swept, slots = self._swept, len(arrays.labels)
+        packed = self._packed
         have_moved = not (packed and are_same(centers, packed.centers))
         if swept == slots and not have_moved:
             return 0
-        weighted, examined = shard.table.weighted_points, 0
         self._moves += have_moved
-        if not packed or packed.origin.dtype != weighted.points.dtype or (have_moved and not self._moves % FRAME_MOVES):
-            packed = pack_centers(centers, weighted.points.dtype)
+        if not packed or packed.origin.dtype != arrays.points.dtype or (have_moved and not self._moves % FRAME_MOVES):
+            packed = pack_centers(centers, arrays.points.dtype)
         elif have_moved:
             packed = repacked(packed, centers)
-        bounds = self._bounds(shard, packed)
+        bounds = self._bounds(arrays, packed)
+
+        discard_set = self._discard_set
         discard_set.reserve(slots)
+        examined = 0
         if have_moved:
             rows = discard_set.suspects(centers)
             if rows is None:
                 swept = slots
-                rows = np.arange(slots, dtype=np.int32) if shard.counts.points == slots else shard.slots()
-            discard_set.nest(rows, relabel_rows(shard, weighted, rows, packed, bounds), packed.scale, centers)
+                rows = _not_gone(arrays.labels)
+            discard_set.nest(rows, relabel_rows(arrays, rows, packed, bounds), packed.scale, centers)
             examined = len(rows)
         if swept < slots:
             rows = np.arange(swept, slots, dtype=np.int32)
-            discard_set.admit(rows, relabel_rows(shard, weighted, rows, packed, bounds), packed.scale, centers)
-        self._swept, self._packed = slots, packed
+            discard_set.admit(rows, relabel_rows(arrays, rows, packed, bounds), packed.scale, centers)
+        self._swept = slots
+        self._packed = packed
         return examined + slots - swept
 
+    def forget(self, slots: Indices) -> None:
+        if self._bound_store:
+            self._bound_store.outer.view()[slots[slots < len(self._bound_store.outer)], OWN] = np.inf
+
     def border(self, most: int) -> tuple[Indices, float]:
-        """At most that many slots, and how far two centres must together move before any other's label can change."""
         assert self._packed
         return self._discard_set.innermost(self._packed.centers, most)
 
-    def forget(self, slots: Indices) -> None:
-        """These points get their labels some other way."""
-        if self._store:
-            self._store.outer.view()[slots[slots < len(self._store.outer)], OWN] = np.inf
+    def shrink(self) -> bool:
+        had_bounds = self._bound_store is not None
+        self._bound_store = None
+        return had_bounds
 
-    def _bounds(self, shard: "LocalShard", packed: PackedCenters) -> Bounds | None:
+    def _bounds(self, arrays: SweepArrays, packed: PackedCenters) -> Bounds | None:
         groups, size = group_shape(len(packed.centers), len(packed.centers[0]), packed.origin.itemsize)
         if not groups:
             return None
-        store, earlier, slots = self._store, self._packed, len(shard.table)
-        if not store and shard.spare_bytes > 1.5 * slots * 4 * (groups + 2):  # so that they last a while
-            store = self._store = BoundStore(len(packed.centers), groups, size)
+        earlier = self._packed
+        slots = len(arrays.labels)
+        if not self._bound_store and arrays.spare_bytes() > 1.5 * slots * 4 * (groups + 2):  # so that they last a while
+            self._bound_store = BoundStore(len(packed.centers), groups, size)
             earlier = None
-        return store.under(packed, earlier, slots) if store else None
+        return self._bound_store.under(packed, earlier, slots) if self._bound_store else None
 
 
 class BoundStore:
+    """This holds the arrays behind `Bounds`, and grows them with the points."""
+
     def __init__(self, clusters: int, groups: int, group_size: int) -> None:
-        self.outer, self._lower = GrowingArray(np.float32, 2), GrowingArray(np.float32, groups)
+        self.outer = GrowingArray(np.float32, 2)
+        self._lower = GrowingArray(np.float32, groups)
         self._travel = np.zeros(clusters, np.float32), np.zeros(groups + 1, np.float32)
         self._group_size = group_size
 
     @property
     def nbytes(self) -> int:
+        """Return the memory that it takes."""
         return self.outer.nbytes + self._lower.nbytes
 
     def under(self, packed: PackedCenters, earlier: PackedCenters | None, slots: int) -> Bounds:
-        """The bounds of that many slots, now that the centres have moved from the earlier ones."""
+        """Return the bounds of that many slots, now that the centres have moved from the earlier ones."""
         if more := slots - len(self.outer):
             self.outer.extend(more, (np.inf, 0))
             self._lower.extend(more, None)
         bounds = Bounds(self.outer.view(), self._lower.view(), *self._travel, self._group_size)
         if not earlier or earlier.scale != packed.scale:
-            bounds.outer[:, OWN], bounds.group_travel[:] = np.inf, 0
+            bounds.outer[:, OWN] = np.inf
+            bounds.group_travel[:] = 0
             bounds.center_travel[:] = np.where(np.isnan(packed.centers[:, 0]), np.inf, 0)
         elif packed is not earlier:
             follow(bounds, earlier.centers, packed.centers, packed.scale)
         return bounds
 
 
-def relabel_rows(
-    shard: "LocalShard", weighted: WeightedPoints, rows: Indices, packed: PackedCenters, bounds: Bounds | None
-) -> Singles:
-    """Give these rows their nearest centre, and return their margins."""
-    margins, moments, labels, threads = np.empty(len(rows), np.float32), shard.moments, shard.labels, shard.threads
+def relabel_rows(arrays: SweepArrays, rows: Indices, packed: PackedCenters, bounds: Bounds | None) -> Singles:
+    """Give the points in these slots their nearest centre, and return their margins."""
+    points, labels, on_moved, _, threads = arrays
+    margins = np.empty(len(rows), np.float32)
     for start in range(0, len(rows), STEP):
         some, own_margins = rows[start : start + STEP], margins[start : start + STEP]
         if bounds:
-            places = unproven(weighted.points, some, labels, packed, bounds, own_margins, threads)
+            places = unproven(points, some, labels, packed, bounds, own_margins, threads)
             some, found_margins = some[places], np.empty(len(places), np.float32)
-            found = assign(weighted.points, some, packed, found_margins, threads, bounds)
+            found = assign(points, some, packed, found_margins, threads, bounds)
             own_margins[places] = found_margins
         else:
-            found = assign(weighted.points, some, packed, own_margins, threads)
+            found = assign(points, some, packed, own_margins, threads)
         moves = np.empty((3, len(some)), np.int32)
         if count := relabel(some, found, labels, moves):
-            moved = moves[0, :count]
-            moments.move(weighted, moved, moves[1, :count], moves[2, :count], threads)
-            shard.labelling.note(moved)
+            on_moved(moves[0, :count], moves[1, :count], moves[2, :count])
     return margins
+
+
+def _not_gone(labels: Indices) -> Indices:
+    if labels.min(initial=0) > GONE:
+        return np.arange(len(labels), dtype=np.int32)
+    return np.flatnonzero(labels != GONE).astype(np.int32)

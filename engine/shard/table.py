@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evermeans.data.block import Block
-from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points, WeightedPoints, read_only
+from evermeans.data.block import ABSENT, Block
+from evermeans.errors import InputError
+from evermeans.kernels.runtime.arrays import Indices, Longs, Points, WeightedPoints, read_only
+from evermeans.parameters import MOST_ROWS
 from evermeans.shard.growable import GrowingArray
 from evermeans.shard.key_index import KeyColumn
 
 DEFAULTS = {"weights": 1.0, "scatters": 0.0, "folded": 0}  # and a point's row number is its slot
-ABSENT: Doubles = np.empty(0)
 
 
 class PointTable:
@@ -71,7 +72,11 @@ class PointTable:
         return int(np.searchsorted(self.view("rows"), row)) if "rows" in self.columns else min(max(row, 0), len(self))
 
     def extend(self, block: Block, fits_float32: bool = False, threads: int = 1) -> None:
-        count, length, columns = len(block.points), len(self), self.columns
+        """Copy a block in at the end. The points stay float32 for as long as all blocks fit that."""
+        count, length = len(block.points), len(self)
+        if length + count > MOST_ROWS:
+            raise InputError(f"a model holds at most {MOST_ROWS:,} rows at once, or that many on each shard.")
+        columns = self.columns
         given = {**block.metadata, "weights": block.weights} if len(block.weights) else dict(block.metadata)
         if "rows" in columns or block.rows[0] != length or block.rows[-1] != length + count - 1:
             given["rows"] = block.row_numbers

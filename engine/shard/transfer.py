@@ -1,76 +1,73 @@
-"""A shard's points without its labels and caches, which follow from them and the centres."""
+"""Copies points out of a store and into another, as pickling, merging, loading and a new number of shards do."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 
 from evermeans.data.block import Block
 from evermeans.data.projection import Projection
-from evermeans.increment.refresh import project
-from evermeans.increment.snapshot import Snapshot
-from evermeans.kernels.nearest.labels import HELD, UNLABELLED
 from evermeans.kernels.runtime.arrays import Doubles, Longs
-from evermeans.shard import queries
-from evermeans.shard.local import LocalShard
-from evermeans.shard.protocol import Shard
+from evermeans.shard.edits import hold
+from evermeans.shard.feature_space import project_all
+from evermeans.shard.records import ExportedRows
+from evermeans.shard.store import PointStore
 from evermeans.shard.table import PointTable
 
-
-class ExportedRows(NamedTuple):
-    layout: dict[str, str]
-    blocks: Iterable[Block]  # in order of arrival, unless they are several shards' and not yet `unpacked`
-    held: Longs  # row numbers
+# Makes the table that one place starts with, given its threads, its number, and the number of places.
+NewTable: TypeAlias = Callable[[int, int, int], PointTable]
 
 
-def stock_of(shard: Shard) -> ExportedRows:
-    """A copy."""
-    exports = shard.each(_copied)
-    if len(exports) == 1 or not (filled := [exported for exported in exports if exported.blocks]):
+def empty_table(layout: dict[str, str], width: int, _threads: int, _place: int, _places: int) -> PointTable:
+    """Return a table with no points. Given a layout and a width, this is a `NewTable`."""
+    return PointTable.empty(width, layout)
+
+
+def export(store: PointStore) -> ExportedRows:
+    """Return a copy of the points that are not gone."""
+    blocks = [block.copy() for block in store.table.blocks(store.slots())]
+    return ExportedRows(store.table.layout, blocks, store.table.row_numbers(store.held))
+
+
+def joined_exports(exports: Sequence[ExportedRows], threads: int) -> ExportedRows:
+    """Return several stores' exports as one, in order of arrival."""
+    filled = [exported for exported in exports if exported.blocks]
+    if len(exports) == 1 or not filled:
         return exports[0]
-    exported = ExportedRows(
-        joint_layout([exported.layout for exported in filled]),
-        chain(*(exported.blocks for exported in filled)),
-        exports[0].held,
-    )
-    return _copied(unpacked(exported, next(iter(filled[0].blocks)).points.shape[1], shard.threads))
+    width = next(iter(filled[0].blocks)).points.shape[1]
+    layout = joint_layout([exported.layout for exported in filled])
+    table = table_of(chain.from_iterable(exported.blocks for exported in filled), layout, width, threads)
+    held = np.sort(np.concatenate([exported.held for exported in filled]))
+    return export(PointStore(table, threads))._replace(held=held)
 
 
 def joint_layout(layouts: Sequence[dict[str, str]]) -> dict[str, str]:
-    """Of several shards' tables. Where they differ on the points, float64 sorts last."""
+    """Return a layout that has room for all of these. Where they differ on the points, float64 sorts last."""
     return dict(sorted(column for layout in layouts for column in layout.items()))
 
 
-def unpacked(exported: ExportedRows, width: int, threads: int) -> LocalShard:
-    """With the points in order of arrival, and no labels."""
-    shard = LocalShard(PointTable.empty(width, exported.layout), threads)
-    for block in exported.blocks:
-        shard.append(block)
-    if (np.diff(shard.table.view("rows")) <= 0).any():
-        table = shard.table.compacted(np.argsort(shard.table.view("rows"), kind="stable").astype(np.int32))
+def table_of(blocks: Iterable[Block], layout: dict[str, str], width: int, threads: int) -> PointTable:
+    """Return a table of these blocks, which may come from several stores, in order of arrival."""
+    table = PointTable.empty(width, layout)
+    for block in blocks:
+        table.extend(block, block.value_range(threads).fits_float32, threads)
+    if (np.diff(table.view("rows")) <= 0).any():
+        table = table.compacted(np.argsort(table.view("rows"), kind="stable").astype(np.int32))
         summaries = table.first_slot(0)
-        table.view("rows")[:summaries] = np.arange(-summaries, 0)  # each shard numbered its own
-        shard.adopt(table, np.full(len(table), UNLABELLED, np.int32))
-    return shard
+        table.view("rows")[:summaries] = np.arange(-summaries, 0)  # each store numbered its own
+    return table
 
 
-def restore(shard: LocalShard, projection: Projection | None, centers: Doubles | None, held: Longs) -> None:
-    """Give unpacked points their images and labels."""
-    if shard.table.source == "inputs":
+def restore(
+    store: PointStore, blocks: Iterable[Block], held: Longs, projection: Projection | None, centers: Doubles | None
+) -> None:
+    """Append the blocks, and then give all the points their images and labels."""
+    for block in blocks:
+        store.append(block)
+    if store.table.source == "inputs":
         assert projection
-        project(shard, projection, is_new=True)
-    if len(held):
-        numbers = shard.table.row_numbers(np.arange(len(shard.table)))
-        shard.set_aside(np.flatnonzero(np.isin(numbers, held)).astype(np.int32), HELD)
+        project_all(store, projection)
+    hold(store, held)
     if centers is not None:
-        shard.sweep(centers)
-
-
-def stored_width(layout: dict[str, str], snapshot: Snapshot) -> int:
-    return snapshot.columns.width if "inputs" in layout else len(snapshot.clustering.centers[0])
-
-
-def _copied(shard: LocalShard) -> ExportedRows:
-    blocks = [block.copy() for block in shard.table.blocks(shard.slots())]
-    return ExportedRows(shard.table.layout, blocks, queries.held(shard)[0])
+        store.sweep(centers)

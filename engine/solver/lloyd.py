@@ -9,9 +9,8 @@ import numpy as np
 from evermeans.kernels.distance import are_same, errors_about, total_shift
 from evermeans.kernels.runtime.arrays import Doubles, Flags
 from evermeans.kernels.sphere import unit_centers
-from evermeans.shard.local import LocalShard
+from evermeans.settings import Settings
 from evermeans.shard.protocol import Shard
-from evermeans.solver.farthest import farthest
 
 SAME_DIRECTION = 2.0**-96  # a mean squared distance between unit rows that is only their rounding
 
@@ -63,7 +62,7 @@ class Solver:
             masses, means, empty = self.sweep(centers)
             self.iterations += 1
             if empty == len(centers):
-                self.shard.each(LocalShard.unlabel)
+                self.shard.unlabel()
                 return Clustering(means, masses, np.zeros(empty), exact=True)
             refilled = self._refill(masses, means) if empty and self.refills else means
             following = self.centers_of(refilled)
@@ -80,6 +79,17 @@ class Solver:
                 limits.shift > 0 and refilled is means and total_shift(centers, following) <= limits.shift
             )
             centers = following
+
+    def converge(self, centers: Doubles, settings: Settings) -> Clustering:
+        """Run from these centres to a fixed point, or as far as `max_iter` and `tol` allow."""
+        return self.settle(centers, self.limits(centers, settings))
+
+    def limits(self, centers: Doubles, settings: Settings) -> Limits:
+        """Return the limits that `max_iter` and `tol` set on a run from these centres."""
+        if not settings.tol:
+            return Limits(settings.max_iter or math.inf)
+        self.sweep(centers)
+        return Limits(settings.max_iter or math.inf, settings.tol * self._mean_variance())
 
     def measure(self, centers: Doubles) -> Clustering:
         """Label every point by these centres, and leave them where they are."""
@@ -99,7 +109,7 @@ class Solver:
         self.examined += self.shard.sweep(centers)
         return self.shard.moments.means()
 
-    def mean_variance(self) -> float:
+    def _mean_variance(self) -> float:
         """The variance of the labelled points, averaged over the columns."""
         masses, means, _ = self.shard.moments.means()
         if not (live := masses > 0).any():
@@ -115,7 +125,7 @@ class Solver:
             return means
         empty = np.flatnonzero(masses == 0)
         centers = np.where(can_give[:, None], self.centers_of(means), np.nan)
-        points = farthest(self.shard, centers, len(empty), self.is_spherical)
+        points = self.shard.farthest(centers, len(empty), self.is_spherical)
         if not len(points):
             return means
         refilled = means.copy()

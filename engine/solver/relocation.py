@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evermeans.kernels.draws import derive_seed
-from evermeans.kernels.runtime.arrays import Doubles, Longs, Points, read_only
-from evermeans.shard.local import LocalShard
+from evermeans.kernels.runtime.arrays import Doubles, Longs, read_only
 from evermeans.solver.auto_k import CountSearch, count_of
 from evermeans.solver.lloyd import Clustering, Limits, Solver
 from evermeans.solver.radii import own_radii
@@ -50,6 +49,8 @@ class Baseline(NamedTuple):
 
 @dataclass
 class Relocator:
+    """A relocator decides whether one increment calls for a search, runs it, and tries its result on all the rows."""
+
     solver: Solver
     limits: Limits
     seed: int
@@ -152,7 +153,7 @@ class Relocator:
         assert self.most_clusters
         size = max(_sample_size(self.solver, settled), 32 * min(self.most_clusters, 4 * count_of(settled) + 128))
         trials = self._trials(settled, size)
-        hidden_error = math.fsum(self.solver.shard.each(_hidden_error)) if self.solver.shard.counts.summaries else 0.0
+        hidden_error = self.solver.shard.hidden_error() if self.solver.shard.counts.summaries else 0.0
         count = CountSearch(trials, self.rows, self.most_clusters, hidden_error, self.seed)
         start = trials.keep(trials.settle(settled.centers))
         best = count.best(start, is_thorough)
@@ -180,12 +181,11 @@ class Relocator:
         if not self.forgets:
             return None
         shard = self.solver.shard
-        rows, points, weights = map(
-            np.concatenate, zip(*shard.each(_latest, count := LATEST_ROWS * len(clustering.masses)), strict=True)
-        )
-        if len(latest := np.argsort(rows, kind="stable")[-count:]) < count // 2:
+        count = LATEST_ROWS * len(clustering.masses)
+        _, points, weights = shard.latest(count)
+        if len(points) < count // 2:
             return None
-        sample = Sample(read_only(points[latest]), weights[latest], self.solver.is_spherical, shard.threads)
+        sample = Sample(read_only(points), weights, self.solver.is_spherical, shard.threads)
         return Trend(sample, clustering.centers, is_in_order=not shard.counts.summaries)
 
 
@@ -213,14 +213,3 @@ def _sample_size(solver: Solver, clustering: Clustering) -> int:
     return max(
         sample_size(64, len(clustering.centers), len(clustering.centers[0]), points), min(points // 64, LARGE_SAMPLE)
     )
-
-
-def _latest(shard: LocalShard, count: int) -> tuple[Longs, Points, Doubles]:
-    """The numbers, places and weights of the last rows that have weight and are in a cluster."""
-    (points, weights, _), slots = shard.table.weighted_points, shard.unfolded(shard.slots(0)[-count:])
-    slots = slots[weights[slots] > 0] if len(weights) else slots
-    return shard.table.row_numbers(slots), points[slots], weights[slots] if len(weights) else np.ones(len(slots))
-
-
-def _hidden_error(shard: LocalShard) -> float:
-    return float(shard.table.view("scatters")[shard.slots(0)].sum()) if shard.counts.summaries else 0.0

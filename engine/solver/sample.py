@@ -4,11 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evermeans.kernels.draws import NO_NUMBERS, sample_rows
-from evermeans.kernels.runtime.arrays import Doubles, Longs, Points, read_only
+from evermeans.kernels.runtime.arrays import Doubles, Points, WeightedPoints, read_only
 from evermeans.shard.local import LocalShard
-from evermeans.shard.protocol import Shard
-from evermeans.shard.queries import gathered
 from evermeans.solver.lloyd import Clustering, Solver
 
 LEAST_ROWS = 4096
@@ -33,39 +30,14 @@ class Sample(NamedTuple):
         with np.errstate(over="ignore"):
             per_weight = np.divide(share / live.sum(), clustering.masses, np.zeros(len(live)), where=live)
         per_error = size / 2 / max(inertia, np.finfo(float).tiny * size)
-        points, weights = weighted_points(shard, clustering.centers, per_weight, float(per_error), seed)
+        _, points, weights = shard.sample(clustering.centers, per_weight, float(per_error), seed)
         return cls(read_only(points), weights, solver.is_spherical, shard.threads)
 
     def shard(self) -> LocalShard:
-        return LocalShard.around(self.points, self.weights, self.threads)
+        return LocalShard.around(WeightedPoints(self.points, self.weights), self.threads)
 
     def solver(self) -> Solver:
         return Solver(self.shard(), self.is_spherical, refills=False)
-
-
-class Drawn(NamedTuple):
-    rows: Longs
-    points: Points
-    weights: Doubles
-
-
-def weighted_points(
-    shard: Shard, centers: Doubles, per_weight: Doubles, per_error: float, seed: int
-) -> tuple[Points, Doubles]:
-    """Points that stand for them all, in order of arrival, drawn as `sample_rows` does."""
-    drawn = gathered(shard.each(_drawn, centers, per_weight, per_error, seed, by_number=shard.places > 1))
-    return drawn.points, drawn.weights
-
-
-def _drawn(
-    shard: LocalShard, centers: Doubles, per_weight: Doubles, per_error: float, seed: int, by_number: bool
-) -> Drawn:
-    table = shard.table
-    numbers = table.view("rows") if by_number and "rows" in table.columns else NO_NUMBERS
-    slots, weights = sample_rows(
-        table.weighted_points, shard.labels, centers, per_weight, per_error, seed, shard.threads, numbers
-    )
-    return Drawn(table.row_numbers(slots), table.weighted_points.points[slots], weights)
 
 
 def sample_size(per_cluster: int, clusters: int, width: int, points: int) -> int:

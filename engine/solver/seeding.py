@@ -13,10 +13,41 @@ from evermeans.kernels.draws import derive_seed, uniforms
 from evermeans.kernels.runtime.arrays import Doubles, read_only
 from evermeans.kernels.seeding import GreedySeeder
 from evermeans.parameters import LARGEST_VALUE
-from evermeans.solver.lloyd import Solver
+from evermeans.settings import Settings
+from evermeans.solver.lloyd import Clustering, Solver
+from evermeans.solver.relocation import improve_start
 from evermeans.solver.sample import Sample, sample_size
 
+RANDOM_STARTS = 10  # under n_init="auto"
 NO_WEIGHT = "every row's weight is zero, so there is nothing to put a centre on."
+
+
+def first_clustering(
+    settings: Settings, solver: Solver, input_width: int, projection: Projection | None, searches: bool, seed: int
+) -> Clustering:
+    """Return the best of `n_init` runs from fresh centres, with the points labelled to match.
+
+    If it `searches`, drawn centres are first improved on a sample. The solver's `iterations` are the best run's.
+    """
+    init = settings.init
+    clusters = 1 if settings.is_auto else settings.most_clusters
+    starts = settings.n_init if isinstance(init, str) and clusters > 1 else 1
+    runs = []
+    for start in range((RANDOM_STARTS if init == "random" else 1) if starts == "auto" else int(starts)):
+        own_seed = derive_seed(seed, start) if start else seed
+        if isinstance(init, str):
+            centers = drawn_centers(init, clusters, projection.width if projection else input_width, solver, own_seed)
+        else:
+            centers = given_centers(init, clusters, input_width, projection)
+        centers = solver.centers_of(centers)
+        if searches and isinstance(init, str) and np.count_nonzero(~np.isnan(centers[:, 0])) > 1:
+            centers = improve_start(solver, centers, own_seed)
+        solver.iterations = 0
+        runs.append((solver.converge(centers, settings), solver.iterations))
+    best, solver.iterations = min(runs, key=lambda run: run[0].inertia)
+    if best is not runs[-1][0]:
+        solver.sweep(best.centers)
+    return best
 
 
 def seed_of(random_state: Any) -> int:

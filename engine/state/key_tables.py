@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from evermeans.data import keys
 from evermeans.data.arrow import from_numpy
 from evermeans.shard.protocol import Shard
 from evermeans.state.folder import Entry, Manifest, StateFolder
@@ -49,7 +48,7 @@ def drop_removed_keys(notes: dict[str, Any], shard: Shard) -> None:
     """A removed key may not stay in the state, so the notes only count it."""
     tables: dict[str, KeyTable] = notes.get(TABLES, {})
     for kind, table in tables.items():
-        has_row = np.max(shard.each(keys.find, table.batch["key"]), axis=0) >= 0
+        has_row = shard.has_keys(table.batch["key"])
         if not has_row.all():
             tables[kind] = KeyTable(table.batch.take(from_numpy(np.flatnonzero(has_row))))
             if kind == "listed":

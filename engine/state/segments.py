@@ -13,11 +13,15 @@ import pyarrow as pa
 from evermeans.data.arrow import from_numpy, to_numpy
 from evermeans.data.block import COLUMN_TYPES, Block
 from evermeans.data.times import LATEST
+from evermeans.distributed.placement import own_part
 from evermeans.kernels.nearest.labels import GONE
 from evermeans.kernels.runtime.arrays import Indices, Longs, read_only
 from evermeans.kernels.sums.value_range import value_range
 from evermeans.parameters import LARGEST_VALUE, LARGEST_WEIGHT, MOST_ROWS
-from evermeans.shard.local import LocalShard
+from evermeans.shard.store import PointStore
+from evermeans.shard.table import PointTable
+from evermeans.shard.transfer import table_of
+from evermeans.solver.lloyd import Clustering
 from evermeans.state.folder import Entry, StateFolder
 
 SEGMENT_BYTES = 2**25
@@ -29,22 +33,42 @@ LARGEST = {"weights": LARGEST_WEIGHT * 2.0**64, "scatters": np.inf, "folded": 2*
 Lane: TypeAlias = dict[str, Any]
 
 
+class SavedRows(NamedTuple):
+    """This says where a checkpoint has a model's points."""
+
+    folder: StateFolder
+    lanes: list[Lane]
+    held: Longs  # row numbers
+    clustering: Clustering  # which tells whether the model has learnt since
+
+
+def write_lane(
+    folder: StateFolder, state_id: str, lanes: list[Lane], next_row: int, purges: bool, store: PointStore, place: int
+) -> Lane:
+    """Write the points of one place, and return its lane. `lanes` are those of an earlier checkpoint, or none."""
+    if (folder.manifest() or {}).get("id") != state_id:
+        raise folder.error("a shard cannot see this state. Save to a folder that every machine of the cluster shares.")
+    return LaneWriter(folder, state_id, store).write(lanes[place] if lanes else None, next_row, purges)
+
+
 class LaneWriter(NamedTuple):
+    """This writes one store's points, and reuses the files of its earlier lane where it can."""
+
     folder: StateFolder
     state_id: str
-    shard: LocalShard
+    store: PointStore
 
     def write(self, lane: Lane | None, next_row: int, purges: bool) -> Lane:
         """`lane` is an earlier state of the same points, and all rows so far are below `next_row`."""
         segments, gone, start = (lane["segments"], lane["gone"], lane["next_row"]) if lane else ([], [], FIRST_ROW)
-        new, points = self._slots(start, next_row), self.shard.counts.points
+        new, points = self._slots(start, next_row), self.store.counts.points
         if lane and (points - len(new) < lane["points"] or (purges and gone)):
             segments, gone = self._without_departed(segments, gone, purges)
         segments = [*segments, *self._segments(new)]
         sizes = [segment["bytes"] for segment in segments[-MOST_SMALL:]]
         if len(sizes) == MOST_SMALL and 2 * sizes[0] <= sum(sizes) <= SEGMENT_BYTES:
             segments[-MOST_SMALL:] = self._segments(self._slots(segments[-MOST_SMALL]["first_row"], next_row))
-        layout = self.shard.table.layout
+        layout = self.store.table.layout
         return {"layout": layout, "points": points, "next_row": next_row, "segments": segments, "gone": gone}
 
     def _without_departed(
@@ -60,7 +84,7 @@ class LaneWriter(NamedTuple):
             kept.append(segment)
             if len(slots) < segment["points"]:
                 stored = _row_numbers([self.folder.read(segment)])
-                departed.append(np.setdiff1d(stored, self.shard.table.row_numbers(slots), assume_unique=True))
+                departed.append(np.setdiff1d(stored, self.store.table.row_numbers(slots), assume_unique=True))
         rows = np.concatenate(departed)
         listed = _row_numbers([self.folder.read(entry) for entry in gone])
         if purges or len(gone) >= MOST_SMALL or (is_rewritten and len(listed) > len(rows)):
@@ -73,11 +97,11 @@ class LaneWriter(NamedTuple):
         return kept, gone + lists
 
     def _slots(self, first_row: int, next_row: int) -> Indices:
-        start, stop = map(self.shard.table.first_slot, (first_row, next_row))
-        return start + np.flatnonzero(self.shard.labels[start:stop] != GONE).astype(np.int32)
+        start, stop = map(self.store.table.first_slot, (first_row, next_row))
+        return start + np.flatnonzero(self.store.labels[start:stop] != GONE).astype(np.int32)
 
     def _segments(self, slots: Indices) -> list[Entry]:
-        table, entries = self.shard.table, []
+        table, entries = self.store.table, []
         step = max(SEGMENT_BYTES * len(table) // max(table.nbytes, 1), 1)
         for start in range(0, len(slots), step):
             block = table.block(slots[start : start + step])
@@ -88,7 +112,25 @@ class LaneWriter(NamedTuple):
         return entries
 
 
-def read_lane(
+def saved_table(
+    saved: SavedRows,
+    layout: dict[str, str],
+    width: int,
+    files: dict[str, pa.Buffer],
+    threads: int,
+    place: int,
+    places: int,
+) -> PointTable:
+    """Read one place's points. With as many places as lanes each reads its own; else each reads all, for its share."""
+    if len(saved.lanes) == places:
+        blocks = _read_lane(saved.folder, saved.lanes[place], files, width, threads)
+    else:
+        every = (block for lane in saved.lanes for block in _read_lane(saved.folder, lane, files, width, threads))
+        blocks = (own for block in every if len((own := own_part(block, place, places)).points))
+    return table_of(blocks, layout, width, threads)
+
+
+def _read_lane(
     folder: StateFolder, lane: Lane, files: dict[str, pa.Buffer], width: int, threads: int
 ) -> Iterator[Block]:
     """Checked blocks of the points that are not gone. It lets go of each of `files` as it goes."""

@@ -47,7 +47,7 @@ def kernel(function: Function) -> Function:
         numba.config.CACHE_DIR = str(folder)
         try:
             # Numba has no public way to give a function another kind of cache.
-            compiled._cache = _ForgivingCache(function)  # noqa: RUF100, SLF001
+            compiled._cache = _ForgivingCache(function)  # noqa: SLF001
         finally:
             numba.config.CACHE_DIR = theirs
     return cast(Function, compiled)

@@ -105,8 +105,8 @@ class Job:
             raise state.error("there is no saved state here. Make one with fit, or with label --learn.")
         model: Estimator = load(state.path, rows=learns, shards=self.parameters.get("shards"))
         if learns:
-            model._model.resumed(model)
-        saved = model._model.notes.get("options", {})
+            model.inner.check_can_learn()
+        saved = model.inner.notes.get("options", {})
         if "weight" in saved and self.options.weight not in (None, saved["weight"]):
             had = f"with {quote(saved['weight'])}" if saved["weight"] else "without it"
             raise ParameterError(f"--weight contradicts the saved model, which was made {had}.")
@@ -115,7 +115,7 @@ class Job:
         return model
 
     def _check(self, learns: bool) -> None:
-        has_key = getattr(self.model, "key", None) is not None
+        has_key = self.model.inner.settings().key is not None
         for flag, is_given in ("--remove", self.remove), ("--snapshot", self.is_snapshot), ("--changes", self.changes):
             if is_given and not has_key:
                 raise ParameterError(f"{flag} needs a model with a --key.")
@@ -134,7 +134,7 @@ class Job:
         options = self.options
         if model.n_threads:
             pa.set_cpu_count(min(model.n_threads, pa.cpu_count()))
-        model._model.notes["options"] = {"weight": options.weight, "na": list(options.na)}
+        model.inner.notes["options"] = {"weight": options.weight, "na": list(options.na)}
         ignore = [*self.ignore, self.truth] if self.truth else self.ignore
         known = model.columns_
         selection = Selection((known and known.names) or model.columns, options.weight, ignore, guess=True)

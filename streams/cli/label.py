@@ -16,7 +16,6 @@ from evermeans.streams.cli.signals import signals_held
 from evermeans.streams.cli.terminal import progress
 from evermeans.streams.pipeline.bad_rows import Screened
 from evermeans.streams.pipeline.batches import InputBatch, Reader
-from evermeans.streams.resume.ledger import rows_given
 from evermeans.streams.writers.files import SUFFIXES, format_suffix, open_output, require_writable
 from evermeans.streams.writers.sinks import Results, Sink, open_sink
 
@@ -52,7 +51,7 @@ def _while_learning(job: Job, scores: Scores | None) -> NumberedBatches:
     job.reader.keeps_rows = True
     with closing(Run(job, scores.note if scores else None).batches()) as batches:
         for batch in batches:
-            next_row = None if batch.is_known else rows_given(job.model)
+            next_row = None if batch.is_known else job.model.inner.rows_given
             yield batch, next_row and next_row - batch.usable_rows
 
 
@@ -63,7 +62,7 @@ def _after_learning(job: Job, scores: Scores | None) -> NumberedBatches:
     rows = 0
     set_aside = [np.empty(0, np.int64)]  # a time is judged by the rows before it, and only once
     for batch in Run(job, scores.note if scores else None).batches():
-        if batch.tags.times is not None and not batch.usable.all():
+        if batch.times is not None and not batch.usable.all():
             set_aside.append(rows + np.flatnonzero(~batch.usable))
         rows += len(batch.usable)
     # The first reading has written the rejected rows.
@@ -96,7 +95,7 @@ def _pieces(job: Job, reader: Reader) -> Iterator[InputBatch]:
     for given in job.inputs:
         try:
             with closing(reader.pieces(given)) as pieces:
-                yield from (InputBatch([piece], reader.screen.tagged) for piece in filter(None, pieces))
+                yield from (InputBatch([piece]) for piece in filter(None, pieces))
         except InputError as error:
             raise error.within(given.name) from None
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from evermeans.errors import ParameterError
 from evermeans.estimators.load import load
-from evermeans.state.checkpoint import stage
 from evermeans.state.folder import StateFolder
 from evermeans.streams.cli.models import with_rows
 from evermeans.streams.cli.terminal import write_clusters
@@ -27,19 +26,19 @@ def run_merge(folders: list[Path], target: Path) -> None:
         raise state.error("this holds a state already. To merge into it, name it first; or choose a new folder.")
     with state.locked():
         model = with_rows(load(folders[0]), folders[0])
-        notes = model._model.notes
+        notes = model.inner.notes
         for folder in folders[1:]:
             other = with_rows(load(folder), folder)
-            theirs, ours = ({some.lineage, *some.notes.get("merged", ())} for some in (other._model, model._model))
-            if model.key is None and (theirs & ours or share_inputs(notes, other._model.notes)):
+            theirs, ours = ({some.lineage, *some.notes.get("merged", ())} for some in (other.inner, model.inner))
+            if model.key is None and (theirs & ours or share_inputs(notes, other.inner.notes)):
                 raise StateFolder(folder).error("this state shares rows with those before it, which would count twice.")
             try:
                 model.merge(other)
             except ParameterError as error:
                 raise StateFolder(folder).error(str(error)) from None
             notes["merged"] = sorted(theirs | ours)
-            merge_ledgers(notes, other._model.notes)
-        stage(model, state).publish()
+            merge_ledgers(notes, other.inner.notes)
+        model.inner.stage(state).publish()
     _logger.info(headline(model))
     with open_output(None, is_live=False) as file:
         write_clusters(model, file, None)

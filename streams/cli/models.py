@@ -1,6 +1,5 @@
 """Gives a command its model: a new one, or the saved one if the options given agree with it."""
 
-import copy
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from evermeans.errors import ParameterError, quote, quote_all
 from evermeans.estimators.base import Estimator
 from evermeans.estimators.kmeans import StreamingKMeans
 from evermeans.estimators.ngac import NGAC
+from evermeans.settings import LASTING, lasting_form
 from evermeans.state.folder import StateFolder
 
 MAY_CHANGE = ("relocate", "memory", "missing", "n_threads", "shards")
@@ -28,7 +28,7 @@ def new_model(method: str | None, given: dict[str, Any]) -> Estimator:
     if "n_clusters" not in given:
         raise ParameterError("say how many clusters with -k, or -k auto.")
     model = kind(**given)
-    model.check_parameters()
+    model.inner.settings()  # which checks them
     return model
 
 
@@ -42,30 +42,23 @@ def adapt(saved: Estimator, method: str | None, given: dict[str, Any], ignore: l
     if clash := [name for name in names if loosely(name) in map(loosely, ignore)]:
         raise ParameterError(f"--ignore names {quote(clash[0])}, which is a feature of the saved model.")
     for name, value in given.items():
-        twin = copy.copy(saved)
         old = getattr(saved, name)
-        setattr(twin, name, value)
         if name == "columns":
             if sorted(map(loosely, value)) != sorted(map(loosely, names)):
                 raise _contradiction("--columns", quote_all(value), quote_all(names))
         elif name in MAY_CHANGE or (name in ("time_unit", "time_format") and old is None):
             setattr(saved, name, value)
-        elif str(value) != str(old) and (name not in saved.lasting_parameters or not _is_same(saved, twin, name)):
+        elif str(value) != str(old) and (name not in LASTING or lasting_form(name, value) != lasting_form(name, old)):
             raise _contradiction(flag_of(name), value, old)
-    saved.check_parameters()
+    saved.inner.settings()  # which checks them
     return saved
 
 
 def with_rows(model: Estimator, folder: Path) -> StreamingKMeans:
     """Return the model that was loaded from the folder, or refuse it if it keeps no rows."""
-    if not (isinstance(model, StreamingKMeans) and model._model.shard):
+    if not (isinstance(model, StreamingKMeans) and model.inner.has_rows):
         raise StateFolder(folder).error("this model keeps no rows.")
     return model
-
-
-def _is_same(saved: Estimator, twin: Estimator, name: str) -> bool:
-    """Tell whether the two models' values for a parameter mean the same, as "60min" and "1h" do."""
-    return name != "n_clusters" and saved.lasting_parameters[name] == twin.lasting_parameters[name]
 
 
 def _contradiction(flag: str, value: object, old: object) -> ParameterError:

@@ -8,13 +8,9 @@ import pyarrow.compute as pc
 
 from evermeans.data.arrow import from_numpy, to_flags
 from evermeans.estimators.base import Estimator
-from evermeans.estimators.kmeans import StreamingKMeans
 from evermeans.kernels.runtime.arrays import Doubles, Flags
-from evermeans.solver.radii import RadiusScorer
 from evermeans.streams.pipeline.batches import InputBatch
 from evermeans.streams.writers.sinks import Results
-
-NOISE_SHARE = 0.1  # of the first increment's mass, above which a cluster is real whatever its shape
 
 
 class Scores:
@@ -34,7 +30,7 @@ class Scores:
         """Score the batch's rows. Call it before the batch is learnt."""
         self._catch_up()
         if _has_clusters(self._model):
-            self._write(batch, 0 - self._model.score_samples(batch.data))
+            self._write(batch, 0 - self._model.score_samples(batch.points))
         else:
             self._unscored = batch
 
@@ -53,9 +49,7 @@ class Scores:
         """Score a first increment, which nothing came before, by those of its own clusters that noise has not won."""
         batch, self._unscored = self._unscored, None
         if batch and _has_clusters(self._model):
-            inference = self._model._inference()
-            scorer = RadiusScorer.of_real_clusters(inference.snapshot.clustering, inference.snapshot.rows, NOISE_SHARE)
-            self._write(batch, inference.scores(batch.data, scorer))
+            self._write(batch, self._model.inner.scores_by_real_clusters(batch.points))
         elif batch:
             self._write(batch, np.nan)
 
@@ -74,8 +68,8 @@ def results(model: Estimator, batch: InputBatch, first_row: int | None, scores: 
     labels = np.full(len(batch.usable), -1, np.int32)
     distances = np.full(len(batch.usable), np.nan)
     if _has_clusters(model):
-        nearest, distances[batch.usable] = model.nearest(batch.data)
-        if isinstance(model, StreamingKMeans) and model.report_.held and first_row is not None:
+        nearest, distances[batch.usable] = model.nearest(batch.points)
+        if model.report_.held and first_row is not None:
             nearest[_are_held(model, batch, first_row)] = -1
         labels[batch.usable] = nearest
     known = None if labels.min() >= 0 else ~np.isnan(distances)
@@ -86,11 +80,11 @@ def results(model: Estimator, batch: InputBatch, first_row: int | None, scores: 
     return found
 
 
-def _are_held(model: StreamingKMeans, batch: InputBatch, first_row: int) -> Flags:
-    rows, keys = model._held()
+def _are_held(model: Estimator, batch: InputBatch, first_row: int) -> Flags:
+    rows, keys = model.inner.held_rows()
     if keys is None:
         return np.isin(first_row + np.arange(batch.usable_rows), rows)
-    return to_flags(pc.is_in(batch.tags.keys, value_set=keys))[batch.usable]
+    return to_flags(pc.is_in(batch.keys, value_set=keys))[batch.usable]
 
 
 def _has_clusters(model: Estimator) -> bool:

@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing
 from dataclasses import asdict
 from typing import IO
 
-from evermeans.estimators.kmeans import StreamingKMeans
 from evermeans.report import Report
 from evermeans.streams.cli import signals
 from evermeans.streams.cli.job import Job
@@ -53,7 +52,7 @@ class Run:
                 stack.enter_context(job.rejecting())
                 yield from self._learn_all()
         finally:
-            if job.state or (isinstance(self._model, StreamingKMeans) and self._model.key):
+            if job.state or self._model.inner.settings().key:
                 _logger.info(self._saver.kept_tally)
         signals.raise_if_caught()
         for line in self._summary.lines(self._model, job.reader.screen):
@@ -100,7 +99,7 @@ class Run:
             self._ledger.note_query(name)
 
     def _learn_batches(self, given: Input, cursor: Cursor | None) -> Iterator[InputBatch]:
-        with closing(self._job.reader.increments(given, cursor.known_rows if cursor else 0)) as batches:
+        with closing(self._job.reader.batches(given, cursor.known_rows if cursor else 0)) as batches:
             for batch in batches:
                 if signals.is_caught() and not given.source.is_live:  # what a pipe has brought cannot be read again
                     return
@@ -132,11 +131,11 @@ class Run:
             half = stretch.open_line
             assert half
             with self._saver.in_step_with_ledger():
-                if half.is_learnt and half.row is not None and isinstance(model, StreamingKMeans):
-                    half.is_learnt = not model._take_back(half.row)
+                if half.is_learnt and half.row is not None:
+                    half.is_learnt = not model.inner.take_back(half.row)
                     half.row = None
                     self._note_increment(model.report_)
-            if half.is_learnt and stretch is cursor.last_known and getattr(model, "key", None) is None:
+            if half.is_learnt and stretch is cursor.last_known and model.inner.settings().key is None:
                 cursor.known_rows += 1
                 _logger.warning(
                     f"{given.name}: row {cursor.known_rows:,} was learnt when it was half written. The model cannot "

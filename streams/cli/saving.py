@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from evermeans.errors import EvermeansError
-from evermeans.increment.snapshot import StreamSnapshot
 from evermeans.streams.cli import signals
 from evermeans.streams.cli.job import Job
 from evermeans.streams.cli.summary import Tally
@@ -21,7 +20,7 @@ class Saver:
         self._job = job
         self._ledger = ledger
         self._tally = tally
-        self._notes = job.model._model.notes
+        self._notes = job.model.inner.notes
         self._last_run: dict[str, Any] = self._notes.get("last_run", {})
         self._this_run: dict[str, Any] = {}  # what the next one needs to know of it
         self._checkpoints = Checkpoints(job.state, job.model, self._describe, bool(job.changes)) if job.state else None
@@ -43,7 +42,7 @@ class Saver:
         last = self._last_run
         if not (last.get("is_snapshot") and self.was_last_run_cut_short):
             return False
-        return bool(last["inputs"] == self._ledger.names and last["increments"] == self._increments)
+        return bool(last["inputs"] == self._ledger.names and last["increments"] == self._job.model.inner.increments)
 
     @contextmanager
     def saving(self) -> Iterator[None]:
@@ -121,14 +120,9 @@ class Saver:
         """Bring the model's notes up to date for a checkpoint, and return a copy of the tally."""
         if self._this_run:
             self._ledger.write_notes()
-            self._notes["last_run"] = self._this_run | {"increments": self._increments}
+            self._notes["last_run"] = self._this_run | {"increments": self._job.model.inner.increments}
         return replace(self._tally)
 
     @property
     def _can_save(self) -> bool:
         return self._may_save and not self.has_unchecked_keys
-
-    @property
-    def _increments(self) -> int:
-        snapshot = self._job.model._model.snapshot
-        return snapshot.progress.increments if isinstance(snapshot, StreamSnapshot) else 0

@@ -10,9 +10,8 @@ from typing import Any
 from evermeans.errors import ParameterError
 from evermeans.estimators.base import Estimator
 from evermeans.estimators.load import load
-from evermeans.state.checkpoint import stage
-from evermeans.state.encoding import encode
 from evermeans.state.folder import MANIFEST, StateFolder
+from evermeans.state.schema import encode_parameters
 from evermeans.streams.cli.models import with_rows
 from evermeans.streams.cli.terminal import write_clusters
 from evermeans.streams.html_report.headline import headline
@@ -32,7 +31,8 @@ def run_show(folder: Path, output: Path | None, view: str) -> None:
         if view == "json":
             file.write(json.dumps(_description(model, folder), indent=2, allow_nan=False).encode() + b"\n")
         elif view == "assignments":
-            if with_rows(model, folder)._snapshot.progress.summaries:  # type: ignore[attr-defined]
+            model = with_rows(model, folder)
+            if model.inner.is_folded:
                 raise ParameterError(
                     "rows have been folded into summaries, so not all can be listed. Use label --state."
                 )
@@ -49,11 +49,11 @@ def run_export(folder: Path, target: Path) -> None:
     with state.locked():
         if "learning" in (state.manifest() or {}).get("parts", {}):
             raise state.error("this holds a state that can still learn. Export to another folder.")
-        stage(small, state, replace=True).publish()
+        small.inner.stage(state, replace=True).publish()
 
 
 def _description(model: Estimator, folder: Path) -> dict[str, Any]:
-    snapshot = model._snapshot
+    assert model.columns_
     parts = (model.cluster_sizes_, model.cluster_radii_, model.generations_, model.cluster_centers_)
     clusters = [
         {"cluster": cluster, "size": size, "radius": radius, "generation": generation, "center": center}
@@ -65,8 +65,8 @@ def _description(model: Estimator, folder: Path) -> dict[str, Any]:
     return {
         "format": json.loads((folder / MANIFEST).read_bytes())["format"],
         "estimator": type(model).__name__,
-        "parameters": encode(model, snapshot)[0]["parameters"],
-        "columns": snapshot.columns.feature_names,
+        "parameters": encode_parameters(model.inner.settings()),
+        "columns": model.columns_.feature_names,
         "n_samples_seen": model.n_samples_seen_,
         "n_rows": model.n_rows_,
         "n_clusters": model.n_clusters_,

@@ -55,8 +55,8 @@ class Summary:
             return
         self.increments += 1
         self.tally.skipped += report.skipped if report else len(batch.usable)
-        for points in batch.data.parts:
-            self._add_to_sample(points)
+        for rows in batch.checked.parts:
+            self._add_to_sample(rows.points)
 
     def _add_to_sample(self, points: Points) -> None:
         picked = points[-self._sampled_rows % self._stride :: self._stride]
@@ -79,7 +79,8 @@ class Summary:
     def lines(self, model: Estimator, screen: Screen) -> Iterator[str]:
         """Yield the headline, and then any remarks on skipped rows and suspect columns."""
         yield headline(model, self.increments)
-        if getattr(model, "is_auto", False) and model.n_clusters_ == model.most_clusters:
+        settings = model.inner.settings()
+        if settings.is_auto and model.n_clusters_ == settings.most_clusters:
             yield "that is the most that --max-clusters allows; the data may have more, or no round clusters at all"
         if self.relocated:
             yield f"ids given a new meaning on the way: {_some([str(cluster) for cluster in sorted(self.relocated)])}"

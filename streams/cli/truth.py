@@ -28,7 +28,7 @@ class Truth:
         self._has_folded = False
         self._numbers: dict[bytes, int] = {}
         self._classes = GrowingArray(np.int32)  # of every row, if rows can change cluster
-        self._counts: Longs = np.zeros((model.most_clusters, 0), np.int64)
+        self._counts: Longs = np.zeros((model.inner.settings().most_clusters, 0), np.int64)
 
     def update(self, batch: InputBatch) -> Agreement | None:
         """Return the agreement after the model has had the batch, or None once folding has hidden the rows."""

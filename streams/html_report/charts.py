@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from evermeans.errors import MissingExtraError, printable
+from evermeans.estimators.profile import Profile
 from evermeans.increment.history import History
-from evermeans.streams.html_report.profile import Profile
 
 try:
     import matplotlib

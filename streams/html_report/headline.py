@@ -6,13 +6,12 @@ from evermeans.report import NgacReport
 
 def headline(model: Estimator, increments: int | None = None) -> str:
     """Return the line that gives the model's rows, clusters and SSE, and the increments if they are given."""
-    snapshot = model._snapshot
     report = model.report_
     text = f"{counted(model.n_rows_, 'row')} in {counted(model.n_clusters_, 'cluster')}"
     text += "" if increments is None else f" after {counted(increments, 'increment')}"
     if model.exact_ or isinstance(report, NgacReport):
         text += f", SSE {model.inertia_:.10g}"
-    elif snapshot.clustering.exact:
+    elif model.inner.is_converged:
         text += f", SSE at most {model.inertia_:.10g} (rows are folded into summaries)"
     else:
         text += f", SSE {model.inertia_:.10g} (stopped before converging)"

@@ -7,10 +7,11 @@ import numpy as np
 from evermeans.errors import printable
 from evermeans.estimators.base import Estimator
 from evermeans.estimators.notebook import number_text, table_html
+from evermeans.estimators.profile import Profile
 from evermeans.streams.html_report import charts
 from evermeans.streams.html_report.headline import headline
-from evermeans.streams.html_report.profile import Profile
 
+DOTS = 5000  # rows on the map
 MOST_LISTED = 1000
 MOST_TRAITS = 3
 LEAST_CONTRAST = 0.25
@@ -30,7 +31,7 @@ th:last-child, td:last-child { text-align: left; overflow-wrap: anywhere }
 def page(model: Estimator, title: str) -> str:
     """Return the whole report on the model, as HTML."""
     sections = _sections(model) if model.n_clusters_ else []
-    if len((history := model._snapshot.history).entries):
+    if len((history := model.inner.history).entries):
         runs = f"Each point sums up {history.stride:,} increments. " * (history.stride > 1)
         note = "Drift is the new rows' mean squared distance on arrival, over the model's own."
         sections.append(("Over the increments", runs + note, charts.over_time(history)))
@@ -46,7 +47,7 @@ def page(model: Estimator, title: str) -> str:
 
 def _sections(model: Estimator) -> list[tuple[str, str, str]]:
     """Return the heading, the note and the content of each section on the clusters."""
-    profile = Profile.of(model)
+    profile = model.inner.profile(DOTS)
     dots = f"Dots are a sample of {len(profile.dots):,} rows. " * bool(len(profile.dots))
     has_more = len(profile.ids) > charts.MOST_NAMED
     some = f" Only the {charts.MOST_NAMED} largest clusters are shown." * has_more

@@ -1,20 +1,19 @@
-"""Cuts inputs into increments, while the next ones are being read."""
+"""Cuts inputs into the batches that a model learns, while the next ones are being read."""
 
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pyarrow as pa
 
-from evermeans.data.features import NamedPoints
+from evermeans.data.batch import CheckedBatch
+from evermeans.data.checks import CheckedRows, RowRules
 from evermeans.errors import InputError
 from evermeans.estimators.base import Estimator
-from evermeans.estimators.kmeans import StreamingKMeans
-from evermeans.kernels.runtime.arrays import Doubles, Flags
-from evermeans.parameters import Parameters
+from evermeans.kernels.runtime.arrays import Flags, Longs, Points
 from evermeans.streams.options import ReadOptions
 from evermeans.streams.pipeline.bad_rows import Screen, Screened
-from evermeans.streams.pipeline.keys_and_times import KeysAndTimes
 from evermeans.streams.readers.dispatch import read_input
 from evermeans.streams.readers.numbers import missing_values
 from evermeans.streams.readers.selection import Selection
@@ -22,43 +21,57 @@ from evermeans.streams.sources.inputs import Input
 from evermeans.streams.sources.prefetch import Finish, Pipeline, Prefetch
 
 QUEUE_DEPTH = 3
-FIRST_ROWS, MOST_ROWS, MOST_VALUES = 2**14, 2**18, 2**23  # of an increment
+FIRST_ROWS, MOST_ROWS = 2**14, 2**18  # of a batch
+MOST_VALUES = 2**23
 LEAST_PART_ROWS = 4096  # below which it is quicker to join the parts than to hand each over
 
 
 @dataclass
 class InputBatch:
+    """This is a run of an input's rows that make one increment, with the bad ones still among them."""
+
     parts: list[Screened]
-    tagged: Parameters | None
     is_known: bool = False  # an earlier run has learnt it
 
     @cached_property
     def usable(self) -> Flags:
+        """Return which of its rows may reach the model."""
         return np.concatenate([part.usable for part in self.parts])
-
-    @cached_property
-    def tags(self) -> KeysAndTimes:
-        return KeysAndTimes.joined([part.tags for part in self.parts])
-
-    @cached_property
-    def data(self) -> NamedPoints:
-        tags = self.tags.columns(self.tagged, self.usable) if self.tagged else {}
-        parts = [part.points for part in self.parts]
-        if not self.usable.all() or len(parts) > 1 + len(self.usable) // LEAST_PART_ROWS:
-            parts = [np.concatenate(parts)[self.usable]]
-        return NamedPoints(self.parts[0].columns, parts, tags)
 
     @property
     def usable_rows(self) -> int:
+        """Return how many of its rows may reach the model."""
         return int(np.count_nonzero(self.usable))
 
+    @cached_property
+    def checked(self) -> CheckedBatch:
+        """Return the usable rows as `partial_fit` takes them."""
+        parts = [part.checked for part in self.parts]
+        if len({part.key_type for part in parts}) > 1:
+            parts = [part._replace(key_type="string") for part in parts]
+        if not self.usable.all():
+            return CheckedBatch([CheckedRows.joined(parts).take(self.usable)])
+        are_small = len(parts) > 1 + len(self.usable) // LEAST_PART_ROWS
+        return CheckedBatch([CheckedRows.joined(parts)] if are_small else parts)
+
+    @cached_property
+    def points(self) -> Points:
+        """Return the usable rows' features, with NaN where they are missing."""
+        return CheckedRows.joined(self.checked.parts).points
+
     @property
-    def weights(self) -> Doubles | None:
-        parts = [part.weights for part in self.parts if part.weights is not None]
-        return np.concatenate(parts)[self.usable] if parts else None
+    def keys(self) -> pa.Array:
+        """Return the key of every row, usable or not. The model must have a key."""
+        return pa.concat_arrays([part.checked.keys for part in self.parts])
+
+    @property
+    def times(self) -> Longs | None:
+        """Return the time of every row, usable or not, if the times count."""
+        parts = [part.checked.times for part in self.parts if part.checked.times is not None]
+        return np.concatenate(parts) if parts else None
 
     def place(self, usable_row: int) -> tuple[Screened, int]:
-        """The part that holds that one of the usable rows, and its place there."""
+        """Return the part that holds that one of the usable rows, and its place there."""
         row = int(np.flatnonzero(self.usable)[usable_row])
         for part in self.parts:
             if row < len(part):
@@ -69,7 +82,7 @@ class InputBatch:
 
 @dataclass
 class Reader:
-    """Where it cuts depends only on what the model has seen, unless a pipe keeps it waiting."""
+    """A reader cuts inputs into batches, at places that depend only on the model unless a pipe keeps it waiting."""
 
     model: Estimator
     selection: Selection
@@ -82,16 +95,20 @@ class Reader:
 
     @classmethod
     def of(cls, model: Estimator, selection: Selection, options: ReadOptions, learns: bool = True) -> "Reader":
-        tagged = model if learns and isinstance(model, StreamingKMeans) and model.tag_columns else None
-        selection.key_and_time = tagged.tag_columns if tagged else ()
-        values = missing_values(options.na) if options.na else np.empty(0)
-        screen = Screen(model.columns_, model.missing, values, selection.weight, tagged, model.is_spherical)
-        return cls(model, selection, options, screen, keeps_rows=bool(tagged))
+        """Return a reader for this model. Unless it `learns`, it reads no keys or times."""
+        settings = model.inner.settings()
+        if learns:
+            rules = RowRules.for_learning(settings, selection.weight)
+        else:
+            rules = RowRules(settings.missing, settings.is_spherical, selection.weight)
+        selection.key_and_time = settings.key_and_time_columns if learns else ()
+        screen = Screen(rules, model.columns_, missing_values(options.na) if options.na else np.empty(0))
+        return cls(model, selection, options, screen, keeps_rows=bool(selection.key_and_time))
 
     def pieces(
         self, given: Input, pipeline: Pipeline | None = None, known_rows: int = 0
     ) -> Generator[Screened | None, None, None]:
-        """With a None whenever the next is slow to come."""
+        """Yield an input's pieces as they are read and checked, with a None whenever the next is slow to come."""
         pipeline = pipeline or Pipeline(finish=self.finish)
         pieces = Prefetch(self._screened(given, pipeline, known_rows), QUEUE_DEPTH, pipeline)
         try:
@@ -101,7 +118,8 @@ class Reader:
             pipeline.stopped.set()
             pieces.thread.join(1)  # so that no parser is running when the process exits
 
-    def increments(self, given: Input, known_rows: int = 0) -> Generator[InputBatch, None, None]:
+    def batches(self, given: Input, known_rows: int = 0) -> Generator[InputBatch, None, None]:
+        """Yield an input's batches. Its first `known_rows` come in batches of their own, which are not to be learnt."""
         pipeline = Pipeline(finish=self.finish)
         pending: list[Screened] = []
         try:
@@ -109,7 +127,7 @@ class Reader:
                 if piece is None:
                     self.on_idle()
                 elif known_rows:
-                    yield InputBatch([piece[:known_rows]], self.screen.tagged, is_known=True)
+                    yield InputBatch([piece[:known_rows]], is_known=True)
                     piece, known_rows = piece[known_rows:], max(known_rows - len(piece), 0)
                 while piece:
                     is_whole = piece.is_batch and not self.options.batch_rows
@@ -129,34 +147,32 @@ class Reader:
             pieces.close()
 
     def _cut(self, parts: list[Screened], is_last: bool) -> Generator[InputBatch, None, list[Screened]]:
-        """Returns what waits for the next increment: last rows whose times only the next ones can bear out."""
-        increment = InputBatch(parts, self.screen.tagged)
-        if increment.tags.times is not None and isinstance(self.model, StreamingKMeans):
-            times = increment.tags.times[increment.usable]
+        """Yield a batch, and return what waits for the next: last rows whose times only the next ones can bear out."""
+        batch = InputBatch(parts)
+        if (times := batch.times) is not None:
+            times = times[batch.usable]
             if len(times) == 1 and not (is_last or self.model.columns_):
                 return parts
-            strays, cause = self.model._stray_times(times)
-            at_the_end = strays[strays == np.arange(len(times) - len(strays), len(times))]
+            late, cause = self.model.inner.late_times(times)
+            at_the_end = late[late == np.arange(len(times) - len(late), len(times))]
             if len(at_the_end) and not is_last:
-                part, row = increment.place(at_the_end[0])
+                part, row = batch.place(at_the_end[0])
                 at = next(at for at, other in enumerate(parts) if other is part)
-                parts, waiting = (
-                    [some for some in (*parts[:at], part[:row]) if len(some)],
-                    [part[row:], *parts[at + 1 :]],
-                )
+                waiting = [part[row:], *parts[at + 1 :]]
+                parts = [some for some in (*parts[:at], part[:row]) if len(some)]
                 return waiting if not parts else [*(yield from self._cut(parts, is_last=False)), *waiting]
-            for part, row in [increment.place(usable_row) for usable_row in strays]:
+            for part, row in [batch.place(usable_row) for usable_row in late]:
                 assert part.rows is not None
-                self.screen.refuse(part.rows, row, cause, self.model.time_column, part.source)
+                self.screen.refuse(part.rows, row, cause, self.screen.rules.time_column, part.source)
                 part.usable[row] = False
-            if len(strays):
+            if len(late):
                 return (yield from self._cut(parts, is_last))
-        yield increment
+        yield batch
         return []
 
     def _size(self, piece: Screened) -> int:
         seen = self.model.n_samples_seen_ if self.model.columns_ else 0
-        most = max(min(MOST_ROWS, MOST_VALUES // piece.columns.width), 1)
+        most = max(min(MOST_ROWS, MOST_VALUES // piece.checked.columns.width), 1)
         return self.options.batch_rows or min(max(self.first_rows, seen // 2), most)
 
     def _screened(self, given: Input, pipeline: Pipeline, known_rows: int) -> Iterator[Screened]:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from evermeans.estimators.base import Estimator
-from evermeans.state.checkpoint import stage
 from evermeans.state.folder import StateFolder
 
 LEAST_SECONDS = 1.0  # between checkpoints
@@ -58,7 +57,7 @@ class Checkpoints:
             return
         began = time.monotonic()
         description = self._describe()
-        checkpoint = stage(self._model, self._folder, lists_removals=self._lists_removals)
+        checkpoint = self._model.inner.stage(self._folder, lists_removals=self._lists_removals)
         self.is_stale = False
         self._saved_rows = self._model.n_rows_
 

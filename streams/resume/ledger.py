@@ -8,8 +8,6 @@ from contextlib import closing
 
 from evermeans.data.columns import loosely
 from evermeans.errors import InputError
-from evermeans.estimators.base import Estimator
-from evermeans.increment.snapshot import StreamSnapshot
 from evermeans.streams.pipeline.batches import InputBatch, Reader
 from evermeans.streams.resume.copies import Copies
 from evermeans.streams.resume.cursor import Cursor
@@ -37,13 +35,13 @@ class Ledger:
     def __init__(self, reader: Reader, inputs: list[Input], source_id: str | None, again: bool) -> None:
         self._reader = reader
         self._again = again  # whether rows are learnt even if an earlier run has
-        self._notes = reader.model._model.notes
+        self._notes = reader.model.inner.notes
         # With a key, rows that come again do no harm, and may be meant to undo a later change.
-        self._key: str | None = getattr(reader.model, "key", None)
+        self._key = reader.model.inner.settings().key
         self._catalogue = Catalogue(map(Stretch.decode, self._notes.get("stretches", ())))
         entries = self._notes.get("inputs", {})
         self._queries = {*self._notes.get("queries", ()), *(name for name in entries if name.startswith(QUERY_PREFIX))}
-        self._old = OldLedger({name: entry for name, entry in entries.items() if entry}, rows_given(reader.model))
+        self._old = OldLedger({name: entry for name, entry in entries.items() if entry}, reader.model.inner.rows_given)
         # An input that is not kept track of has None for its name.
         self.names = [given.source.identity(reader.options.query, source_id) for given in inputs]
         self._originals = Originals(reader, self.names)
@@ -96,8 +94,8 @@ class Ledger:
     def note(self, cursor: Cursor, batch: InputBatch) -> None:
         """Record that the model has taken the batch, which the cursor has been advanced by."""
         last = batch.parts[-1]
-        is_last_learnt = bool(last.usable[-1] and not self._reader.screen.are_skipped(last.points[-1:])[0])
-        stretch = cursor.stretch(batch, is_last_learnt, rows_given(self._reader.model))
+        is_last_learnt = bool(last.usable[-1] and not last.checked.take(slice(-1, None)).are_skipped()[0])
+        stretch = cursor.stretch(batch, is_last_learnt, self._reader.model.inner.rows_given)
         if self._latest and self._latest[0] is cursor:
             self._catalogue.remove(self._latest[1])
             del self._originals.holds[cursor.name, self._latest[1]]
@@ -178,12 +176,6 @@ class Ledger:
             kept = [other for other in stretch.names if self._originals.holds.get((other, stretch), True)]
             stretch.names = [*kept, name][-MOST_NAMES:]
             self._catalogue.add(stretch)
-
-
-def rows_given(model: Estimator) -> int | None:
-    """Return how many rows the model has been given, or None if it does not number them."""
-    snapshot = model._model.snapshot
-    return snapshot.progress.given if isinstance(snapshot, StreamSnapshot) else None
 
 
 def _start_alike(head: bytes, other: bytes) -> bool:

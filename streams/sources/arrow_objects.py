@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from evermeans.data.arrow import read_batches
+from evermeans.data.frames import read_batches
 from evermeans.streams.sources.prefetch import Finish
 from evermeans.streams.sources.protocol import BatchContent, WantedColumns, pipe_identity
 

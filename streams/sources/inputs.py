@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evermeans.data.arrow import is_arrow
+from evermeans.data.frames import is_arrow
 from evermeans.errors import InputError, printable
 from evermeans.streams.sources.arrow_objects import ArrowSource
 from evermeans.streams.sources.databases import URL, DatabaseSource

@@ -78,7 +78,7 @@ def test_an_iteration_moves_bytes_for_its_clusters_alone_and_many_move_none(rows
     traffic = pool_of(model).traffic
     before = replace(traffic)
 
-    model._model.shard.sweep(model.cluster_centers_ + 1)
+    model._model.backend.shard.sweep(model.cluster_centers_ + 1)
 
     assert 0 < traffic.bytes - before.bytes < 2 * 8 * (256 * 28 + 2000)  # for each shard and cluster: border and sums
     assert before.round_trips < model.n_iter_
@@ -132,6 +132,18 @@ def test_the_rest_come_within_one_percent_of_one_process(options):
     assert -model.score(points[-model.n_rows_ :]) < -1.01 * twin.score(points[-model.n_rows_ :])
     sums = model.cluster_sizes_ @ model.cluster_centers_, points[-model.n_rows_ :].sum(axis=0, dtype=float)
     np.testing.assert_allclose(*sums, rtol=1e-3 if "pca" in options else 1e-12)
+
+
+def test_far_rows_of_a_dataset_are_held_as_in_one_process(tmp_path):
+    points = POINTS[:9000].copy()
+    points[::100] *= 40
+    options = {"outliers": 0.008, "init": POINTS[1:13], "relocate": False}
+    model, twin = StreamingKMeans(12, shards=2, **options), StreamingKMeans(12, **options)
+    for table in map(table_of, np.split(points, 3)):
+        assert_same(model.partial_fit(dataset_of(table)), twin.partial_fit(table))
+    model.save(tmp_path)
+    assert_same(load(tmp_path), twin)
+    assert model.report_.held == 72
 
 
 def test_a_shard_without_rows_folds_and_saves_with_the_others(tmp_path):

@@ -161,8 +161,6 @@ def test_shards_without_the_extra_say_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(ImportError, match=r"\.\[ray\]"):
         StreamingKMeans(2, shards=2).fit(POINTS)
-    with pytest.raises(ValueError, match="outliers does not go with shards"):
-        StreamingKMeans(2, shards=2, outliers=0.1).fit(POINTS)
 
 
 def test_the_weights_may_be_a_column_of_the_table():

@@ -1,14 +1,16 @@
 """Scores in radii, and rows held aside."""
 
 import itertools
+import pickle
 
 import numpy as np
 import pytest
 
-from evermeans import StreamingKMeans
+from evermeans import StreamingKMeans, load
 
 from support import naive
-from support.samples import blobs, column, feed, labels_of, mixture
+from support.pretend_ray import pretend_ray
+from support.samples import blobs, column, feed, fingerprint, keyed_table, labels_of, mixture
 
 CENTERS = np.array(list(itertools.product(range(3), repeat=2))) * 12.0
 CLEAN = np.random.default_rng(0).permutation(blobs(CENTERS, 500))
@@ -76,3 +78,28 @@ def test_noise_moves_no_centre_however_long_a_bounded_stream_runs_and_a_new_grou
 
     feed(model, blobs([[-90, -90]], 1000), 20)
     assert model.cluster_sizes_[model.predict([[-90, -90]])] == pytest.approx(1000, abs=100)
+
+
+@pytest.mark.parametrize("options", [{}, {"window": 3000}, {"key": "id"}], ids=str)
+def test_shards_hold_the_rows_that_one_process_holds(options, monkeypatch, tmp_path):
+    pretend_ray(monkeypatch)
+    points = np.vstack([with_noise(CLEAN, 120), blobs([[-90, -90]], 300)])  # too much noise, and then a new group
+    table, options = keyed_table(points), options | {"columns": ["x0", "x1"], "init": CENTERS, "relocate": False}
+    model, twin = (StreamingKMeans(9, outliers=0.02, shards=shards, **options) for shards in (3, None))
+    held = []
+    for turn, start in enumerate(range(0, len(table), 400)):
+        part = table[start : start + 400]
+        assert fingerprint(model.partial_fit(part)) == fingerprint(twin.partial_fit(part))
+        held.append(model.report_.held)
+        if turn % 3 == 0:
+            model.save(tmp_path)
+            model = load(tmp_path, shards=2 + turn % 2)
+        elif turn % 3 == 1:
+            model = pickle.loads(pickle.dumps(model))
+    assert (max(held) >= 50, min(np.diff(held)) < 0) == (True, True)  # many were held, and some released
+
+
+def test_held_rows_stay_out_of_the_summaries_of_shards(monkeypatch):
+    pretend_ray(monkeypatch)
+    model = feed(StreamingKMeans(9, outliers=0.02, memory="40kB", shards=2), with_noise(CLEAN, 20), 10)
+    assert (model.report_.held, model.exact_, model.cluster_centers_.max() < 30) == (20, False, True)

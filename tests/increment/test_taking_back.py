@@ -19,7 +19,7 @@ def test_the_next_row_takes_the_place_of_a_last_row_that_is_taken_back(options, 
         model.save(tmp_path)
         model = load(tmp_path)
 
-    assert model._take_back(99)
+    assert model.inner.take_back(99)
     model.partial_fit(points[99:]).save(tmp_path)
 
     model, clean = load(tmp_path), StreamingKMeans(3, **options).partial_fit(points)
@@ -30,13 +30,13 @@ def test_the_next_row_takes_the_place_of_a_last_row_that_is_taken_back(options, 
 
 def test_an_earlier_row_that_is_taken_back_is_listed_as_a_skipped_one():
     model = StreamingKMeans(1).partial_fit([[0], [100], [2]])
-    assert model._take_back(1)
-    assert not model._take_back(1)
+    assert model.inner.take_back(1)
+    assert not model.inner.take_back(1)
     assert model.cluster_centers_.tolist() == [[1]]
     assert model.assignments()["cluster"].to_pylist() == [0, -1, 0]
 
 
 def test_a_folded_row_cannot_be_taken_back():
     model = StreamingKMeans(2, memory="64KiB").partial_fit(np.arange(20_000.0).reshape(-1, 2))
-    assert not model._take_back(9_999)
+    assert not model.inner.take_back(9_999)
     assert model.cluster_sizes_.sum() == 10_000

@@ -100,7 +100,7 @@ def test_wide_rows_give_the_same_bits_with_their_bounds_and_without(options, mon
     bounded = feed(StreamingKMeans(40, **options), points, 8)
 
     assert fingerprint(bounded) == fingerprint(plain)
-    assert bounded._model.shard.spare_bytes < plain._model.shard.spare_bytes
+    assert bounded._model.backend.shard.spare_bytes() < plain._model.backend.shard.spare_bytes()
 
 
 @pytest.mark.parametrize("limit", [{"max_iter": 2}, {"tol": 1e-2}])

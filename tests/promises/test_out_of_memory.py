@@ -12,6 +12,7 @@ import pytest
 
 from evermeans import NGAC, InputError, StreamingKMeans
 from evermeans.kernels.runtime import threads
+from evermeans.kernels.runtime.arrays import WeightedPoints
 from evermeans.kernels.sums.moments import Moments
 from evermeans.shard import growable
 from evermeans.shard.labelling import Labelling
@@ -26,7 +27,7 @@ SECOND = mixture(200, 2, 2, 9, 1) * np.float64(1.1)
 # After the commit these modules only return, which allocates nothing, but for these functions of theirs.
 RETURNING = {
     "evermeans.out_of_memory",
-    *(f"evermeans.estimators.{name}" for name in ("base", "kmeans", "learner", "model")),
+    *(f"evermeans.estimators.{name}" for name in ("base", "kmeans", "kmeans_model", "model")),
 }
 FALLIBLE = {"_catch_up", "_recovering"}
 
@@ -147,7 +148,7 @@ def run_out(*_arguments):
 
 
 def test_a_sweep_that_ran_out_can_be_run_again(monkeypatch):
-    shard, centers = LocalShard.around(FIRST, np.ones(len(FIRST)), 1), FIRST[:3].astype(np.float64)
+    shard, centers = LocalShard.around(WeightedPoints(FIRST, np.ones(len(FIRST))), 1), FIRST[:3].astype(np.float64)
     with monkeypatch.context() as patch:
         patch.setattr(Moments, "move", run_out)
         with pytest.raises(MemoryError):

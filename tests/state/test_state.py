@@ -16,7 +16,6 @@ import pytest
 from evermeans import NotFittedError, ParameterError, StateError, StreamingKMeans, load
 from evermeans.state import folder as state_folder
 from evermeans.state import segments
-from evermeans.state.checkpoint import stage
 from evermeans.state.folder import StateFolder
 
 from support.pretend_ray import pretend_ray
@@ -300,7 +299,7 @@ def test_a_folder_that_cannot_be_synced_or_given_modes_is_still_saved_to(tmp_pat
     model = StreamingKMeans(2).fit(column(0, 9))
 
     with (folder := StateFolder(tmp_path / "state")).locked():
-        stage(model, folder).publish(frees_cache=True)
+        model.inner.stage(folder).publish(frees_cache=True)
 
     assert fingerprint(load(folder.path)) == fingerprint(model)
 

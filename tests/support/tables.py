@@ -27,6 +27,6 @@ def read(*sources, **options):
     sources = [source.encode() if isinstance(source, str) else source for source in sources]
     inputs = list_inputs([io.BytesIO(source) if isinstance(source, bytes) else source for source in sources])
     reader = Reader.of(StreamingKMeans(missing="skip"), Selection(guess=True), ReadOptions(**options))
-    parts = [increment.data for given in inputs for increment in reader.increments(given)]
-    points = np.vstack([points for part in parts for points in part.parts])
+    parts = [part for given in inputs for batch in reader.batches(given) for part in batch.checked.parts]
+    points = np.vstack([part.points for part in parts])
     return parts[0].columns.feature_names, np.where(np.isnan(points), None, points).tolist()

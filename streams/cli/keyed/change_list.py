@@ -10,8 +10,7 @@ import pyarrow as pa
 from evermeans.data import keys
 from evermeans.data.arrow import from_numpy, to_numpy
 from evermeans.estimators.kmeans import StreamingKMeans
-from evermeans.kernels.runtime.arrays import Indices
-from evermeans.shard.key_index import KeyColumn
+from evermeans.shard.key_index import places_of
 from evermeans.state.key_tables import DROPPED, SCHEMAS, TABLES, KeyTable
 from evermeans.streams.writers.files import OutputFile, format_suffix
 from evermeans.streams.writers.sinks import write_listing
@@ -30,7 +29,7 @@ class ChangeList:
     def __init__(self, path: Path, model: StreamingKMeans, was_cut_short: bool) -> None:
         self._model = model
         self._suffix = format_suffix(path)
-        self._tables: dict[str, KeyTable] = model._model.notes.setdefault(TABLES, {})
+        self._tables: dict[str, KeyTable] = model.inner.notes.setdefault(TABLES, {})
         if "listed" not in self._tables:
             if was_cut_short:
                 _logger.warning("the last run was cut short and kept no changes. Resync with show --assignments")
@@ -63,7 +62,7 @@ class ChangeList:
         if len(changes[0]):
             self._tables["listed"] = KeyTable(now)
         self._tables.pop("offered", None)
-        if dropped := self._model._model.notes.pop(DROPPED, 0):
+        if dropped := self._model.inner.notes.pop(DROPPED, 0):
             _logger.warning(
                 f"{dropped:,} keys were removed without --changes since the last list, so this one cannot name them"
             )
@@ -81,24 +80,17 @@ def _changes(before: pa.RecordBatch, now: pa.RecordBatch, offered: pa.Array | No
     new_keys = now["key"]
     new = to_numpy(now["cluster"], 0)
     if offered is not None:
-        unlisted = keys.pick(offered, _places(offered, old_keys) < 0)
+        unlisted = keys.pick(offered, places_of(offered, old_keys) < 0)
         old_keys = pa.concat_arrays([old_keys, unlisted])
         old = np.append(old, np.full(len(unlisted), ABSENT, np.int32))
-    places = _places(new_keys, old_keys)
+    places = places_of(new_keys, old_keys)
     is_gone = np.ones(len(old), bool)
     is_gone[places[places >= 0]] = False
     was = np.append(old, np.int32(ABSENT))[places]
     has_changed = was != new
     if offered is not None:
-        has_changed |= _places(new_keys, offered) >= 0
+        has_changed |= places_of(new_keys, offered) >= 0
     previous = np.append(old[is_gone], was[has_changed])
     current = np.append(np.full(is_gone.sum(), ABSENT, np.int32), new[has_changed])
     changed_keys = pa.concat_arrays([keys.pick(old_keys, is_gone), keys.pick(new_keys, has_changed)])
     return [changed_keys, from_numpy(previous, previous != ABSENT), from_numpy(current, current != ABSENT)]
-
-
-def _places(wanted: pa.Array, among: pa.Array) -> Indices:
-    """Return where each wanted key is among the others, or -1."""
-    index = KeyColumn()
-    index.extend(among)
-    return index.find(wanted)

@@ -10,7 +10,7 @@ from evermeans.data import keys
 from evermeans.data.columns import loosely
 from evermeans.errors import InputError, quote
 from evermeans.streams.options import ReadOptions
-from evermeans.streams.pipeline.keys_and_times import read_key_column
+from evermeans.streams.pipeline.text_columns import as_given
 from evermeans.streams.readers.csv import CsvRows
 from evermeans.streams.readers.csv_dialect import BOM
 from evermeans.streams.readers.dispatch import unjudged_pieces
@@ -32,7 +32,7 @@ def read_key_list(given: Input, key: str, key_type: str | None, options: ReadOpt
             for piece in pieces:
                 for row, (cause, column) in piece.faults.items():
                     raise piece.rows.error(cause, row, column)
-                parts.append(read_key_column(piece, piece.key_and_time[0], key)[0])
+                parts.append(keys.read_keys(as_given(piece, piece.key_and_time[0], key), key)[0])
         found = pa.chunked_array(parts, pa.large_string()).combine_chunks()
         keys.joint_type(key_type, found, "string", key)
     except InputError as error:

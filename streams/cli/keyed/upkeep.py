@@ -7,7 +7,6 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 import pyarrow as pa
 
 from evermeans.estimators.kmeans import StreamingKMeans
-from evermeans.increment.snapshot import StreamSnapshot
 from evermeans.report import Report
 from evermeans.streams.cli.job import Job
 from evermeans.streams.cli.keyed.change_list import ChangeList
@@ -70,8 +69,7 @@ class KeyedUpkeep:
                 self._changes.write(self._saver.save_now if self._job.state else None)
 
     def _read_removals(self, given: Input) -> pa.Array:
-        snapshot = self._job.model._model.snapshot
-        key_type = snapshot.progress.key_type if isinstance(snapshot, StreamSnapshot) else None
+        key_type = self._job.model.inner.key_type
         return read_key_list(given, str(self._keyed_model.key), key_type, self._job.reader.options)
 
     def _begin_snapshot(self) -> None:

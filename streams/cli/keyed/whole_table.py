@@ -32,8 +32,8 @@ class WholeTable:
 
         Given to the model, those rows would remove their keys.
         """
-        self._seen.extend(batch.tags.keys)
-        are_skipped = [self._screen.are_skipped(part.points) & part.usable for part in batch.parts]
+        self._seen.extend(batch.keys)
+        are_skipped = [part.checked.are_skipped() & part.usable for part in batch.parts]
         self._are_skipped += are_skipped
         if not any(skipped.any() for skipped in are_skipped):
             return batch

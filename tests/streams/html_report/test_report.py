@@ -14,7 +14,6 @@ import pyarrow as pa
 import pytest
 
 from evermeans import NGAC, StreamingKMeans
-from evermeans.streams.html_report.profile import Profile
 
 from support.samples import blobs, feed, mixture
 
@@ -78,7 +77,7 @@ def test_any_model_gives_a_small_page(run, make):
 
 def test_contrasts_are_in_each_columns_own_standard_deviations():
     points = blobs([[0, 0], [20, 0]], 5000) * [1, 1e-3]
-    contrasts = Profile.of(StreamingKMeans(2, init=[[0, 0], [20, 0]]).fit(points)).contrasts
+    contrasts = StreamingKMeans(2, init=[[0, 0], [20, 0]]).fit(points).inner.profile(5000).contrasts
     np.testing.assert_allclose(contrasts, [[-1, 0], [1, 0]], atol=0.05)
 
 

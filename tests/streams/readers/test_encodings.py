@@ -56,7 +56,7 @@ def test_rows_that_version_0_1_garbled_are_still_known(run):
     entry = {"rows": 20_002, "open_bytes": None, "last_is_learnt": True, "beside": "../late.csv"}
     entry |= {"hash": "bdbc0f77ecaa0b357b0125d7c8cce6ad", "first_hash": "e4dd703d0f24e62fef9dc210ea192d6b"}
     model = load("s")
-    model._model.notes["inputs"] = {f"file {Path('late.csv').resolve()}": entry}
+    model.inner.notes["inputs"] = {f"file {Path('late.csv').resolve()}": entry}
     model.save("s")
 
     done = run("fit late.csv --state s", {"late.csv": text + "Zoë,4\n"})

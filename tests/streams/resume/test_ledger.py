@@ -330,9 +330,9 @@ def test_the_notes_stay_small_and_earlier_files_are_still_known(learn, run, monk
     monkeypatch.setattr(ledger, "FULL_HEADS_BYTES", 4096)
     for size in range(1, 6):
         learn("logs", {f"logs/{number}": table(number * 10**5, number * 10**5 + 2000 * size) for number in range(10)})
-    assert len(json.dumps(load("state")._model.notes["stretches"])) < 10 * 1200 + 6000
+    assert len(json.dumps(load("state").inner.notes["stretches"])) < 10 * 1200 + 6000
     assert learn("logs --again") == learn("logs") == 200_000
-    assert len(load("state")._model.notes["stretches"]) == 10
+    assert len(load("state").inner.notes["stretches"]) == 10
     assert "line 79: this row" in run(FIT + "logs/0", {"logs/0": table(0, 10_000).replace("\n77,", "\n7,")}).messages
 
 
@@ -360,7 +360,7 @@ def test_the_inputs_that_version_0_1_has_learnt_stay_learnt(run):
     for learnt in 1, 0:
         assert f"learnt {learnt} row" in run("fit log old table.parquet --state state", files).messages
     assert b"learnt 2 rows, skipped 10" in piped("fit --state state --source-id feed", table(200, 212)).stderr
-    assert (load("state").n_rows_, load("state")._model.notes["inputs"]) == (133, {})
+    assert (load("state").n_rows_, load("state").inner.notes["inputs"]) == (133, {})
 
 
 def test_a_state_of_version_0_1_is_not_merged_with_a_later_one_of_the_same_input(run):

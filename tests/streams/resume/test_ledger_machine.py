@@ -15,7 +15,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 from evermeans import StateError, load
-from evermeans.shard.transfer import stock_of
 from evermeans.state.folder import StateFolder
 from evermeans.streams.resume.autosave import Checkpoints
 
@@ -158,7 +157,7 @@ class Logs(RuleBasedStateMachine):
 
     def learnt(self):
         with load(self.home / "state")._model.in_step() as (_, shard):
-            return sorted(np.concatenate([block.points[:, 0] for block in stock_of(shard).blocks]).tolist())
+            return sorted(np.concatenate([block.points[:, 0] for block in shard.export().blocks]).tolist())
 
 
 def test_each_row_is_learnt_once_or_the_run_is_refused_by_name(run, monkeypatch):

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evermeans.estimators.base import Estimator
 from evermeans.estimators.notebook import largest
-from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs
+from evermeans.increment.snapshot import Snapshot
+from evermeans.kernels.nearest.assign import nearest_centers
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, read_only
+from evermeans.shard.records import NumberedPoints
+from evermeans.solver.radii import own_radii
 
-DOTS = 5000
 ONE_AXIS = ""
 
 
@@ -28,17 +30,19 @@ class Profile(NamedTuple):
     dot_ids: Indices
 
     @classmethod
-    def of(cls, model: Estimator) -> "Profile":
-        """Return the profile of a model that has clusters."""
-        snapshot = model._snapshot
+    def of(cls, snapshot: Snapshot, sample: NumberedPoints, threads: int) -> "Profile":
+        """Return the profile of a model that has clusters, with this sample of its points on the map."""
         ids = np.flatnonzero(snapshot.clustering.masses)
-        sizes = model.cluster_sizes_[ids].astype(float)
-        radii = model.cluster_radii_[ids]
-        centers = model.cluster_centers_[ids]
+        sizes = snapshot.sizes[ids].astype(float)
+        radii = own_radii(snapshot.clustering)[ids]
+        centers = snapshot.centers[ids]
         images = snapshot.clustering.centers[ids]
         shares = sizes / sizes.sum()
         projection = snapshot.projection
-        points, weights, labels = model._model.sample(DOTS)
+        labels = np.empty(0, np.int32)
+        if len(sample.points):
+            labels = nearest_centers(read_only(sample.points), snapshot.packed_for(sample.points.dtype), threads)
+        points = sample.points.astype(np.float64)
         width = images.shape[1]
         offsets = centers - shares @ centers
 
@@ -46,7 +50,7 @@ class Profile(NamedTuple):
         within = (shares @ radii**2) / width * (projection.scales**2 if projection else 1)
         if len(points):
             inputs = projection.invert(points) if projection else points
-            within = np.average((inputs - model.cluster_centers_[labels]) ** 2, axis=0, weights=weights)
+            within = np.average((inputs - snapshot.centers[labels]) ** 2, axis=0, weights=sample.weights)
         deviations = np.sqrt(within + shares @ offsets**2)
         contrasts = np.divide(offsets, deviations, np.zeros_like(offsets), where=deviations > 0)
 
@@ -69,3 +73,12 @@ class Profile(NamedTuple):
     def largest(self, count: int) -> Longs:
         """Return the places of the `count` largest among the live clusters, in order of id."""
         return largest(self.sizes, count)
+
+
+def chances_for_map(masses: Doubles, size: int) -> Doubles:
+    """Return each cluster's chance for a unit of weight, in a sample of about that size.
+
+    Half go by weight, and half evenly among the clusters, so that small ones show.
+    """
+    evenly = np.divide(1 / np.count_nonzero(masses), masses, np.zeros(len(masses)), where=masses > 0)
+    return np.asarray((evenly + 1 / masses.sum()) * size / 2)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from evermeans.data.arrow import strings_of
 from evermeans.data.block import Block
 from evermeans.kernels.runtime.arrays import Longs
 from evermeans.kernels.string_index import hash_strings
-from evermeans.shard.key_index import strings_of
 
 STRIPE = 256  # rows that go to one shard together
 
