@@ -168,7 +168,7 @@ def lasting_form(name: str, value: Any) -> Any:
         return value or None
     if name in ("window", "half_life"):
         return parse_span(name, value)
-    return tuple(value) if name == "columns" else value
+    return tuple(map(str, value)) if name == "columns" else value
 
 
 def check_predicting(parameters: CommonParameters) -> None:

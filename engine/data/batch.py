@@ -115,6 +115,10 @@ class DataBatch(Batch):
             if len(rows.points):
                 self.columns = agreed_columns(rows.columns, self.columns, self._settings.owner)
                 self.is_weighted = rows.weights is not None
+                if rows.rules.missing != self._rules.missing:  # it has been changed since they were read
+                    rows = rows._replace(rules=self._rules)
+                    faults = check_rows(self._rules, rows.columns, rows.points, self._threads)[1]
+                    raise_first(fault._replace(row=self.rows + fault.row) for fault in faults)
                 yield rows
 
     def _checked(self) -> Iterator[CheckedRows]:

@@ -178,7 +178,7 @@ class RayShard:
     def restore(
         self, blocks: Iterable[Block], held: Longs, projection: Projection | None, centers: Doubles | None
     ) -> None:
-        self._deal(_append, blocks)
+        self._deal(transfer.append_all, blocks)
         self._each(transfer.restore, (), held, projection, centers)
 
     def write(self, write_lane: Callable[[PointStore, int], Written]) -> list[Written]:
@@ -288,11 +288,6 @@ def _on_store(actor: ShardActor, step: Callable[..., Any], arguments: tuple[Any,
 def _take_hand(actor: ShardActor, step: Callable[..., Any], hand: list[Block], arguments: tuple[Any, ...]) -> Any:
     parked, actor.parked = actor.parked, []
     return step(actor.store, (block.with_points_from(parked) for block in hand), *arguments)
-
-
-def _append(store: PointStore, blocks: Iterable[Block]) -> None:
-    for block in blocks:
-        store.append(block)
 
 
 def _roll_back(actor: ShardActor) -> None:

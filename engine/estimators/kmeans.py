@@ -99,6 +99,7 @@ class StreamingKMeans(Estimator, Parameters):
         if self.key is None:
             raise ParameterError("remove needs a model with a key.")
         keys = keys_in(keys, self.key)
+        _ = self._snapshot  # before actors are started for a model that has learnt nothing
         self._model.take_out(self._settings_to_learn(self._model), keys=keys)
         return self
 

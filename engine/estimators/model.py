@@ -4,7 +4,7 @@ import math
 import secrets
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any, Generic, TypeVar
 
@@ -108,21 +108,20 @@ class Model(ABC, Generic[Learning]):
         self.backend.revive(before)
         return before  # type: ignore[return-value]
 
-    def move_points(self, settings: Settings) -> int | None:
-        """Put the points on as many shards as the settings ask for. Return a larger `memory` if they then need one."""
+    def move_points(self, settings: Settings, raise_memory: Callable[[int], object]) -> None:
+        """Put the points on as many shards as the settings ask for, once `memory` is raised if they need that."""
         with self.lock:
-            memory = None
             try:
                 before = self.resumed(settings)
                 old, new = self.backend, Backend(settings.shards, settings.n_threads)
                 if old.shard and isinstance(before, StreamSnapshot):
                     new.take_in(old.shard.export(), before)
-                    memory = new.memory_after_move(settings, before, old.shard.places)
+                    if memory := new.memory_after_move(settings, before, old.shard.places):
+                        raise_memory(memory)
             except Exception as error:
                 raise_if_out_of_memory(error)
                 raise
             self.backend = new
-            return memory
 
     def in_step(self) -> AbstractContextManager[tuple[StreamSnapshot, Shard]]:
         """Return a context that gives the snapshot and its shard, and in which no increment runs."""

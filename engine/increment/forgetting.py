@@ -9,7 +9,7 @@ from evermeans.data.times import time_text
 from evermeans.errors import InputError
 from evermeans.kernels.runtime.arrays import Longs
 from evermeans.settings import Settings
-from evermeans.shard.records import Slicing
+from evermeans.shard.records import NEVER, Slicing
 from evermeans.units import Span
 
 LIFETIME = 64  # half-lives, after which a row leaves
@@ -19,7 +19,6 @@ HANDFUL = 8  # rows, which never set the time by themselves
 WRONG_DATE = 28 * 86_400 * 10**6  # microseconds; many rows may be off by a month or a year
 USUAL_GAPS = 64  # a pause of up to this many times the mean gap between rows is no cause for doubt
 LONE_GAPS = 16  # nor is this, where only one row follows it and more than as many tell the mean
-NEVER = 2**63 - 1
 
 
 class Clock(NamedTuple):

@@ -11,11 +11,10 @@ from evermeans.kernels.nearest.labels import GONE, HELD
 from evermeans.kernels.runtime.arrays import Doubles, Longs
 from evermeans.kernels.sphere import unit_rows
 from evermeans.shard.growable import GrowingArray
-from evermeans.shard.records import Added
+from evermeans.shard.records import NEVER, Added
 from evermeans.shard.store import PointStore
 
 RUN = 512  # slots that share one note of their oldest stamp
-NEVER = 2**63 - 1
 
 
 def add(store: PointStore, blocks: Iterable[Block], projection: Projection | None, to_unit_length: bool) -> Added:

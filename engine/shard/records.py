@@ -12,6 +12,7 @@ from evermeans.data.projection import FeatureStats
 from evermeans.kernels.nearest.labels import GONE
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs, Points
 
+NEVER = 2**63 - 1  # a stamp that does not expire
 SLOT_BYTES = 13  # that each point takes beside its columns: two labels, and a place in the discard set
 HELD_SHARE = 1 / 8  # of the room in a fold; the oldest held rows beyond it are dropped
 

@@ -107,8 +107,10 @@ class PointStore:
     def slots_of_rows(self, rows: Longs) -> Indices:
         """Return the slots of those of these rising row numbers that are here and not gone."""
         table = self.table
-        slots = np.searchsorted(table.view("rows"), rows) if "rows" in table.columns else rows
-        slots, rows = slots[slots < len(table)], rows[slots < len(table)]
+        # The last slot with each number, since a row that was taken back leaves its number to the next.
+        slots = np.searchsorted(table.view("rows"), rows, side="right") - 1 if "rows" in table.columns else rows
+        are_here = (slots >= 0) & (slots < len(table))
+        slots, rows = slots[are_here], rows[are_here]
         return np.asarray(slots[(table.row_numbers(slots) == rows) & (self.labels[slots] != GONE)], np.int32)
 
     def slots_of_keys(self, keys: pa.Array) -> Indices:

@@ -63,11 +63,16 @@ def restore(
     store: PointStore, blocks: Iterable[Block], held: Longs, projection: Projection | None, centers: Doubles | None
 ) -> None:
     """Append the blocks, and then give all the points their images and labels."""
-    for block in blocks:
-        store.append(block)
+    append_all(store, blocks)
     if store.table.source == "inputs":
         assert projection
         project_all(store, projection)
     hold(store, held)
     if centers is not None:
         store.sweep(centers)
+
+
+def append_all(store: PointStore, blocks: Iterable[Block]) -> None:
+    """Append the blocks as they are. No row replaces another."""
+    for block in blocks:
+        store.append(block)

@@ -151,6 +151,14 @@ class ShardSuite:
         shard.halve_weights(3)
         assert_clusters(shard, rest, weights=WEIGHTS / 8)
 
+    def test_a_number_that_was_taken_back_names_the_row_that_has_it_next(self, new_shard):
+        shard = settled(new_shard(PLAIN), block(0, 500))
+        shard.take_back(499)
+        settled(shard, block(600, 601, rows=range(499, 500)))
+        np.testing.assert_array_equal(shard.points_of(np.array([498, 499])).points, POINTS[[498, 600]])
+        shard.hold(np.array([499]))
+        assert (shard.held_rows().rows.tolist(), shard.take_back(499), shard.counts.held) == ([499], 1, 0)
+
     def test_held_rows_get_no_label_until_they_are_released(self, new_shard):
         shard = settled(new_shard(PLAIN), block(0, 500))
         shard.add([block(500)], None, False)
