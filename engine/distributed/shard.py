@@ -18,9 +18,9 @@ from evermeans.kernels.distance import are_same
 from evermeans.kernels.nearest.discard_set import slack
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs, Points
 from evermeans.kernels.sums.moments import Moments
-from evermeans.shard import edits, feature_space, folding, labels, queries, transfer
+from evermeans.shard import edits, feature_space, folding, listing, queries, transfer
 from evermeans.shard.protocol import Among, Written
-from evermeans.shard.records import (
+from evermeans.shard.results import (
     Added,
     Assignments,
     Changes,
@@ -145,32 +145,32 @@ class RayShard:
         self._each(edits.release, rows, centers)
 
     def held_rows(self) -> HeldRows:
-        return _in_order(self._each(labels.held_rows))
+        return _in_order(self._each(listing.held_rows))
 
     def new_labels(self) -> Indices:
-        return _in_order(self._each(labels.new_rows)).labels
+        return _in_order(self._each(listing.new_rows)).labels
 
     def labels_of(self, keys: pa.Array) -> Indices:
-        return reduce(np.maximum, self._each(labels.labels_of, keys))
+        return reduce(np.maximum, self._each(listing.labels_of, keys))
 
     def has_keys(self, keys: pa.Array) -> Flags:
-        return reduce(np.logical_or, self._each(labels.has_keys, keys))
+        return reduce(np.logical_or, self._each(listing.has_keys, keys))
 
     def assignments(self, centers: Doubles) -> Assignments:
-        return _in_order(self._each(labels.assignments, centers))
+        return _in_order(self._each(listing.assignments, centers))
 
     def changes(self, with_new: bool) -> Changes:
-        return _in_order(self._each(labels.changes, with_new))
+        return _in_order(self._each(listing.changes, with_new))
 
     def count_moved(self, with_new: bool) -> int:
-        return sum(self._each(labels.count_moved, with_new))
+        return sum(self._each(listing.count_moved, with_new))
 
     def outflow(self, ids: int) -> Doubles | None:
-        parts = [part for part in self._each(labels.outflow, ids) if part is not None]
+        parts = [part for part in self._each(listing.outflow, ids) if part is not None]
         return reduce(np.add, parts) if parts else None
 
     def flows(self) -> Flows:
-        return Flows(*_end_to_end(self._each(labels.flows))).added_up()
+        return Flows(*_end_to_end(self._each(listing.flows))).added_up()
 
     def export(self) -> ExportedRows:
         return transfer.joined_exports(self._each(transfer.export), self.threads)

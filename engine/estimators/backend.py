@@ -18,7 +18,7 @@ from evermeans.kernels.runtime.threads import available_threads
 from evermeans.settings import Settings
 from evermeans.shard.local import LocalShard
 from evermeans.shard.protocol import Shard
-from evermeans.shard.records import ExportedRows
+from evermeans.shard.results import ExportedRows
 from evermeans.shard.transfer import NewTable, empty_table, joint_layout
 from evermeans.state.segments import SavedRows, saved_table
 from evermeans.units import size_text

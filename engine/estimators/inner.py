@@ -16,11 +16,11 @@ from evermeans.increment.progress import Progress
 from evermeans.increment.snapshot import Snapshot, StreamSnapshot
 from evermeans.kernels.runtime.arrays import Doubles, Longs
 from evermeans.settings import Settings
-from evermeans.shard.records import ExportedRows, HeldRows, NumberedPoints
+from evermeans.shard.results import ExportedRows, HeldRows, NumberedPoints
 from evermeans.solver.radii import RadiusScorer
 from evermeans.state.checkpoint import Checkpoint
 from evermeans.state.folder import StateFolder
-from evermeans.state.record import ModelRecord
+from evermeans.state.model_record import ModelRecord
 
 NOISE_SHARE = 0.1  # of the mass, above which a cluster is real whatever its shape
 

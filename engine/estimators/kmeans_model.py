@@ -15,7 +15,7 @@ from evermeans.increment.snapshot import StreamSnapshot
 from evermeans.increment.take import take_increment
 from evermeans.out_of_memory import raise_if_out_of_memory
 from evermeans.settings import Settings
-from evermeans.shard.records import ExportedRows
+from evermeans.shard.results import ExportedRows
 from evermeans.solver.seeding import seed_of
 
 

@@ -24,7 +24,7 @@ from evermeans.settings import Settings
 from evermeans.shard.protocol import Shard
 from evermeans.state.checkpoint import Checkpoint, stage
 from evermeans.state.folder import StateFolder
-from evermeans.state.record import ModelRecord
+from evermeans.state.model_record import ModelRecord
 
 Learning = TypeVar("Learning", bound=Snapshot)  # the kind of snapshot that can go on learning
 

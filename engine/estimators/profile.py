@@ -8,7 +8,7 @@ from evermeans.estimators.notebook import largest
 from evermeans.increment.snapshot import Snapshot
 from evermeans.kernels.nearest.assign import nearest_centers
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, read_only
-from evermeans.shard.records import NumberedPoints
+from evermeans.shard.results import NumberedPoints
 from evermeans.solver.radii import own_radii
 
 ONE_AXIS = ""

@@ -14,7 +14,7 @@ from evermeans.kernels.runtime.cgroups import cgroup_folders
 from evermeans.parameters import DEFAULT_MEMORY
 from evermeans.settings import Settings
 from evermeans.shard.protocol import Shard
-from evermeans.shard.records import HELD_SHARE, SLOT_BYTES
+from evermeans.shard.results import HELD_SHARE, SLOT_BYTES
 from evermeans.units import parse_size, size_text
 
 SUMMARY_BYTES = 32  # a weight, a scatter, a count and a row number

@@ -9,7 +9,7 @@ from evermeans.data.times import time_text
 from evermeans.errors import InputError
 from evermeans.kernels.runtime.arrays import Longs
 from evermeans.settings import Settings
-from evermeans.shard.records import NEVER, Slicing
+from evermeans.shard.results import NEVER, Slicing
 from evermeans.units import Span
 
 LIFETIME = 64  # half-lives, after which a row leaves

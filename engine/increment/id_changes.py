@@ -6,7 +6,7 @@ from evermeans.increment.snapshot import NEVER_LIVE
 from evermeans.kernels.runtime.arrays import Doubles, Longs
 from evermeans.settings import Settings
 from evermeans.shard.protocol import Shard
-from evermeans.shard.records import Flows
+from evermeans.shard.results import Flows
 from evermeans.solver.lloyd import Clustering, Solver
 from evermeans.solver.relocation import Baseline
 from evermeans.solver.stable_ids import LEAST_SHARED

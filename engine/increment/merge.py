@@ -13,7 +13,7 @@ from evermeans.increment.forgetting import Forgetting, stamp_column
 from evermeans.increment.snapshot import StreamSnapshot
 from evermeans.kernels.runtime.arrays import Longs
 from evermeans.settings import Settings
-from evermeans.shard.records import ExportedRows
+from evermeans.shard.results import ExportedRows
 
 
 class MergeBatch(Batch):

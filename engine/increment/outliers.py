@@ -7,7 +7,7 @@ import numpy as np
 from evermeans.kernels.distance import pairwise_distances
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Longs, read_only
 from evermeans.shard.protocol import Among, Shard
-from evermeans.shard.records import FarRows
+from evermeans.shard.results import FarRows
 from evermeans.solver.lloyd import Clustering
 from evermeans.solver.radii import FAR, LEAST_ROWS, RadiusScorer, least_group_mass, typical_radius
 

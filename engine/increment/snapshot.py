@@ -16,7 +16,7 @@ from evermeans.increment.progress import Progress
 from evermeans.kernels.nearest.packing import PackedCenters, pack_centers
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, WeightedPoints, read_only
 from evermeans.report import Report
-from evermeans.shard.records import Changes
+from evermeans.shard.results import Changes
 from evermeans.solver.lloyd import Clustering
 
 NEVER_LIVE = -1

@@ -23,7 +23,7 @@ from evermeans.kernels.runtime.arrays import Indices
 from evermeans.report import Report
 from evermeans.settings import Settings
 from evermeans.shard.protocol import Shard
-from evermeans.shard.records import Changes
+from evermeans.shard.results import Changes
 
 
 class Taken(NamedTuple):

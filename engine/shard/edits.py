@@ -11,7 +11,7 @@ from evermeans.kernels.nearest.labels import GONE, HELD
 from evermeans.kernels.runtime.arrays import Doubles, Longs
 from evermeans.kernels.sphere import unit_rows
 from evermeans.shard.growable import GrowingArray
-from evermeans.shard.records import NEVER, Added
+from evermeans.shard.results import NEVER, Added
 from evermeans.shard.store import PointStore
 
 RUN = 512  # slots that share one note of their oldest stamp

@@ -16,7 +16,7 @@ from evermeans.kernels.draws import derive_seed, uniforms
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs, Points, WeightedPoints, read_only
 from evermeans.kernels.summaries import by_group, nearest_seeds, summarize
 from evermeans.shard.feature_space import project_all
-from evermeans.shard.records import HELD_SHARE, Folded, Slicing
+from evermeans.shard.results import HELD_SHARE, Folded, Slicing
 from evermeans.shard.store import PointStore
 from evermeans.shard.table import PointTable
 

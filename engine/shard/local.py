@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from evermeans.kernels.runtime.arrays import Doubles
-from evermeans.shard import edits, feature_space, folding, labels, queries, transfer
+from evermeans.shard import edits, feature_space, folding, listing, queries, transfer
 from evermeans.shard.protocol import Written
 from evermeans.shard.store import PointStore
 
@@ -34,16 +34,16 @@ class LocalShard(PointStore):
     points_of = queries.points_of
     hold = edits.hold
     release = edits.release
-    held_rows = labels.held_rows
+    held_rows = listing.held_rows
 
-    new_labels = labels.new_labels
-    labels_of = labels.labels_of
-    has_keys = labels.has_keys
-    assignments = labels.assignments
-    changes = labels.changes
-    count_moved = labels.count_moved
-    outflow = labels.outflow
-    flows = labels.flows
+    new_labels = listing.new_labels
+    labels_of = listing.labels_of
+    has_keys = listing.has_keys
+    assignments = listing.assignments
+    changes = listing.changes
+    count_moved = listing.count_moved
+    outflow = listing.outflow
+    flows = listing.flows
 
     export = transfer.export
     restore = transfer.restore

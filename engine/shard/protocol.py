@@ -9,7 +9,7 @@ from evermeans.data.block import Block
 from evermeans.data.projection import FeatureStats, Projection
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs, Points
 from evermeans.kernels.sums.moments import Moments
-from evermeans.shard.records import (
+from evermeans.shard.results import (
     Added,
     Assignments,
     Changes,

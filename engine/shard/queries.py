@@ -10,7 +10,7 @@ from evermeans.kernels.draws import NO_NUMBERS, sample_rows
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points, read_only
 from evermeans.shard.key_index import INDEX_BYTES
 from evermeans.shard.protocol import Among
-from evermeans.shard.records import SLOT_BYTES, FarRows, FarthestPoints, NumberedPoints
+from evermeans.shard.results import SLOT_BYTES, FarRows, FarthestPoints, NumberedPoints
 from evermeans.shard.store import PointStore
 
 

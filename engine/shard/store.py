@@ -17,7 +17,7 @@ from evermeans.kernels.sums.moments import Moments
 from evermeans.kernels.sums.value_range import ValueRange, value_range, weight_range
 from evermeans.shard.growable import GrowingArray
 from evermeans.shard.labelling import Labelling
-from evermeans.shard.records import PointCounts
+from evermeans.shard.results import PointCounts
 from evermeans.shard.sweep import STEP, CpuSweeper, SweepArrays, Sweeper, relabel_rows
 from evermeans.shard.table import PointTable
 

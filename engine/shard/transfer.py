@@ -11,7 +11,7 @@ from evermeans.data.projection import Projection
 from evermeans.kernels.runtime.arrays import Doubles, Longs
 from evermeans.shard.edits import hold
 from evermeans.shard.feature_space import project_all
-from evermeans.shard.records import ExportedRows
+from evermeans.shard.results import ExportedRows
 from evermeans.shard.store import PointStore
 from evermeans.shard.table import PointTable
 

@@ -16,8 +16,8 @@ from evermeans.shard.protocol import Shard
 from evermeans.state import key_tables
 from evermeans.state.folder import Entry, Manifest, StateFolder, entries_of
 from evermeans.state.learning_schema import encode_learning
+from evermeans.state.model_record import ModelRecord
 from evermeans.state.parts import as_batch
-from evermeans.state.record import ModelRecord
 from evermeans.state.schema import encode_model
 from evermeans.state.segments import Lane, SavedRows, write_lane
 

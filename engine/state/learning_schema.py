@@ -20,7 +20,7 @@ from evermeans.increment.snapshot import NgacSnapshot, Snapshot, StreamSnapshot
 from evermeans.kernels.nearest.labels import GONE
 from evermeans.kernels.runtime.arrays import WeightedPoints, read_only
 from evermeans.settings import Settings
-from evermeans.shard.records import Changes
+from evermeans.shard.results import Changes
 from evermeans.solver.relocation import Baseline
 from evermeans.solver.stable_ids import IdAnchors
 from evermeans.state.parts import Arrays, Facts, Part, record_of, require

@@ -13,8 +13,8 @@ from evermeans.increment.snapshot import StreamSnapshot
 from evermeans.state import key_tables
 from evermeans.state.folder import MANIFEST, Entry, Manifest, StateFolder, entries_of
 from evermeans.state.learning_schema import decode_learning
+from evermeans.state.model_record import ModelRecord
 from evermeans.state.parts import Part, require
-from evermeans.state.record import ModelRecord
 from evermeans.state.schema import decode_model
 from evermeans.state.segments import SavedRows
 

@@ -12,7 +12,7 @@ from evermeans.errors import InputError, ParameterError, quote
 from evermeans.estimators.base import Estimator
 from evermeans.estimators.load import load
 from evermeans.state.folder import StateFolder
-from evermeans.streams.cli.models import adapt, new_model
+from evermeans.streams.cli.model_options import adapt, new_model
 from evermeans.streams.options import ReadOptions
 from evermeans.streams.pipeline.batches import Reader
 from evermeans.streams.readers.selection import Selection

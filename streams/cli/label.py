@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from evermeans.errors import InputError
+from evermeans.streams.cli.added_columns import Scores, results
 from evermeans.streams.cli.job import Job
-from evermeans.streams.cli.results import Scores, results
 from evermeans.streams.cli.run import Run
 from evermeans.streams.cli.signals import signals_held
 from evermeans.streams.cli.terminal import progress

@@ -6,7 +6,7 @@ from pathlib import Path
 from evermeans.errors import ParameterError
 from evermeans.estimators.load import load
 from evermeans.state.folder import StateFolder
-from evermeans.streams.cli.models import with_rows
+from evermeans.streams.cli.model_options import with_rows
 from evermeans.streams.cli.terminal import write_clusters
 from evermeans.streams.html_report.headline import headline
 from evermeans.streams.resume.ledger_merging import merge_ledgers, share_inputs

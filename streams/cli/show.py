@@ -12,7 +12,7 @@ from evermeans.estimators.base import Estimator
 from evermeans.estimators.load import load
 from evermeans.state.folder import MANIFEST, StateFolder
 from evermeans.state.schema import encode_parameters
-from evermeans.streams.cli.models import with_rows
+from evermeans.streams.cli.model_options import with_rows
 from evermeans.streams.cli.terminal import write_clusters
 from evermeans.streams.html_report.headline import headline
 from evermeans.streams.writers.files import format_suffix, open_output, refuse_overlap, require_csv

@@ -2,7 +2,7 @@
 
 import logging
 
-from evermeans.streams.resume.joined_inputs import JoinedInput
+from evermeans.streams.resume.archives import JoinedInput
 from evermeans.streams.resume.originals import Originals, as_shown
 from evermeans.streams.resume.preview import Preview
 from evermeans.streams.resume.recognition import Fit, Match

@@ -8,7 +8,7 @@ from evermeans.data.block import ABSENT, Block
 from evermeans.data.projection import FeatureStats, Projection
 from evermeans.kernels.nearest.labels import GONE, UNLABELLED
 from evermeans.shard.protocol import Shard
-from evermeans.shard.records import Added, Slicing
+from evermeans.shard.results import Added, Slicing
 
 from support import naive
 from support.samples import mixture

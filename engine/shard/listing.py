@@ -5,7 +5,7 @@ import pyarrow as pa
 
 from evermeans.kernels.nearest.labels import GONE
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs
-from evermeans.shard.records import Assignments, Changes, Flows, HeldRows, LabelledRows
+from evermeans.shard.results import Assignments, Changes, Flows, HeldRows, LabelledRows
 from evermeans.shard.store import PointStore
 
 STEP = 2**16  # labels compared at a time, so that scratch space stays small
