@@ -1,4 +1,4 @@
-"""Checked points on their way into a shard, or out of one."""
+"""Defines the block, in which checked points go into a shard or come out of one."""
 
 from bisect import bisect
 from collections.abc import Mapping, Sequence
@@ -26,8 +26,10 @@ ABSENT: Doubles = np.empty(0)  # a column that would hold only its default
 
 
 class Block(NamedTuple):
+    """A block is some checked points, with their weights, row numbers, metadata and keys."""
+
     points: Points
-    known_range: ValueRange | None  # if that has been done already
+    known_range: ValueRange | None  # of the points, if that has been worked out already
     weights: Doubles  # empty when all are 1
     rows: Longs | range  # rising, in order of arrival
     metadata: Mapping[str, NDArray[Any]] = {}
@@ -36,11 +38,12 @@ class Block(NamedTuple):
 
     @classmethod
     def of(cls, points: Points, *rest: Any) -> "Block":
+        """Return a block whose range of values is not known yet. `rest` is its fields from `weights` on."""
         return cls(read_only(points), None, *rest)
 
     @classmethod
     def joined(cls, blocks: Sequence["Block"]) -> "Block":
-        """Blocks that have the same tags."""
+        """Return these blocks, which have the same kinds of metadata, end to end."""
         if len(blocks) == 1:
             return blocks[0]
         return cls.of(
@@ -52,29 +55,32 @@ class Block(NamedTuple):
         )
 
     def value_range(self, threads: int) -> ValueRange:
+        """Return the range of the points' values, which takes a pass unless it is known."""
         return self.known_range or value_range(self.points, threads)
 
     @property
     def row_weights(self) -> Doubles:
+        """Return each point's weight, even where all are 1."""
         return self.weights if len(self.weights) else np.ones(len(self.points))
 
     @property
     def row_numbers(self) -> Longs:
+        """Return the rows' numbers as an array."""
         return np.arange(self.rows.start, self.rows.stop) if isinstance(self.rows, range) else self.rows
 
     @property
     def row_counts(self) -> Longs:
-        """How many rows each point stands for."""
+        """Return how many rows each point stands for."""
         return (
             np.maximum(self.metadata["folded"], 1) if "folded" in self.metadata else np.ones(len(self.points), np.int64)
         )
 
     def stand_in(self, place: int) -> "Block":
-        """The same rows without their points, which stay where they are."""
+        """Return the same rows without their points, which stay parked at that place."""
         return self._replace(points=np.empty((len(self.points), 0)), parked_at=place)
 
     def with_points_from(self, parked: Sequence["Block"]) -> "Block":
-        """Itself, unless it stands in for rows of one of these."""
+        """Return this block or, if it is a stand-in, its rows with their points from the parked blocks."""
         if self.points.shape[1]:
             return self
         source = parked[bisect(parked, self.rows[0], key=lambda block: block.rows[0]) - 1]
@@ -83,11 +89,12 @@ class Block(NamedTuple):
         return self._replace(points=source.points, known_range=source.known_range)
 
     def copy(self) -> "Block":
+        """Return a block that has its own points, weights and metadata."""
         metadata = {name: values.copy() for name, values in self.metadata.items()}
         return self._replace(points=read_only(self.points.copy()), weights=self.weights.copy(), metadata=metadata)
 
     def take(self, places: Longs) -> "Block":
-        """The points at these rising places."""
+        """Return the points at these rising places."""
         if len(places) == len(self.points):
             return self
         return Block.of(

@@ -1,4 +1,4 @@
-"""Which columns are the features, and how to find them again in a later batch."""
+"""Describes which columns are the features, and finds them again in a later batch."""
 
 import math
 from collections import defaultdict
@@ -9,7 +9,7 @@ from evermeans.errors import InputError, quote, quote_all
 
 
 class Columns(NamedTuple):
-    """The features' layout. A model that began on plain arrays has no names, and goes by position."""
+    """This is the layout of the features. A model that began on plain arrays has no names, and goes by position."""
 
     width: int
     names: tuple[str, ...] = ()
@@ -17,6 +17,7 @@ class Columns(NamedTuple):
 
     @property
     def feature_names(self) -> list[str]:
+        """Return a name for each feature: its column's, `name[0]` and so on in a vector, or else its position."""
         if not self.names:
             return [str(position) for position in range(self.width)]
         names = []
@@ -38,12 +39,12 @@ def column_name(label: object) -> str:
 
 
 def loosely(name: str) -> str:
-    """What is left to match by, when case and outer spaces do not count."""
+    """Return what is left of a name to match by, when case and outer spaces do not count."""
     return name.strip().casefold()
 
 
 def find_columns(wanted: Sequence[str], available: Sequence[str]) -> list[int]:
-    """The position of each wanted name: spelt exactly, or else but for case and outer spaces."""
+    """Return the position of each wanted name: spelt exactly, or else but for case and outer spaces."""
     exact, loose = defaultdict(list), defaultdict(list)
     taken = set(wanted)
     for position, name in enumerate(available):

@@ -70,13 +70,13 @@ def agreed_columns(found: Columns, known: Columns | None, owner: str) -> Columns
 
 
 def is_ready(data: Any, width: int) -> bool:
-    """Whether kernels can take it as it is."""
+    """Return whether kernels can take the data as it is."""
     is_matrix = type(data) is np.ndarray and data.ndim == 2 and data.shape[1] == width and len(data) > 0
     return is_matrix and data.dtype in _FLOATS and (flags := data.flags).c_contiguous and bool(flags.aligned)
 
 
 def is_numeric(kind: pa.DataType) -> bool:
-    """Whether a column of this type can be a feature: numbers, or lists of numbers."""
+    """Return whether a column of this type can be a feature: numbers, or lists of numbers."""
     if _is_list(kind) or pa.types.is_dictionary(kind):
         kind = kind.value_type
     return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
@@ -220,7 +220,7 @@ def _arrow_matrix(arrays: list[pa.Array], names: Sequence[str], lengths: Sequenc
 
 
 def _vectors(array: pa.Array, name: str, length: int) -> Points:
-    """A null cell is a vector whose every value is missing."""
+    """Return a column of lists as a matrix. A null cell is a vector whose every value is missing."""
     if array.null_count == len(array):
         return np.full((len(array), length), np.nan, np.float32)
     sizes = to_matrix([array.value_lengths()])[:, 0]
@@ -236,6 +236,7 @@ def _vectors(array: pa.Array, name: str, length: int) -> Points:
 
 
 def as_numbers(array: pa.Array, name: str) -> pa.Array:
+    """Return the column as integers or floats, or raise an InputError if it holds no numbers."""
     array = decoded(array)
     kind = array.type
     if pa.types.is_decimal(kind):

@@ -20,11 +20,12 @@ Dataset = TypeVar("Dataset", bound=_HasBundles)  # a Ray Dataset
 
 
 def is_arrow(data: Any) -> bool:
+    """Return whether the data can be read as Arrow record batches."""
     return hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__") or _is_lazy(data)
 
 
 def _is_lazy(data: Any) -> bool:
-    """A Polars LazyFrame, a Ray Dataset, or a pyarrow dataset or scanner."""
+    """Return whether the data is a Polars LazyFrame, a Ray Dataset, or a pyarrow dataset or scanner."""
     return (
         is_dataset(data)
         or hasattr(data, "collect_batches")
@@ -33,9 +34,9 @@ def _is_lazy(data: Any) -> bool:
 
 
 def read_batches(data: Any, wanted: Sequence[str] = (), extras: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
-    """The record batches of anything with the Arrow C interface. They may hold just the wanted columns and extras.
+    """Yield the record batches of anything with the Arrow C interface.
 
-    A dataframe's index is left out, unless it is a tag.
+    They may hold just the wanted columns and the extras. A dataframe's index is left out, unless it is an extra.
     """
     if hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas converts it all, index too, and can fail on any
         if not all(isinstance(label, str) for label in data.columns):
@@ -101,18 +102,22 @@ def _column_as_table(column: pa.ChunkedArray) -> pa.Table:
 
 
 def is_dataset(data: Any) -> bool:
+    """Return whether the data is a Ray Dataset."""
     return hasattr(data, "iter_internal_ref_bundles")
 
 
 def in_order(dataset: Any) -> Any:
-    """By default Ray hands blocks on as they are ready, and the rows' numbers would differ from run to run."""
+    """Return a copy of the Dataset that keeps its blocks in order.
+
+    By default Ray hands blocks on as they are ready, and the rows' numbers would differ from run to run.
+    """
     ordered = type(dataset).copy(dataset, _deep_copy=True)
     ordered.context.execution_options.preserve_order = True
     return ordered
 
 
 def labelled(dataset: Any, model: Any) -> Any:
-    """Its rows with one more column. Nothing is read until that Dataset is."""
+    """Return a Dataset of the same rows with a column of labels. Nothing is read until that Dataset is."""
     return dataset.map_batches(
         partial(_with_labels, model), batch_format="pyarrow", batch_size=None, zero_copy_batch=True
     )

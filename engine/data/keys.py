@@ -19,7 +19,7 @@ MANGLED = r"^-?\d+([.,]0+|([.,]\d+)?[eE]\+\d+)$"  # a whole number that has been
 
 
 def read_keys(column: pa.Array, name: str) -> tuple[pa.Array, str]:
-    """The keys as large_string, and the one of KEY_TYPES that gives them back."""
+    """Return the keys as large_string, and the one of KEY_TYPES that gives them back."""
     column = uuids_as_text(decoded(column))
     kind = column.type
     if pa.types.is_floating(kind):
@@ -38,12 +38,13 @@ def read_keys(column: pa.Array, name: str) -> tuple[pa.Array, str]:
 
 
 def are_missing(keys: pa.Array) -> Flags:
+    """Return which keys are null or empty."""
     blank = np.diff(strings_of(keys)[1]) == 0
     return np.asarray(blank | to_flags(keys.is_null()) if keys.null_count else blank)
 
 
 def joint_type(known: str | None, keys: pa.Array, key_type: str, name: str) -> str:
-    """The type that gives back both the earlier keys and these."""
+    """Return the type that gives back both the earlier keys and these."""
     if known in (None, key_type):
         return key_type
     import pyarrow.compute as pc
@@ -56,7 +57,7 @@ def joint_type(known: str | None, keys: pa.Array, key_type: str, name: str) -> s
 
 
 def keys_in(data: Any, name: str) -> pa.Array:
-    """From one key, a sequence of them, or a table that has the key column."""
+    """Return the keys as large_string, given one key, a sequence of them, or a table that has the key column."""
     if is_arrow(data) and (hasattr(data, "columns") or hasattr(data, "schema")):
         batches = read_batches(data, [name], [name])
         arrays = [batch.column(find_columns([name], batch.schema.names)[0]) for batch in batches]
@@ -80,4 +81,5 @@ def _key_arrays(keys: Any) -> list[pa.Array]:
 
 
 def pick(keys: pa.Array, flags: Flags) -> pa.Array:
+    """Return the flagged keys."""
     return keys.take(from_numpy(np.flatnonzero(flags)))

@@ -1,4 +1,4 @@
-"""A column of times as microseconds from 1970. A time without a zone is in UTC."""
+"""Reads a column of times as microseconds from 1970. A time without a zone is in UTC."""
 
 import math
 from contextlib import suppress
@@ -18,6 +18,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 def read_times(column: pa.Array, name: str, unit: str | None, pattern: str | None) -> Longs:
+    """Return each cell's time, or NO_TIME where it is missing or cannot be read."""
     column = decoded(column)
     kind = column.type
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
@@ -42,7 +43,7 @@ def read_times(column: pa.Array, name: str, unit: str | None, pattern: str | Non
 
 
 def describe_time(cell: pa.Scalar, unit: str | None, pattern: str | None) -> str:
-    """Why that cell gave NO_TIME."""
+    """Return why that cell gave NO_TIME."""
     shown = str(cell.value if pa.types.is_timestamp(cell.type) and cell.is_valid else cell)
     if not (cell.is_valid and shown.strip()):
         return "the time is missing. Fill it in, or drop the row."
@@ -53,11 +54,13 @@ def describe_time(cell: pa.Scalar, unit: str | None, pattern: str | None) -> str
 
 
 def time_text(time: int) -> str:
+    """Return the time in ISO 8601, to the second."""
     return f"{np.datetime64(int(time), 'us').astype('datetime64[s]')}Z"
 
 
 def _from_numbers(numbers: pa.Array, unit: str) -> Longs:
-    is_whole, nanoseconds = pa.types.is_integer(numbers.type), NANOSECONDS[unit]
+    is_whole = pa.types.is_integer(numbers.type)
+    nanoseconds = NANOSECONDS[unit]
     values = to_numpy(numbers.cast(pa.int64()), NO_TIME) if is_whole else to_numpy(numbers, np.nan)
     rough = values * (nanoseconds / 1000)
     known = (np.abs(rough) < LATEST) & (values != NO_TIME)

@@ -1,4 +1,4 @@
-"""UUIDs as the text that people and databases write."""
+"""Turns UUIDs into the text that people and databases write."""
 
 import binascii
 
