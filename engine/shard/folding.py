@@ -1,4 +1,4 @@
-"""Past the memory budget, points fold into summaries: a mean, a weight, and the scatter about that mean.
+"""Folds points into summaries once they outgrow the memory budget. Each is a mean, a weight, and a scatter.
 
 Old summaries and some new rows are the seeds. Every point joins the nearest seed of its own cluster and, where rows
 expire, of its own slice of their lifetime. New seeds are drawn by squared error, so they fall near borders and on
@@ -95,7 +95,7 @@ def _summarize(
 
 
 def _residuals(table: PointTable, slots: Indices, means: Points, partners: Indices) -> Iterator[WeightedPoints]:
-    """Each point less its summary. They are summed as such, since a difference of totals could be all rounding."""
+    """Yield each point less its summary. They are summed as such, as a difference of totals could be all rounding."""
     weights = table.view("weights")
     for start in range(0, len(slots), table.step):
         some = slots[start : start + table.step]
@@ -107,7 +107,8 @@ def _new_seeds(
     store: PointStore, slots: Indices, is_old: Flags, centers: Doubles, quota: int, spare: int, seed: int
 ) -> Indices:
     errors = own_errors(store.table.weighted_points, slots, store.labels[slots], centers, store.threads)
-    total, errors[is_old] = errors.sum(), 0
+    total = errors.sum()
+    errors[is_old] = 0
     count = max(spare, int(quota * np.clip(errors.sum() / total if total else 0, LEAST_NEW, MOST_NEW)))
     priorities = errors / (1 - uniforms(seed, len(errors)))
     bar = np.partition(priorities, -count - 1)[-count - 1] if count < len(errors) else 0
@@ -124,7 +125,7 @@ def _survivors(
     seed: int,
     threads: int,
 ) -> Indices:
-    """At most `quota` of the old summaries. Each round prices a third of them against the rest, by Ward's criterion."""
+    """Return at most `quota` of the old summaries. Each round prices a third against the rest, by Ward's criterion."""
     while (excess := len(old) - quota) > 0:
         seed = derive_seed(seed, "survivors")
         is_priced = (draws := uniforms(seed, len(old))) <= max(1 / 3, draws.min())

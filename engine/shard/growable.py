@@ -1,4 +1,4 @@
-"""An array that grows at its end. On Linux it does so without a copy, and spare room takes no memory."""
+"""Defines an array that grows at its end. On Linux it does so without a copy, and spare room takes no memory."""
 
 import ctypes
 import mmap
@@ -20,24 +20,30 @@ Memory = bytearray | memoryview | mmap.mmap
 
 
 class GrowingArray:
+    """A growing array holds rows of one type and shape. Once it is large, it grows by remapping its pages."""
+
     def __init__(self, dtype: DTypeLike, *row_shape: int) -> None:
         row = np.dtype((dtype, row_shape))
-        self.row_shape, self.row_bytes, self._row = row_shape, row.itemsize, row
+        self.row_shape = row_shape
+        self.row_bytes = row.itemsize
+        self._row = row
         self._memory: Memory = bytearray()
         self._rows: NDArray[Any] | None = None  # all that the memory has room for
         self._length = self._resident = 0  # rows, and bytes whose pages are mapped
 
     @classmethod
     def filled(cls, dtype: DTypeLike, count: int, values: Any, *row_shape: int) -> "GrowingArray":
+        """Return an array of that many rows, which have these values."""
         growing = cls(dtype, *row_shape)
         growing.extend(count, values)
         return growing
 
     @classmethod
     def around(cls, array: NDArray[Any]) -> "GrowingArray":
-        """Takes the array's memory over, where `extend` would copy it."""
+        """Return a growing array that takes this one's memory over, where `extend` would copy it."""
         growing = cls(array.dtype, *array.shape[1:])
-        growing._memory, growing._length = array.data.cast("B"), len(array)
+        growing._memory = array.data.cast("B")
+        growing._length = len(array)
         return growing
 
     def __len__(self) -> int:
@@ -45,19 +51,20 @@ class GrowingArray:
 
     @property
     def nbytes(self) -> int:
-        """The memory that it takes, less pages that it has taken over and not yet filled."""
+        """Return the memory that it takes, less pages that it has taken over and not yet filled."""
         return self._length * self.row_bytes if type(self._memory) is mmap.mmap else len(self._memory)
 
     def view(self) -> NDArray[Any]:
-        """The rows. Let go of it before the next `extend`, or that may have to copy them."""
+        """Return a view of the rows. Let go of it before the next `extend`, or that may have to copy them."""
         return self._all_rows()[: self._length]
 
     def extend(self, count: int, values: Any, threads: int = 1) -> None:
-        """With None for the values, the new rows may hold anything. Threads need a row of values for each."""
+        """Append that many rows. Given None, they may hold anything. Threads need a row of values for each."""
         start, end = self._length, self._length + count
         if (size := end * self.row_bytes) > len(self._memory):
             self._grow(size)
-        rows, resident = self._all_rows()[start:end], self._resident
+        rows = self._all_rows()[start:end]
+        resident = self._resident
         if size > resident:
             self._resident = min(size + READ_AHEAD, len(self._memory))
 
@@ -104,10 +111,11 @@ class GrowingArray:
         return memory
 
     def as_type(self, dtype: DTypeLike) -> "GrowingArray":
-        """Itself, or else a copy."""
+        """Return this array if it has that type, and else a converted copy."""
         return self if self._row.base == dtype else self.filled(dtype, self._length, self.view(), *self.row_shape)
 
     def take(self, rows: NDArray[Any], step: int) -> "GrowingArray":
+        """Return a new array of these rows, which are copied `step` at a time."""
         taken = GrowingArray(self._row.base, *self.row_shape)
         for start in range(0, len(rows), step):
             taken.extend(len(some := rows[start : start + step]), self.view().take(some, axis=0))
@@ -137,7 +145,10 @@ class GrowingArray:
 
 @cache
 def _madvise() -> Callable[[int, int, int], int]:
-    """The C library's, which lets readers run meanwhile, as mmap's own does not. Before Linux 5.14 it does nothing."""
+    """Return the C library's `madvise`, which lets readers run meanwhile, as mmap's own does not.
+
+    Before Linux 5.14, the advice that it is given here does nothing.
+    """
     return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
         ("madvise", ctypes.CDLL(None))
     )

@@ -1,4 +1,4 @@
-"""Each slot's label now and at the last commit, and a short list of where the two may differ."""
+"""Keeps each slot's label now and at the last commit, and a short list of where the two may differ."""
 
 import numpy as np
 
@@ -7,17 +7,21 @@ from evermeans.shard.growable import GrowingArray
 
 
 class Labelling:
+    """A labelling holds the current labels beside the committed ones. Whoever changes a label must `note` it."""
+
     def __init__(self, labels: Indices) -> None:
-        self.current, self.committed = GrowingArray.filled(np.int32, len(labels), labels), GrowingArray(np.int32)
+        self.current = GrowingArray.filled(np.int32, len(labels), labels)
+        self.committed = GrowingArray(np.int32)
         self._noted: list[Indices] | None = []  # None for too many to list
         self._count = 0
 
     @property
     def nbytes(self) -> int:
+        """Return the memory that both sets of labels take."""
         return self.current.nbytes + self.committed.nbytes
 
     def note(self, slots: Indices) -> None:
-        """These slots, in rising order, have been relabelled."""
+        """Note that these slots, in rising order, have been relabelled."""
         committed = len(self.committed)
         if self._noted is not None and len(slots) and slots[0] < committed:
             self._noted.append((slots if slots[-1] < committed else slots[slots < committed]).copy())
@@ -26,10 +30,11 @@ class Labelling:
                 self.note_all()
 
     def note_all(self) -> None:
+        """Note that any slot may have been relabelled."""
         self._noted = None
 
     def changed(self) -> Indices:
-        """The committed slots whose label is now another, in rising order."""
+        """Return the committed slots whose label is now another, in rising order."""
         before, after = self.committed.view(), self.current.view()
         if self._noted is None:
             slots = np.flatnonzero(before != after[: len(before)]).astype(np.int32)
@@ -44,13 +49,16 @@ class Labelling:
         return slots
 
     def commit(self) -> None:
-        current, known = self.current.view(), len(self.committed)
+        """Make the current labels the committed ones."""
+        current = self.current.view()
+        known = len(self.committed)
         for slots in [slice(known)] if self._noted is None else self._noted:
             self.committed.view()[slots] = current[slots]
         self.committed.extend(len(current) - known, current[known:])
         self._noted, self._count = [], 0
 
     def roll_back(self) -> None:
+        """Go back to the committed labels, and drop the slots that have been added since."""
         self.current.truncate(len(self.committed))
         self.current.view()[:] = self.committed.view()
         self._noted, self._count = [], 0

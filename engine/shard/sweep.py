@@ -64,7 +64,8 @@ class CpuSweeper:
         return self._discard_set.nbytes + packed + (self._bound_store.nbytes if self._bound_store else 0)
 
     def sweep(self, arrays: SweepArrays, centers: Doubles) -> int:
-        swept, slots = self._swept, len(arrays.labels)
+        swept = self._swept
+        slots = len(arrays.labels)
         packed = self._packed
         have_moved = not (packed and are_same(centers, packed.centers))
         if swept == slots and not have_moved:
