@@ -1,4 +1,4 @@
-"""How many clusters there are, by the BIC of a spherical mixture with mixing weights, as in X-means.
+"""Chooses how many clusters there are, by the BIC of a spherical mixture with mixing weights, as X-means does.
 
 The score can be flat or falling for a long way on either side of the right count. So a thorough look doubles the
 clusters up to the most allowed, and scores every count on the way back down by joins, which needs only sizes and
@@ -22,12 +22,14 @@ ROUGH_ITERATIONS = 2  # on the way up
 
 
 def count_of(clustering: Clustering) -> int:
+    """Return how many clusters have any mass."""
     return int(np.count_nonzero(clustering.masses))
 
 
 def _score(count: int, entropy: float, mean_error: float, rows: float, width: int) -> float:
     freedom = max(1 - count / rows, 1 / rows)
-    variance, penalty = max(mean_error / freedom / width, 1e-300), count * (width + 1) / 2 * math.log(rows) / rows
+    variance = max(mean_error / freedom / width, 1e-300)
+    penalty = count * (width + 1) / 2 * math.log(rows) / rows
     return -entropy - width / 2 * (math.log(2 * math.pi * variance) + freedom) - penalty
 
 
@@ -40,18 +42,25 @@ def _entropy(share: float) -> float:
 
 
 class CountSearch:
-    """`hidden_error` is the scatter within summaries, which a sample does not carry."""
+    """This search finds the number of clusters that scores best on a sample.
+
+    `hidden_error` is the scatter within summaries, which a sample does not carry.
+    """
 
     def __init__(self, trials: Trials, rows: float, most: int, hidden_error: float, seed: int) -> None:
         points = trials.sample.points
         self._width = max(int(np.count_nonzero((points != points[0]).any(axis=0))) - trials.sample.is_spherical, 1)
         # The sample's own size sets the penalty, which then also covers fitting to its noise.
-        self._trials, self._rows, self.hidden_error = trials, max(min(rows, len(points)), 1), hidden_error
+        self._trials = trials
+        self._rows = max(min(rows, len(points)), 1)
+        self.hidden_error = hidden_error
         self.hidden_error += _rounding_error(points) * float(trials.sample.weights.sum())
-        self._most, self._seed = int(min(most, max(self._rows // 2, 1))), seed
+        self._most = int(min(most, max(self._rows // 2, 1)))
+        self._seed = seed
         self.scores: dict[int, float] = {}
 
     def best(self, start: Trial, is_thorough: bool) -> Trial:
+        """Return the trial that scores best of those it finds, which may be `start` itself."""
         top = start
         while is_thorough and (grown := self._grown(top, count_of(top.clustering), ROUGH_ITERATIONS)):
             top = grown
@@ -68,12 +77,15 @@ class CountSearch:
         return best
 
     def score(self, clustering: Clustering, rows: float, hidden_error: float) -> float:
-        """The log-likelihood less the BIC's penalty, for each row. Higher is better."""
+        """Return the log-likelihood less the BIC's penalty, for each row. Higher is better."""
         error = (self._about_means(clustering).inertia + hidden_error) / clustering.mass
         return _score(count_of(clustering), _entropy_of(clustering), error, rows, self._width)
 
     def _about_means(self, clustering: Clustering) -> Clustering:
-        """The mixture's centres are the clusters' means, which under the cosine metric lie inside the sphere."""
+        """Return the clusters about their means, which are the mixture's centres.
+
+        Under the cosine metric, those lie inside the sphere.
+        """
         if not self._trials.sample.is_spherical:
             return clustering
         masses, errors = clustering.masses, clustering.errors
@@ -81,18 +93,23 @@ class CountSearch:
         return Clustering(clustering.centers * lengths[:, None], masses, errors * (1 + lengths) / 2, clustering.exact)
 
     def _best_below(self, clustering: Clustering) -> Doubles:
-        """The centres of the count that scores best when the cheapest pair is joined again and again."""
-        count, entropy, mixture = count_of(clustering), _entropy_of(clustering), self._about_means(clustering)
-        error, joins = (mixture.inertia + self.hidden_error) / mixture.mass, np.empty((count - 1, 3))
+        """Return the centres of the count that scores best when the cheapest pair is joined again and again."""
+        count = count_of(clustering)
+        entropy = _entropy_of(clustering)
+        mixture = self._about_means(clustering)
+        error = (mixture.inertia + self.hidden_error) / mixture.mass
+        joins = np.empty((count - 1, 3))
         join_cheapest(mixture.centers.copy(), mixture.masses / mixture.mass, joins)
         scores = [_score(count, entropy, error, self._rows, self._width)]
         for cost, one, other in joins.tolist():
-            entropy, error = entropy + _entropy(one + other) - _entropy(one) - _entropy(other), error + cost
+            entropy = entropy + _entropy(one + other) - _entropy(one) - _entropy(other)
+            error += cost
             scores.append(_score(count - len(scores), entropy, error, self._rows, self._width))
         return self._joined(clustering, scores.index(max(scores)))
 
     def _close_in(self, best: Trial) -> Trial:
-        change, failures = 1, 0
+        change = 1
+        failures = 0
         while failures < 2:
             count = count_of(best.clustering)
             if change > 0:
@@ -100,7 +117,9 @@ class CountSearch:
             else:
                 trial = self._settled(self._joined(best.clustering, 1), best) if count > 1 else None
             if trial and self._beats(trial, best):
-                best, failures, change = trial, 0, 2 * change if change > 0 else -1
+                best = trial
+                failures = 0
+                change = 2 * change if change > 0 else -1
             else:
                 change, failures = (1, 0) if change > 1 else (-change, failures + 1)
         return best
@@ -113,14 +132,16 @@ class CountSearch:
         return grown if count_of(grown.clustering) > count else None
 
     def _joined(self, clustering: Clustering, joins: int) -> Doubles:
-        centers, masses = self._about_means(clustering).centers.copy(), clustering.masses / clustering.mass
+        centers = self._about_means(clustering).centers.copy()
+        masses = clustering.masses / clustering.mass
         join_cheapest(centers, masses, np.empty((joins, 3)))
         return _live(centers, masses)
 
     def _settled(self, centers: Doubles, like: Trial, iterations: float = math.inf) -> Trial:
         limits = trial_limits(like.clustering)
         self._trials.limits = limits._replace(iterations=min(iterations, limits.iterations))
-        trial, self._trials.limits = self._trials.keep(self._trials.settle(centers)), limits
+        trial = self._trials.keep(self._trials.settle(centers))
+        self._trials.limits = limits
         self._note(trial)
         return trial
 
@@ -128,7 +149,8 @@ class CountSearch:
         return self._note(one) > self._note(other) + TRIFLE / count_of(other.clustering)
 
     def _note(self, trial: Trial) -> float:
-        value, count = self.score(trial.clustering, self._rows, self.hidden_error), count_of(trial.clustering)
+        value = self.score(trial.clustering, self._rows, self.hidden_error)
+        count = count_of(trial.clustering)
         self.scores[count] = max(value, self.scores.get(count, value))
         return value
 
@@ -138,7 +160,10 @@ class CountSearch:
 
 
 def _rounding_error(points: Points) -> float:
-    """What rounding has taken off a row's squared error. Without it, each whole number would be a perfect cluster."""
+    """Return what rounding has taken off a row's squared error.
+
+    Without it, each whole number would be a perfect cluster.
+    """
     gaps = np.diff(np.sort(points[:: -(-len(points) // 256)].astype(np.float64), axis=0), axis=0)
     steps = np.where(gaps > 0, gaps, np.inf).min(axis=0, initial=np.inf)
     return float((steps[np.count_nonzero(gaps, axis=0) >= LEAST_STEPS] ** 2).sum() / 12)

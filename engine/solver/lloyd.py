@@ -1,4 +1,4 @@
-"""The one Lloyd loop: sweep, take the means, refill what is empty, and stop when nothing changes."""
+"""Runs the one Lloyd loop: sweep, take the means, refill what is empty, and stop when nothing changes."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ SAME_DIRECTION = 2.0**-96  # a mean squared distance between unit rows that is o
 
 
 class Limits(NamedTuple):
-    """When a run may stop short of a fixed point."""
+    """These limits say when a run may stop short of a fixed point."""
 
     iterations: float = math.inf
     shift: float = 0.0  # the centres' squared moves in one iteration, summed
@@ -24,7 +24,7 @@ class Limits(NamedTuple):
 
 @dataclass
 class Clustering:
-    """Centres (NaN where dead), and the mass and squared error of the points nearest to each."""
+    """A clustering is centres (NaN where dead), with the mass and squared error of the points nearest to each."""
 
     centers: Doubles
     masses: Doubles
@@ -33,20 +33,22 @@ class Clustering:
 
     @property
     def live(self) -> Flags:
+        """Return which ids have a centre."""
         return ~np.isnan(self.centers[:, 0])
 
     def __post_init__(self) -> None:
-        self.inertia, self.mass = math.fsum(self.errors.tolist()), math.fsum(self.masses.tolist())
+        self.inertia = math.fsum(self.errors.tolist())
+        self.mass = math.fsum(self.masses.tolist())
 
     def without(self, ids: set[int]) -> "Clustering":
-        """The same clusters, with no centre for those ids."""
+        """Return the same clusters, with no centre for those ids."""
         is_left_out = np.isin(np.arange(len(self.centers)), list(ids))
         return replace(self, centers=np.where(is_left_out[:, None], np.nan, self.centers))
 
 
 @dataclass
 class Solver:
-    """A shard, and a tally of the work done on it."""
+    """A solver runs Lloyd's method on a shard, and keeps a tally of the work."""
 
     shard: Shard
     is_spherical: bool  # centres have unit length
@@ -57,7 +59,9 @@ class Solver:
 
     def settle(self, centers: Doubles, limits: Limits) -> Clustering:
         """Run from these centres. However it ends, every point is labelled by its nearest centre."""
-        updates, landmark, is_last = 0, centers, False
+        updates = 0
+        landmark = centers
+        is_last = False
         while True:
             masses, means, empty = self.sweep(centers)
             self.iterations += 1
@@ -97,20 +101,21 @@ class Solver:
         return self._clustering(centers, masses, means, exact=False)
 
     def as_labelled(self, centers: Doubles | None = None) -> Clustering:
-        """The clusters that the labels make, with no sweep, about these centres or else their own."""
+        """Return the clusters that the labels make, with no sweep, about these centres or else their own."""
         masses, means, _ = self.shard.moments.means()
         return self._clustering(self.centers_of(means) if centers is None else centers, masses, means, exact=False)
 
     def centers_of(self, means: Doubles) -> Doubles:
+        """Return the centres that these means give: the means themselves or, for the cosine, their directions."""
         return unit_centers(means) if self.is_spherical else means
 
     def sweep(self, centers: Doubles) -> tuple[Doubles, Doubles, int]:
-        """Each cluster's mass and mean under these centres, and how many have no mass."""
+        """Label every point by these centres. Return each cluster's mass and mean, and how many have no mass."""
         self.examined += self.shard.sweep(centers)
         return self.shard.moments.means()
 
     def _mean_variance(self) -> float:
-        """The variance of the labelled points, averaged over the columns."""
+        """Return the variance of the labelled points, averaged over the columns."""
         masses, means, _ = self.shard.moments.means()
         if not (live := masses > 0).any():
             return 0.0
@@ -119,7 +124,7 @@ class Solver:
         return float(self.shard.moments.scatters().sum() / masses.sum() + between) / len(means[0])
 
     def _refill(self, masses: Doubles, means: Doubles) -> Doubles:
-        """The empty ids, lowest first, take the farthest points: one from each cluster, so that none is emptied."""
+        """Give the empty ids, lowest first, the farthest points: one from each cluster, so that none is emptied."""
         can_give = self.shard.moments.scatters() > masses * (SAME_DIRECTION * self.is_spherical)
         if not can_give.any():  # fewer distinct points than ids: spare the pass
             return means

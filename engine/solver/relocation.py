@@ -21,7 +21,7 @@ SURPRISE = 0.01  # of the squared error
 THOROUGH_TURNOVER = 0.2  # of the rows, between thorough searches
 LARGE_SAMPLE = 2**17  # points; the more a try on all of them costs, the surer the sample should be, up to here
 SECOND_SAMPLE = 4  # times as large as the first
-HOME_TURNOVER = 6  # times the rows, after which an id's old place is forgotten
+ANCHOR_TURNOVER = 6  # times the rows, after which an id's old place is forgotten
 SMALL_ROWS, SMALL_WORK = 512, 2**16  # points, and those times the centres' values: searching costs next to nothing
 NARROW = 16  # rows in a cluster for each column, past which a row's pull on its own centre is of no account
 NOISY_SHARE = 0.12  # of the rows, that lean on this pull; from here on, searches go by Hartigan's rule
@@ -33,7 +33,7 @@ LATEST_ROWS = 64  # for each cluster, that show where the stream is going
 
 
 class Baseline(NamedTuple):
-    """The clusters as they were after the last search. The counts are of the turnover."""
+    """A baseline is the clusters as they were after the last search. Its counts are of the turnover."""
 
     errors: Doubles
     inertia: float
@@ -44,6 +44,7 @@ class Baseline(NamedTuple):
     only_grown: bool = True  # no row has left or lost weight since
 
     def reordered(self, order: Longs) -> "Baseline":
+        """Return the baseline with its ids in that order, or as it is if their number has changed."""
         return self._replace(errors=self.errors[order]) if len(order) == len(self.errors) else self
 
 
@@ -65,8 +66,9 @@ class Relocator:
     is_due_soon: bool = False
 
     def has_cause(self, clustering: Clustering, baseline: Baseline | None) -> bool:
-        """Whether the rows have changed a lot, or the clusters' errors have grown other than in step with them."""
-        clusters, inertia = len(clustering.masses), clustering.inertia
+        """Return whether the rows have changed a lot, or the clusters' errors have grown out of step with them."""
+        clusters = len(clustering.masses)
+        inertia = clustering.inertia
         if (self.most_clusters or clusters) == 1 or not inertia:
             return False
         if baseline is None or self.turnover >= baseline.due_at or len(baseline.errors) != clusters:
@@ -81,7 +83,7 @@ class Relocator:
         return bool(surprise > SURPRISE * inertia)
 
     def relocate(self, settled: Clustering, baseline: Baseline | None) -> tuple[Clustering, Baseline]:
-        """A better clustering of the solver's points, or else `settled` itself, with the points labelled to match."""
+        """Return a better clustering, or else `settled` itself, and a new baseline. The labels match it."""
         is_thorough = not baseline or self.turnover - baseline.thorough_at >= THOROUGH_TURNOVER * self.rows
         patience = THOROUGH if is_thorough and not self.has_searched else QUICK
         is_grown = not baseline or self.turnover >= baseline.due_at
@@ -91,7 +93,7 @@ class Relocator:
         due_at = self.turnover + math.ceil(self.rows * wait)
         if baseline and self.most_clusters and not is_grown:
             due_at = baseline.due_at
-        is_stale = not self.anchors or self.turnover - self.anchors.noted_at > HOME_TURNOVER * self.rows
+        is_stale = not self.anchors or self.turnover - self.anchors.noted_at > ANCHOR_TURNOVER * self.rows
         if self.forgets and (is_grown or is_stale or self.turnover <= self.rows):
             self.anchors = IdAnchors(best.centers, own_radii(best), self.turnover)
         return best, Baseline(best.errors, best.inertia, best.mass, self.turnover, thorough_at, due_at)
@@ -99,7 +101,9 @@ class Relocator:
     def _move(self, settled: Clustering, patience: int, is_thorough: bool) -> Clustering:
         if self.has_searched and not settled.exact:  # all it would find is that the run was cut short
             return settled
-        clusters, size, trend = len(settled.centers), _sample_size(self.solver, settled), self._trend(settled)
+        clusters = len(settled.centers)
+        size = _sample_size(self.solver, settled)
+        trend = self._trend(settled)
         trials = self._trials(settled, size)
         points = self.solver.shard.counts.points
         work = points * settled.centers.size
@@ -122,7 +126,8 @@ class Relocator:
             # Here a slight gain can be many rows' labels. It is taken, but not at the price of an id.
             proposal = trials.proposal(search.best, clusters, trend)
             return settled if proposal.renewed and self.prior else self._try(settled, proposal, _merit)
-        proposal, size = trials.proposal(search.best, clusters, trend), SECOND_SAMPLE * size
+        proposal = trials.proposal(search.best, clusters, trend)
+        size = SECOND_SAMPLE * size
         if trend and proposal.is_hasty:
             # What suits the latest rows will last. It is taken once it suits them all.
             ahead = _search(trend.latest, settled.centers, patience, self.seed)[1].best.clustering
@@ -190,8 +195,9 @@ class Relocator:
 
 
 def improve_start(solver: Solver, centers: Doubles, seed: int) -> Doubles:
-    """Better centres for a first increment, found before any time goes into settling all its rows."""
-    clustering, seed = solver.measure(centers), derive_seed(seed, "first")
+    """Return better centres for a first increment, found before any time goes into settling all its rows."""
+    clustering = solver.measure(centers)
+    seed = derive_seed(seed, "first")
     sample = Sample.draw(solver, clustering, _sample_size(solver, clustering), derive_seed(seed, "sample"))
     trials, search = _search(sample, centers, FIRST, seed)
     return trials.proposal(search.best, len(centers)).centers

@@ -1,4 +1,4 @@
-"""A small weighted stand-in for all the points, on which seeding and relocation do their trials."""
+"""Draws a small weighted stand-in for all the points, on which seeding and relocation do their trials."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ SMALL_VALUES = 2**21
 
 
 class Sample(NamedTuple):
+    """A sample is some points in feature space, with weights that make them stand for all."""
+
     points: Points
     weights: Doubles
     is_spherical: bool
@@ -20,12 +22,14 @@ class Sample(NamedTuple):
 
     @classmethod
     def draw(cls, solver: Solver, clustering: Clustering, size: int, seed: int) -> "Sample":
-        """About `size` of a solver's points, which `clustering` has labelled; all of them, if that is all.
+        """Draw about `size` of a solver's points, which `clustering` has labelled, or all if it has no more.
 
         Half are shared evenly among the clusters and half go by squared error, so that neither small clusters
         nor far rows are missed.
         """
-        shard, live, inertia = solver.shard, clustering.masses > 0, clustering.inertia
+        shard = solver.shard
+        live = clustering.masses > 0
+        inertia = clustering.inertia
         share = np.inf if shard.counts.points <= size else size / 2
         with np.errstate(over="ignore"):
             per_weight = np.divide(share / live.sum(), clustering.masses, np.zeros(len(live)), where=live)
@@ -34,12 +38,14 @@ class Sample(NamedTuple):
         return cls(read_only(points), weights, solver.is_spherical, shard.threads)
 
     def shard(self) -> LocalShard:
+        """Return a new shard of these points, which it does not copy."""
         return LocalShard.around(WeightedPoints(self.points, self.weights), self.threads)
 
     def solver(self) -> Solver:
+        """Return a solver on a new shard of these points. It leaves empty ids empty."""
         return Solver(self.shard(), self.is_spherical, refills=False)
 
 
 def sample_size(per_cluster: int, clusters: int, width: int, points: int) -> int:
-    """That many points for each cluster, or fewer where those would be much of the model's memory."""
+    """Return a size with that many points for each cluster, or fewer if those would be much of the model's memory."""
     return max(LEAST_ROWS, min(per_cluster * clusters, max(16 * clusters, points // 8, SMALL_VALUES // width)))

@@ -1,4 +1,4 @@
-"""The centres that a model's first increment starts from."""
+"""Chooses the centres that a model's first increment starts from."""
 
 import math
 import secrets
@@ -51,14 +51,14 @@ def first_clustering(
 
 
 def seed_of(random_state: Any) -> int:
-    """A number is its own seed. None and NumPy's generators give a new one each time."""
+    """Return the seed that `random_state` gives. None and NumPy's generators give a new one each time."""
     if isinstance(random_state, Integral):
         return int(random_state)
     return secrets.randbits(63) if random_state is None else int.from_bytes(random_state.bytes(7))
 
 
 def given_centers(init: Any, clusters: int, width: int, projection: Projection | None) -> Doubles:
-    """In feature space. `width` is the input's."""
+    """Check the array `init`, whose width must be the input's, and return its centres in feature space."""
     try:
         centers = np.array(init, np.float64, order="C")
     except (TypeError, ValueError) as error:
@@ -71,7 +71,7 @@ def given_centers(init: Any, clusters: int, width: int, projection: Projection |
 
 
 def drawn_centers(init: str, clusters: int, width: int, solver: Solver, seed: int) -> Doubles:
-    """Rows drawn from a sample of the solver's points, and NaN for the ids left over if it has too few."""
+    """Return rows drawn from a sample of the solver's points, and NaN for the ids left over if it has too few."""
     centers = np.full((clusters, width), np.nan)
     masses, mean, _ = solver.sweep(np.zeros((1, width)))
     if not masses[0]:

@@ -24,12 +24,12 @@ ROUNDING = 1 - 2.0**-30  # an error must fall below this share of itself to be a
 
 
 def worthwhile(before: Clustering, after: Clustering, clusters: int, share: float = 1.0) -> bool:
-    """Whether the error fell by more than a trifle: a thousandth of it, or a twentieth of one cluster's."""
+    """Return whether the error fell by more than a trifle: a thousandth of it, or a twentieth of one cluster's."""
     return after.inertia < before.inertia * (1 - share * min(0.001, 0.05 / clusters))
 
 
 def with_spares(centers: Doubles) -> Doubles:
-    """Room for the centres that a round adds."""
+    """Return a copy of the centres, with dead ones as room for those that a round adds."""
     return with_ids(centers, len(centers) + _spares(len(centers)))
 
 
@@ -42,18 +42,27 @@ def _jitter(most: float, seed: int, count: int) -> Doubles:
 
 
 class Search:
+    """A search tries moves on a sample, and keeps the `best` clustering that it has found since its `start`."""
+
     def __init__(self, trials: Trials, centers: Doubles, seed: int) -> None:
-        self._trials, self._seed, self._clusters = trials, seed, len(centers)
+        self._trials = trials
+        self._seed = seed
+        self._clusters = len(centers)
         self.start = trials.settle(with_spares(centers))
         self.best = trials.keep(self.start)
 
     def run(self, patience: int) -> None:
         """Go on until that many rounds in a row have failed. A search that finds something becomes thorough."""
         # With many clusters, one misplaced centre matters less and a round costs more.
-        most, spares = max(320 // self._clusters, QUICK), _spares(self._clusters)
-        rounds, failures, moves, least_cost = 0, 0, spares, 0.0
+        most = max(320 // self._clusters, QUICK)
+        spares = _spares(self._clusters)
+        rounds = 0
+        failures = 0
+        moves = spares
+        least_cost = 0.0
         while failures < min(patience, most) and (best := self.best.clustering).inertia:
-            rounds, seed = rounds + 1, derive_seed(self._seed, rounds + 1)
+            rounds += 1
+            seed = derive_seed(self._seed, rounds)
             cuts = self._trials.cuts(self.best, seed)
             least_cost = least_cost if failures else self._trials.cheapest_join(best)
             if least_cost > UNPROMISING * cuts.gains.max():
@@ -62,7 +71,8 @@ class Search:
             trial = self._try(cuts, moves, failures > 0, seed)
             if trial and worthwhile(best, trial, self._clusters, share=0.5):
                 self.best = self._trials.keep(trial)
-                failures, patience = 0, max(patience, THOROUGH)
+                failures = 0
+                patience = max(patience, THOROUGH)
                 continue
             is_near = trial and trial.inertia < best.inertia * (1 + 0.5 / self._clusters)
             failures += 1 if is_near or moves > 1 else 2
@@ -70,16 +80,19 @@ class Search:
 
     def shake(self) -> None:
         """Move one to three centres to random rows, and keep what lowers the error, until that fails many times."""
-        points, best = self._trials.sample.points, self.best.clustering
+        points = self._trials.sample.points
+        best = self.best.clustering
         shakes = failures = 0
         while failures < SHAKES:
             shakes += 1
             draws = uniforms(derive_seed(self._seed, "shake", shakes), 2 * (1 + shakes % 3))
-            centers, live = best.centers.copy(), np.flatnonzero(best.masses)
+            centers = best.centers.copy()
+            live = np.flatnonzero(best.masses)
             centers[live[(draws[::2] * len(live)).astype(int)]] = points[(draws[1::2] * len(points)).astype(int)]
             failures += 1
             if self._keep_if_better(self._trials.polish(centers)):
-                best, failures = self.best.clustering, 0
+                best = self.best.clustering
+                failures = 0
 
     def polish(self) -> None:
         """Go on from the best clustering by Hartigan's rule."""
@@ -91,13 +104,16 @@ class Search:
         return is_better
 
     def _try(self, cuts: Cuts, moves: int, is_bold: bool, seed: int) -> Clustering | None:
-        """One round; None if it is hopeless. A bold one may not undo its own splits, and is less greedy."""
-        trials, ids = self._trials, len(self.start.centers)
+        """Run one round, or return None if it is hopeless. A bold one may not undo its splits, and is less greedy."""
+        trials = self._trials
+        ids = len(self.start.centers)
         jitter = _jitter(SPLIT_JITTER, derive_seed(seed, "splits"), ids) if is_bold else 1.0
         centers, parents, added = cuts.made(self.best.clustering, moves, jitter)
-        grown, families = trials.settle(centers), np.arange(ids, dtype=np.int32)
+        grown = trials.settle(centers)
+        families = np.arange(ids, dtype=np.int32)
         if is_bold:
-            families[added], jitter = parents, _jitter(JOIN_JITTER, derive_seed(seed, "joins"), ids)
+            families[added] = parents
+            jitter = _jitter(JOIN_JITTER, derive_seed(seed, "joins"), ids)
         centers, cost = trials.join(grown, int(np.count_nonzero(grown.masses)) - self._clusters, families, jitter)
         if cost > HOPELESS * (self.best.clustering.inertia - grown.inertia):
             return None

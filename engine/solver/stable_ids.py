@@ -1,4 +1,4 @@
-"""Which new cluster continues which old one, and so keeps its id."""
+"""Decides which new cluster continues which old one, and so keeps its id."""
 
 import math
 from typing import NamedTuple
@@ -16,13 +16,15 @@ LEAST_STEADY = 6  # of the latest rows
 
 
 class Proposal(NamedTuple):
+    """A proposal is new centres, each under the id that it would have."""
+
     centers: Doubles
     renewed: set[int]  # the ids that continue no old cluster
     is_hasty: bool  # while the rows are changing, it takes the id of a cluster that is not
 
 
 class Trend(NamedTuple):
-    """For a model that forgets."""
+    """A trend shows where the stream of a model that forgets is going."""
 
     latest: Sample
     old_centers: Doubles
@@ -30,31 +32,33 @@ class Trend(NamedTuple):
 
 
 class IdAnchors(NamedTuple):
-    """Where each id stood before this increment, or when the stream was last calm."""
+    """These anchors say where each id stood before this increment, or when the stream was last calm."""
 
     centers: Doubles
     radii: Doubles
     noted_at: int  # the turnover
 
     def kept_by(self, centers: Doubles) -> set[int]:
-        """The ids that are at home."""
+        """Return the ids whose centres lie within half a radius of their anchors."""
         ids = min(len(centers), len(self.centers))
         return set(
             np.flatnonzero(((self.centers[:ids] - centers[:ids]) ** 2).sum(axis=1) < self.radii[:ids] ** 2 / 4).tolist()
         )
 
     def welcome(self, proposal: Proposal) -> Proposal:
-        """A cluster that new rows had robbed of its centre gets its id back, from whichever strayed off with it."""
-        centers, waiting = proposal.centers.copy(), sorted(proposal.renewed)
-        ids, renewed = min(len(centers), len(self.centers)), set(waiting)
+        """Give a cluster that new rows had robbed of its centre its id back, from whichever strayed off with it."""
+        centers = proposal.centers.copy()
+        waiting = sorted(proposal.renewed)
+        ids = min(len(centers), len(self.centers))
+        renewed = set(waiting)
         while waiting:
             new = waiting.pop()
             squared = np.nan_to_num(((self.centers[:ids] - centers[new]) ** 2).sum(axis=1), nan=np.inf)
-            home = int(squared.argmin())
-            has_strayed = ((self.centers[home] - centers[home]) ** 2).sum() > self.radii[home] ** 2
-            if squared[home] < self.radii[home] ** 2 / 4 and has_strayed:
-                centers[[home, new]] = centers[[new, home]]
-                renewed.add(home)
+            old = int(squared.argmin())
+            has_strayed = ((self.centers[old] - centers[old]) ** 2).sum() > self.radii[old] ** 2
+            if squared[old] < self.radii[old] ** 2 / 4 and has_strayed:
+                centers[[old, new]] = centers[[new, old]]
+                renewed.add(old)
                 waiting.append(new)
         return proposal._replace(centers=centers, renewed=renewed)
 
@@ -62,16 +66,20 @@ class IdAnchors(NamedTuple):
 def match_ids(
     sample: Sample, old_labels: Indices, new: Clustering, labels: Indices, ids: int, trend: Trend | None
 ) -> Proposal:
-    """The new centres under that many ids. A part is the rows that one old cluster and one new cluster share.
+    """Return the new centres under that many ids.
 
-    The heaviest parts keep their ids but, under a trend, first those that both older and latest rows lie in.
+    A part is the rows that one old cluster and one new cluster share. The heaviest parts keep their ids but, under a
+    trend, first those that both older and latest rows lie in.
     """
     places = np.int64(len(new.centers))
     parts, part_of_row = np.unique(old_labels * places + labels, return_inverse=True)
-    shared, old_masses = np.bincount(part_of_row, sample.weights), np.bincount(old_labels, sample.weights)
+    shared = np.bincount(part_of_row, sample.weights)
+    old_masses = np.bincount(old_labels, sample.weights)
     steady, is_changing = _steadiness(sample, parts, part_of_row, new, trend) if trend else (0 * shared, False)
     place_of: dict[int, int] = {}
-    unplaced, has_steady_part, is_hasty = set(np.flatnonzero(new.masses).tolist()), set[int](), False
+    unplaced = set(np.flatnonzero(new.masses).tolist())
+    has_steady_part = set[int]()
+    is_hasty = False
     for part in np.lexsort((-shared, -steady)).tolist():
         old, place = divmod(int(parts[part]), int(places))
         is_heart = steady[part] > 0 and old not in has_steady_part
@@ -92,8 +100,9 @@ def match_ids(
 def _steadiness(
     sample: Sample, parts: Longs, part_of_row: Longs, new: Clustering, trend: Trend
 ) -> tuple[Doubles, bool]:
-    """How many of the latest rows each part has, up to its share of the older ones; and whether those differ."""
-    points, weights = trend.latest.points, sample.weights
+    """Return how many of the latest rows each part has, up to its share of the older ones, and whether those differ."""
+    points = trend.latest.points
+    weights = sample.weights
     old, place = (
         nearest_centers(points, pack_centers(centers, points.dtype), sample.threads)
         for centers in (trend.old_centers, new.centers)
@@ -106,6 +115,7 @@ def _steadiness(
         weights = weights * (np.cumsum(weights) - weights < weights.sum() / 4)
     older = np.bincount(part_of_row, weights / weights.sum()) * len(points)
     telling = latest + older >= LEAST_STEADY
-    chi_square, count = ((latest - older)[telling] ** 2 / (latest + older)[telling]).sum(), int(telling.sum())
+    chi_square = ((latest - older)[telling] ** 2 / (latest + older)[telling]).sum()
+    count = int(telling.sum())
     steady = np.minimum(latest, older)
     return np.where(steady >= LEAST_STEADY, steady, 0), bool(chi_square > count + 3 * math.sqrt(2 * count))

@@ -1,4 +1,4 @@
-"""The moves that searches try on a sample: split clusters, join them, and settle."""
+"""Makes the moves that searches try on a sample: split clusters, join them, and settle."""
 
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ PROBED_ROWS, PROBED_DISTANCES = 256, 2**22
 
 
 class Trial(NamedTuple):
+    """A trial is a clustering of the sample, with what it takes to split its clusters."""
+
     clustering: Clustering
     labels: Indices
     members: Grouped
@@ -29,13 +31,16 @@ class Trial(NamedTuple):
 
 
 class Cuts(NamedTuple):
-    """The best way found to cut each cluster in two."""
+    """These are the best ways found to cut each cluster in two."""
 
     gains: Doubles
     halves: Doubles
 
     def made(self, clustering: Clustering, count: int, jitter: Doubles | float = 1.0) -> tuple[Doubles, Longs, Longs]:
-        """Centres with up to `count` more, in the gaps and then at the end; the ids that were cut; and the new ids."""
+        """Make up to `count` of the cuts, and return the centres, the ids that were cut, and the new ids.
+
+        New centres go in the gaps, and then at the end.
+        """
         parents = (-self.gains * jitter).argsort(kind="stable")[: min(count, np.count_nonzero(self.gains))]
         added = np.concatenate([clustering.masses == 0, np.ones(len(parents), bool)]).nonzero()[0][: len(parents)]
         centers = with_ids(clustering.centers, int(added[-1]) + 1 if len(added) else 0)
@@ -44,14 +49,17 @@ class Cuts(NamedTuple):
 
 
 def trial_limits(clustering: Clustering, tolerance: float = TOLERANCE) -> Limits:
-    """Stop once the centres' squared moves average this share of a row's squared error."""
+    """Return limits that stop a run once the centres' squared moves average this share of a row's squared error."""
     clusters = np.count_nonzero(clustering.masses)
     return Limits(MOST_ITERATIONS, float(tolerance * clusters * clustering.inertia / clustering.mass))
 
 
 class Trials:
+    """This runs trials on one sample, and remembers the labels that the first centres gave it."""
+
     def __init__(self, sample: Sample, centers: Doubles) -> None:
-        self.sample, self._shard = sample, sample.shard()
+        self.sample = sample
+        self._shard = sample.shard()
         self.polishes = False  # whether every trial goes by Hartigan's rule
         self._solver = Solver(self._shard, sample.is_spherical, refills=False)
         first = self._solver.measure(centers)
@@ -60,6 +68,7 @@ class Trials:
         self._first_labels = self._shard.labels.copy()
 
     def settle(self, centers: Doubles) -> Clustering:
+        """Run from these centres as far as a trial's limits allow."""
         if self.polishes:
             return self.polish(centers)
         return self._solver.settle(self._solver.centers_of(centers), self.limits)
@@ -75,7 +84,7 @@ class Trials:
         return self._solver.settle(self._solver.centers_of(means), self.limits)
 
     def self_held_share(self, clustering: Clustering, row_weight: float) -> float:
-        """About what share of the rows have a margin under twice what their pull on the two centres accounts for.
+        """Estimate the share of the rows whose margin is under twice what their pull on two centres accounts for.
 
         The clustering is of all the rows, and `row_weight` is what one of those weighs.
         """
@@ -94,7 +103,7 @@ class Trials:
         return float(np.average(leaving.min(axis=1) < staying, weights=weights[::step]))
 
     def keep(self, clustering: Clustering) -> Trial:
-        """Of the last clustering that was settled."""
+        """Return the trial of this clustering, which must be the last that was settled."""
         labels = self._shard.labels.copy()
         means = self._shard.moments.means()[1] if self.sample.is_spherical else clustering.centers
         rows = np.arange(len(labels), dtype=np.int32)
@@ -102,6 +111,7 @@ class Trials:
         return Trial(clustering, labels, by_group(rows, labels, len(means)), means, errors)
 
     def cuts(self, trial: Trial, seed: int) -> Cuts:
+        """Return the best cut that it finds for each cluster of the trial."""
         points, weights, is_spherical, threads = self.sample
         gains, halves = best_splits(points, weights, trial.errors, trial.members, trial.means, seed, threads)
         if is_spherical:  # bringing the halves' means to unit length moves them further apart
@@ -111,12 +121,12 @@ class Trials:
         return Cuts(gains, halves)
 
     def _join_masses(self, clustering: Clustering) -> Doubles:
-        """What each cluster weighs in a join: its mass or, under the cosine metric, the length of its rows' sum."""
+        """Return each cluster's weight in a join: its mass or, for the cosine, the length of its rows' sum."""
         masses = clustering.masses
         return np.maximum(masses - clustering.errors / 2, masses * 2.0**-30) if self.sample.is_spherical else masses
 
     def cheapest_join(self, clustering: Clustering) -> float:
-        """The error that it would add."""
+        """Return the error that the cheapest join would add."""
         families = np.arange(len(clustering.masses), dtype=np.int32)
         costs = cheapest_merges(clustering.centers, self._join_masses(clustering), families, self.sample.threads)[1]
         return float(costs.min())
@@ -124,8 +134,10 @@ class Trials:
     def join(
         self, clustering: Clustering, surplus: int, families: Indices, jitter: Doubles | float
     ) -> tuple[Doubles, float]:
-        """Join that many pairs from different families, cheapest first; and give the error that this adds."""
-        masses, total, joined = self._join_masses(clustering), 0.0, set[int]()
+        """Join that many pairs from different families, cheapest first. Return the centres and the added error."""
+        masses = self._join_masses(clustering)
+        total = 0.0
+        joined = set[int]()
         centers = np.where(masses[:, None] > 0, clustering.centers, np.nan)
         partners, costs = cheapest_merges(centers, masses, families, self.sample.threads)
         for one in np.argsort(costs * jitter, kind="stable").tolist():
@@ -135,15 +147,17 @@ class Trials:
                 centers[one] += (centers[other] - centers[one]) * (masses[other] / (masses[one] + masses[other]))
                 centers[other] = np.nan
                 joined.update(pair)
-                surplus, total = surplus - 1, total + cost
+                surplus -= 1
+                total += cost
         return centers, np.inf if surplus > 0 else total
 
     def proposal(self, trial: Trial, ids: int, trend: Trend | None = None) -> Proposal:
+        """Return the trial's centres under that many ids, matched to the first centres' ids."""
         return match_ids(self.sample, self._first_labels, trial.clustering, trial.labels, ids, trend)
 
 
 def with_ids(centers: Doubles, ids: int) -> Doubles:
-    """A copy, with dead centres added until there are at least that many."""
+    """Return a copy of the centres, with dead ones added until there are at least that many."""
     return (
         np.vstack([centers, np.full((ids - len(centers), centers.shape[1]), np.nan)])
         if ids > len(centers)
