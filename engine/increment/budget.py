@@ -1,4 +1,4 @@
-"""The memory budget: a fixed cost for the clusters, and one for each point. It reads nothing but saved state."""
+"""Works out the memory budget: a fixed cost for the clusters, and one for each point. It reads only saved state."""
 
 import math
 import os
@@ -20,12 +20,15 @@ from evermeans.units import parse_size, size_text
 SUMMARY_BYTES = 32  # a weight, a scatter, a count and a row number
 GAPS = 1.25  # slots for each point, where points leave
 LEAST_POINTS = 4  # for each cluster, or for each of its slices
-LEAST_ENTRIES, HISTORY_SHARE = 16, 1 / 32
+LEAST_ENTRIES = 16  # of the history
+HISTORY_SHARE = 1 / 32  # of the budget
 ENTRY_BYTES = 8 * len(FIELDS)
 MACHINE_SHARE = 4  # the default leaves room for a fold, the readers, and other programs
 
 
 class Budget(NamedTuple):
+    """A budget is how much memory a model may take in each place."""
+
     asked: float  # bytes, as `memory` gave them
     total: float  # as resolved on the machine where that was first given
 
@@ -42,7 +45,7 @@ _DEFAULT = parse_size("memory", DEFAULT_MEMORY)
 
 
 class Costs(NamedTuple):
-    """In bytes, for one model under one budget."""
+    """These are the costs, in bytes, of one model under one budget."""
 
     fixed: int  # the snapshot, less its history
     caches: int  # the exact sums and the discard set's centres, which are let go if there is no room for them
@@ -55,7 +58,7 @@ class Costs(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings, budget: Budget, inputs: int, width: int, keeps_inputs: bool) -> "Costs":
-        """For that many columns in the input, and in feature space."""
+        """Return the costs for that many columns in the input, and that width of feature space."""
         kinds = keeps_inputs, bool(settings.pca), settings.key is not None
         return _costs(budget.total, settings.most_clusters, inputs, width, Forgetting.of(settings), *kinds)
 
@@ -76,7 +79,7 @@ class Costs(NamedTuple):
             raise ParameterError(f"memory is too small for this many clusters and columns. It needs at least {least}.")
 
     def total_for(self, point_bytes: float) -> int:
-        """The least budget that leaves this much for the points, but for the caches."""
+        """Return the least budget that leaves this much for the points, not counting the caches."""
         needed = self.fixed + point_bytes
         return math.ceil(needed + (1 + _history_entries(needed / (1 - HISTORY_SHARE))) * ENTRY_BYTES)
 
@@ -104,15 +107,19 @@ def _costs(
     has_pca: bool,
     has_key: bool,
 ) -> Costs:
-    window, slicing, entries = forgetting.window, forgetting.slicing, _history_entries(total)
+    window = forgetting.window
+    slicing = forgetting.slicing
+    entries = _history_entries(total)
     fixed = clusters * (13 * width + 48) + 64 * inputs + has_pca * 8 * inputs * (inputs + width)
     fixed += (has_pca and keeps_inputs and not has_key) * 8 * inputs**2  # what summaries hide
-    slack, stamps = GAPS if slicing or has_key else 1, len({span.is_time for span in forgetting if span})
+    slack = GAPS if slicing or has_key else 1
+    stamps = len({span.is_time for span in forgetting if span})
     summary = (8 * (width + stamps + inputs * keeps_inputs) + SUMMARY_BYTES + SLOT_BYTES) * slack
     least = LEAST_POINTS * clusters * (slicing.slices if slicing else 1) * summary
     if window and not window.is_time:  # it may fit whole
         least = min(least, window.length * summary)
-    caches, spare = clusters * (128 * width + 1280), total - fixed - entries * ENTRY_BYTES
+    caches = clusters * (128 * width + 1280)
+    spare = total - fixed - entries * ENTRY_BYTES
     room = spare - caches * (4 * caches <= total and spare - caches >= least)
     return Costs(fixed, caches, summary, least, slack, entries, spare, room)
 

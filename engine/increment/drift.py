@@ -1,4 +1,4 @@
-"""How far new rows lie from the clusters that they meet, as a figure that one threshold serves at any batch size."""
+"""Measures how far new rows lie from the clusters that they meet, so that one threshold serves at any batch size."""
 
 import math
 
@@ -14,7 +14,7 @@ MOST_DRIFT = 1e6
 
 
 def drift(own: Clustering, own_rows: float, error: float, mass: float, rows: int, last: float) -> float:
-    """The mean squared error of that many new rows, over what the clusters' own rows lead one to expect.
+    """Return the mean squared error of that many new rows, over what the clusters' own rows lead one to expect.
 
     `error` and `mass` are the new rows' in all, and `last` is the figure of the increment before.
     """

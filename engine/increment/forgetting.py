@@ -1,4 +1,4 @@
-"""Windows and half-lives. Now is the latest row, or the latest time seen, and never the clock on the wall."""
+"""Applies windows and half-lives. Now is the latest row, or the latest time seen, and never the clock on the wall."""
 
 from typing import Any, NamedTuple
 
@@ -22,38 +22,48 @@ LONE_GAPS = 16  # nor is this, where only one row follows it and more than as ma
 
 
 class Clock(NamedTuple):
+    """A clock says how far the stream has come, in rows and in time."""
+
     ordinal: int = -1  # of the latest row
     time: int | None = None
     epoch: int = 0  # in half-lives: where a row's decay weight is 1. It stays ahead of now, so no weight overflows.
     recent: float = 0.0  # the rows so far, each at its decay weight now
 
     def now(self, span: Span) -> int:
+        """Return the latest time or the latest ordinal, whichever this span is measured in."""
         return (self.time or 0) if span.is_time else self.ordinal
 
 
 def stamp_column(span: Span) -> str:
+    """Return the name of the metadata that this span is measured against."""
     return "times" if span.is_time else "ordinals"
 
 
 class Forgetting(NamedTuple):
+    """This decides how much each row weighs for its age, and when it leaves."""
+
     window: Span | None
     half_life: Span | None
 
     @classmethod
     def of(cls, settings: Settings) -> "Forgetting":
+        """Return the forgetting that these settings ask for, which may be none."""
         return cls(settings.window, settings.half_life)
 
     @property
     def slicing(self) -> Slicing | None:
+        """Return the slices of the rows' lifetime within which they may fold, or None if they never expire."""
         if self.window:
             return Slicing(stamp_column(self.window), -(-self.window.length // WINDOW_SLICES), WINDOW_SLICES + 1)
         return self.half_life and Slicing(stamp_column(self.half_life), self.half_life.length * LIFETIME // 2, 3)
 
     def stamp(self, blocks: list[Block], before: Clock, latest_time: int | None) -> tuple[list[Block], Clock]:
-        """The blocks with their ordinals and decay weights, and the clock after them."""
-        clock, stamped = before, []
+        """Return the blocks with their ordinals and decay weights, and the clock after them."""
+        clock = before
+        stamped = []
         for block in blocks:
-            ordinals, metadata = clock.ordinal + np.cumsum(block.row_counts), dict(block.metadata)
+            ordinals = clock.ordinal + np.cumsum(block.row_counts)
+            metadata = dict(block.metadata)
             if any(span and not span.is_time for span in self):
                 metadata["ordinals"] = ordinals
             times = clock.time, latest_time, int(metadata["times"].max()) if "times" in metadata else None
@@ -73,12 +83,13 @@ class Forgetting(NamedTuple):
         return stamped, clock._replace(recent=float(recent + np.concatenate(counted).sum()) / self.weight_unit(clock))
 
     def decay(self, stamps: Any, clock: Clock) -> Any:
+        """Return the decay weights of rows that have these times or ordinals, under the clock's epoch."""
         assert self.half_life
         whole, part = np.divmod(stamps, self.half_life.length)
         return np.ldexp(np.exp2(part / self.half_life.length), np.maximum(whole - clock.epoch, -2 * LIFETIME - 2))
 
     def weight_unit(self, clock: Clock) -> float:
-        """The decay weight of a row that arrives now."""
+        """Return the decay weight of a row that arrives now."""
         return float(self.decay(clock.now(self.half_life), clock)) if self.half_life else 1.0
 
     def counted(self, rows: int, clock: Clock) -> float:
@@ -86,7 +97,7 @@ class Forgetting(NamedTuple):
         return min(rows, max(2 * clock.recent, 1)) if self.half_life else rows
 
     def cutoffs(self, clock: Clock) -> dict[str, int]:
-        """For each kind of stamp, the latest that has expired."""
+        """Return, for each kind of stamp, the latest that has expired."""
         cutoffs = {stamp_column(self.window): clock.now(self.window) - self.window.length} if self.window else {}
         if span := self.half_life:
             cutoffs[stamp_column(span)] = max(
@@ -95,7 +106,7 @@ class Forgetting(NamedTuple):
         return cutoffs
 
     def late_times(self, times: Longs, clock: Clock, rows: int) -> tuple[Longs, str]:
-        """The rows that lie past a gap so long that all else would be forgotten, and are too few to bear it out.
+        """Return the rows past a gap so long that all else would be forgotten, if they are too few to bear it out.
 
         `rows` are in scope already. The text says why they are refused.
         """
@@ -105,7 +116,9 @@ class Forgetting(NamedTuple):
         if len(times) and times.max() - now > horizon:
             ladder = np.append(now, np.sort(times[times > now]))
             rungs = np.flatnonzero(np.diff(ladder) > horizon)
-            below, gaps, ahead = ladder[rungs], ladder[rungs + 1] - ladder[rungs], len(ladder) - 1 - rungs
+            below = ladder[rungs]
+            gaps = ladder[rungs + 1] - ladder[rungs]
+            ahead = len(ladder) - 1 - rungs
             # The rows that each gap would put out of reach.
             behind = rungs + 1 - (start := np.searchsorted(ladder, below - horizon, side="right"))
             behind += (start == 0) * max(rows + int(np.count_nonzero(times <= now)) - 1, 0)
@@ -127,7 +140,10 @@ class Forgetting(NamedTuple):
 
 
 def refuse_if_set_by_few(now: int, rows: int, old_times: Longs, column: str | None) -> None:
-    """A model's first rows have none before them to be judged by, so they are judged by those that come after."""
+    """Refuse rows that are all too old, if only a few set the model's time and may have the wrong date.
+
+    A model's first rows have none before them to be judged by, so they are judged by those that come after.
+    """
     if 0 < rows <= min(2 * HANDFUL, len(old_times) // 2) and now - old_times.max() >= WRONG_DATE:
         raise InputError(
             f"all {len(old_times):,} rows would be forgotten at once, since the model has {rows} dated up to "

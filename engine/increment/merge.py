@@ -1,4 +1,4 @@
-"""Another model's points, as the arrivals of one increment."""
+"""Turns another model's points into the batch of one increment."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ from evermeans.shard.results import ExportedRows
 
 
 class MergeBatch(Batch):
-    """The other's rows come with their own times and their weights as given, so the first model's options hold."""
+    """This batch is another model's rows, with their own times and their weights as given, so our settings hold."""
 
     def __init__(
         self,
@@ -55,10 +55,12 @@ class MergeBatch(Batch):
 
     def blocks(self, first_row: int) -> Iterator[Block]:
         for block in self._blocks:
-            weights, metadata = block.weights, dict(block.metadata)
+            weights = block.weights
+            metadata = dict(block.metadata)
             if span := self._forgetting.half_life:
                 decay = self._forgetting.decay(metadata[stamp_column(span)], self._clock)
-                weights, metadata["scatters"] = weights / decay, metadata.get("scatters", 0) / decay
+                weights = weights / decay
+                metadata["scatters"] = metadata.get("scatters", 0) / decay
             unwanted = {"ordinals"} | (set() if self._settings.is_timed else {"times"})
             unwanted |= set() if np.any(metadata.get("folded", 0)) else {"folded", "scatters"}
             metadata = {name: values for name, values in metadata.items() if name not in unwanted}
@@ -71,7 +73,7 @@ class MergeBatch(Batch):
 
 
 def _column_order(ours: Columns, theirs: Columns) -> Longs | None:
-    """Where each of our columns is among theirs; None if they are in the same places."""
+    """Return where each of our columns is among theirs, or None if they are in the same places."""
     if ours.width == theirs.width and (ours == theirs or not (ours.names and theirs.names)):
         return None
     places = {name: place for place, name in enumerate(theirs.feature_names)}
@@ -93,7 +95,7 @@ def _check_alike(settings: Settings, other: Settings) -> None:
 def _check_same_space(
     settings: Settings, ours: StreamSnapshot | None, theirs: StreamSnapshot, order: Longs | None
 ) -> None:
-    """The other has only images of its rows, or summaries' scatters, so those must be under our own map."""
+    """Refuse a model that has only images of its rows, or summaries' scatters, unless those are under our own map."""
     if not (settings.is_projected or theirs.projection):
         return
     keeps_images = theirs.progress.is_space_fixed

@@ -23,7 +23,7 @@ CANCELLED = 2.0**-20  # of its peak: a sum that rows have left this little of is
 
 
 class Space(NamedTuple):
-    """What the feature space is made from."""
+    """This holds the statistics that the feature space is made from."""
 
     stats: FeatureStats | None = None  # of the points in clusters; None when it must be summed afresh
     within: Within | None = None  # what summaries hide from it
@@ -32,7 +32,7 @@ class Space(NamedTuple):
     looked_at: int = 0  # the turnover: the rows that had come or gone
 
     def following(self, shard: Shard, settings: Settings, width: int) -> "Space":
-        """With the points that have come and gone since the last commit."""
+        """Return the space with the points that have come and gone since the last commit."""
         if self.stats and self.stats.weight:
             stats = shard.updated_stats(self.stats)
             peaks = np.maximum(self.peaks, sizes := stats.sizes)
@@ -43,7 +43,7 @@ class Space(NamedTuple):
         return Space(stats, self.within, stats.sizes)
 
     def after_fold(self, shard: Shard, settings: Settings, residuals: list[FeatureStats]) -> "Space":
-        """The same rows, now that new summaries stand for them. Each shard's `residuals` are what those hide."""
+        """Return the space of the same rows, now that new summaries stand for them and hide these `residuals`."""
         assert self.stats
         folded = Space().following(shard, settings, len(self.stats.origin))
         assert folded.stats
@@ -53,7 +53,7 @@ class Space(NamedTuple):
         return folded._replace(within=within, variances=self.variances, looked_at=self.looked_at)
 
     def is_due(self, is_scaled: bool, rows: float, turnover: int) -> bool:
-        """Whether the rows have changed enough for a look."""
+        """Return whether the rows have changed enough for a look."""
         assert self.stats
         share = min(LOOK_TURNOVER_PER_COLUMN * len(self.variances), MOST_LOOK_TURNOVER)
         if turnover - self.looked_at >= share * rows:

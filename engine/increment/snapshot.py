@@ -1,4 +1,4 @@
-"""All that a model knows after an increment, apart from the points. Nothing in it changes once it is published."""
+"""Defines all that a model knows after an increment, apart from the points. None of it changes once published."""
 
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
@@ -24,7 +24,7 @@ NEVER_LIVE = -1
 
 @dataclass
 class Snapshot:
-    """What either estimator shows, and predicts from."""
+    """A snapshot is what either estimator shows, and predicts from."""
 
     lasting: dict[str, object]  # parameters
     columns: Columns
@@ -47,20 +47,22 @@ class Snapshot:
 
     @property
     def is_spherical(self) -> bool:
+        """Return whether the metric is the cosine."""
         return self.lasting.get("metric") == "cosine"
 
     @cached_property
     def is_empty(self) -> bool:
+        """Return whether no cluster is live."""
         return not self.clustering.live.any()
 
     @property
     def ids(self) -> slice:
-        """The ids up to the last live one."""
+        """Return the ids up to the last live one."""
         return slice(np.flatnonzero(self.clustering.live).max(initial=-1) + 1)
 
     @property
     def centers(self) -> Doubles:
-        """In input units."""
+        """Return the centres in input units."""
         centers = self.clustering.centers[self.ids]
         return read_only(self.projection.invert(centers) if self.projection else centers.copy())
 
@@ -76,11 +78,11 @@ class Snapshot:
         return Snapshot(**kept).passed_by(self.labels[:0].copy())
 
     def plain_fields(self) -> dict[str, Any]:
-        """Those of a `Snapshot` itself, to make one of another kind from."""
+        """Return the fields of a `Snapshot` itself, to make one of another kind from."""
         return {own.name: getattr(self, own.name) for own in fields(Snapshot) if own.init}
 
     def means_for(self, missing: str) -> ColumnMeans | None:
-        """To fill gaps with. A model that has not kept them starts from its centres."""
+        """Return the means to fill gaps with, if any. A model that has not kept them starts from its centres."""
         if missing != "mean" or self.means:
             return self.means if missing == "mean" else None
         masses = self.clustering.masses[self.ids] / self.weight_unit
@@ -91,12 +93,13 @@ class Snapshot:
         return Known(self.columns, self.means_for(missing))
 
     def packed_for(self, dtype: np.dtype[np.floating]) -> PackedCenters:
+        """Return the centres packed for points of that type. They are packed only once."""
         if dtype not in self._packed:
             self._packed[dtype] = pack_centers(self.clustering.centers, dtype)
         return self._packed[dtype]
 
     def passed_by(self, labels: Indices, **counts: Any) -> Self:
-        """After a call that brought no row to learn."""
+        """Return the snapshot after a call that brought no row to learn."""
         last = self.report
         return replace(
             self, labels=labels, report=type(last)(inertia=last.inertia, exact=last.exact, held=last.held, **counts)
@@ -112,9 +115,11 @@ class StreamSnapshot(Snapshot):
     lists_new: bool
 
     def known_input(self, missing: str) -> Known:
+        """Return what the next batch is checked against and filled from, with the type of the keys."""
         return Known(self.columns, self.means_for(missing), self.progress.key_type)
 
     def passed_by(self, labels: Indices, **counts: Any) -> Self:
+        """Return the snapshot after a call that brought no row to learn, and so changed no label."""
         return replace(super().passed_by(labels, **counts), changes=Changes(), lists_new=True)
 
 

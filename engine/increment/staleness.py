@@ -1,4 +1,4 @@
-"""Whether the feature space in use has fallen so far behind a fresh one that the clusters could be the worse for it."""
+"""Decides whether the feature space is so far behind a fresh one that the clusters could be the worse for it."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ ROUNDING = 2.0**-40  # of the variance
 
 
 def is_stale(old: Projection, fresh: Projection, stats: FeatureStats, clustering: Clustering) -> bool:
-    """The spread is that of the rows now, and the clustering is in the old space."""
+    """Return whether the old space should go. `stats` are of the rows now, and the clustering is in the old space."""
     with np.errstate(all="ignore"):
         ratios = fresh.scales / old.scales
         if old.width != fresh.width or not (1 / FAR_OFF < ratios.min() <= ratios.max() < FAR_OFF):
@@ -30,7 +30,7 @@ def is_stale(old: Projection, fresh: Projection, stats: FeatureStats, clustering
 
 
 def _have_turned(old: Projection, fresh: Projection, stats: FeatureStats, clustering: Clustering) -> bool:
-    """Whether the principal components have turned too far. All of it is in the fresh space's units."""
+    """Return whether the principal components have turned too far. All of it is in the fresh space's units."""
     assert old.axes is not None
     assert fresh.axes is not None
     covariance = stats.covariance / fresh.scales / fresh.scales[:, None]
@@ -48,7 +48,8 @@ def _have_turned(old: Projection, fresh: Projection, stats: FeatureStats, cluste
     if variance_along(fresh.axes - matrix_product(old.axes * ratios, overlap)) <= MISPLACED * error:
         return False
     live = clustering.masses > 0
-    shares, centers = clustering.masses[live, None] / clustering.mass, clustering.centers[live]
+    shares = clustering.masses[live, None] / clustering.mass
+    centers = clustering.centers[live]
     offsets = matrix_product(
         centers - (shares * centers).sum(axis=0), old_axes.T - matrix_product(overlap, fresh.axes.T)
     )
