@@ -1,4 +1,4 @@
-"""A folder of checksummed Arrow files and the manifest that names them. Renaming the manifest is the commit."""
+"""Keeps a folder of checksummed Arrow files and the manifest that names them. Renaming the manifest is the commit."""
 
 import errno
 import json
@@ -18,7 +18,9 @@ from evermeans.state.lock import holding_lock
 from evermeans.state.permissions import create_file, make_private_folder
 
 FORMAT = 3
-MANIFEST, NEXT_MANIFEST, LOCK = "manifest.json", "evermeans-manifest.part", "evermeans.lock"
+MANIFEST = "manifest.json"
+NEXT_MANIFEST = "evermeans-manifest.part"
+LOCK = "evermeans.lock"
 DATA_FILE = re.compile(r"([0-9a-f]{12})-[a-z]+-[0-9a-f]{12}\.arrow")  # the state's id, a kind, and a token
 # How a file system says that it does not sync folders, as opposed to having tried and failed.
 CANNOT_SYNC = {errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM}
@@ -28,23 +30,28 @@ Manifest: TypeAlias = dict[str, Any]
 
 
 class StateFolder:
+    """This reads and writes the files of one saved state, whatever they hold."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path, self._locks = Path(path), 0
+        self.path = Path(path)
+        self._locks = 0
 
     def __getstate__(self) -> dict[str, Any]:
         return {"path": self.path.resolve(), "_locks": 0}
 
     def error(self, cause: str, name: str = "") -> StateError:
+        """Return a StateError that names the folder, or this file in it."""
         return StateError(f"{printable(str(self.path / name))}: {cause}")
 
     def damage(self, name: str, cause: object) -> StateError:
+        """Return a StateError that says that this file is damaged, and what can be done."""
         return self.error(
             f"the saved state is damaged ({cause}). Restore it from a backup, or use another folder.", name
         )
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Be its only writer. The system lets go of the lock if the process dies."""
+        """Make the folder if need be, and be its only writer. The system lets go of the lock if the process dies."""
         if self._locks:
             yield
             return
@@ -59,7 +66,7 @@ class StateFolder:
                 self._locks = 0
 
     def manifest(self) -> Manifest | None:
-        """None where there is no state. One whose first checkpoint never ended has no "model"."""
+        """Return the manifest, or None if there is no state. It has no "model" until a first checkpoint ends."""
         try:
             text = (self.path / MANIFEST).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
@@ -89,6 +96,7 @@ class StateFolder:
         return manifest
 
     def has_model(self) -> bool:
+        """Return whether a whole checkpoint has been written here."""
         return "model" in (self.manifest() or {})
 
     def publish(self, manifest: Manifest, new_files: list[str], frees_cache: bool = False) -> None:
@@ -117,10 +125,11 @@ class StateFolder:
         for name in os.listdir(self.path):
             found = DATA_FILE.fullmatch(name)
             if name == NEXT_MANIFEST or (found and found[1] == manifest["id"] and name not in named):
-                with suppress(OSError):  # on Windows a reader may have it open; a later sweep takes it
+                with suppress(OSError):  # on Windows a reader may have it open; a later call deletes it
                     (self.path / name).unlink()
 
     def write(self, state_id: str, kind: str, batch: pa.RecordBatch) -> Entry:
+        """Write a batch to a new file, and return its entry. It is not durable until `publish`."""
         name = f"{state_id}-{kind}-{secrets.token_hex(6)}.arrow"
         with create_file(self.path / name) as file:
             with pa.ipc.new_file(summed := _SummedFile(file), batch.schema) as writer:
@@ -128,7 +137,7 @@ class StateFolder:
             return {"name": name, "bytes": file.tell(), "checksum": summed.digest.hexdigest()}
 
     def open(self, entry: Entry) -> pa.Buffer:
-        """The file's bytes, which stay readable if a writer deletes it. They are not checked yet."""
+        """Return the file's bytes, which stay readable if a writer deletes it. They are not checked yet."""
         name = entry["name"]
         if not DATA_FILE.fullmatch(name):
             raise self.damage(MANIFEST, "it names a file that is not a state's")
@@ -143,6 +152,7 @@ class StateFolder:
             raise self.error(f"cannot be read: {error.strerror or error}.", name) from None
 
     def read(self, entry: Entry, data: pa.Buffer | None = None) -> pa.RecordBatch:
+        """Check a file and return its batch. `data` is its bytes, if it is open already."""
         data = self.open(entry) if data is None else data
         if xxhash.xxh3_128_hexdigest(data) != entry["checksum"]:
             raise self.damage(entry["name"], "its checksum does not match")
@@ -157,17 +167,22 @@ class StateFolder:
 
 
 def entries_of(manifest: Manifest) -> list[Entry]:
+    """Return the entry of every file that the manifest names."""
     lanes = [entry for lane in manifest.get("lanes", ()) for entry in lane["segments"] + lane["gone"]]
     return [*manifest.get("parts", {}).values(), *manifest.get("batch_ids", ()), *lanes]
 
 
 class _SummedFile:
+    """This file works out the checksum of all that is written to it."""
+
     closed = False
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self.digest = file, xxhash.xxh3_128()
+        self._file = file
+        self.digest = xxhash.xxh3_128()
 
     def write(self, data: Any) -> None:
+        """Write the bytes, and add them to the checksum."""
         self.digest.update(data)
         self._file.write(data)
 

@@ -1,4 +1,4 @@
-"""Tables of keys that the command line keeps in a model's notes. Being long, each is saved as a file of its own."""
+"""Saves the tables of keys that the command line keeps in a model's notes. Being long, each has a file of its own."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -19,12 +19,14 @@ SCHEMAS = {
 
 @dataclass
 class KeyTable:
+    """This is a table of keys, which remembers its file so that it is written only once."""
+
     batch: pa.RecordBatch
     entry: Entry | None = None  # the file that it was last written to
 
 
 def write(tables: dict[str, KeyTable], folder: StateFolder, previous: Manifest) -> dict[str, Entry]:
-    """Write those that the last checkpoint lacks, and return the files of all."""
+    """Write the tables that the last checkpoint lacks, and return the files of all."""
     entries = {}
     for kind, table in tables.items():
         if table.entry is None or table.entry != previous.get("parts", {}).get(kind):
@@ -34,6 +36,7 @@ def write(tables: dict[str, KeyTable], folder: StateFolder, previous: Manifest) 
 
 
 def read(parts: dict[str, Entry], folder: StateFolder, files: dict[str, pa.Buffer]) -> dict[str, KeyTable]:
+    """Return the key tables that are among a checkpoint's parts."""
     tables = {}
     for kind in SCHEMAS.keys() & parts.keys():
         entry = parts[kind]
@@ -45,7 +48,7 @@ def read(parts: dict[str, Entry], folder: StateFolder, files: dict[str, pa.Buffe
 
 
 def drop_removed_keys(notes: dict[str, Any], shard: Shard) -> None:
-    """A removed key may not stay in the state, so the notes only count it."""
+    """Take removed keys out of the tables. None may stay in the state, so the notes only count them."""
     tables: dict[str, KeyTable] = notes.get(TABLES, {})
     for kind, table in tables.items():
         has_row = shard.has_keys(table.batch["key"])

@@ -1,4 +1,4 @@
-"""The lock that gives a state one writer at a time. The system lets go of it when its process ends."""
+"""Takes the lock that gives a state one writer at a time. The system lets go of it when its process ends."""
 
 import os
 import sys
@@ -62,7 +62,7 @@ def _acquire(file: BinaryIO, path: Path) -> None:
 
 
 def _leave_locks_to_parent() -> None:
-    """A child that kept these files open would hold the locks after its parent's death."""
+    """Close the lock files in a child, which would otherwise hold the locks after its parent's death."""
     while _lock_files:
         _lock_files.pop().close()
 

@@ -1,4 +1,4 @@
-"""One shard's points on disk, as a lane: segments that each hold a range of row numbers, and lists of rows since gone.
+"""Writes and reads one place's points as a lane: segments of rows by number, and lists of the rows since gone.
 
 A checkpoint adds a segment and a list. It rewrites a segment only when that is much gone, or holds a removed row, or
 is one of many small ones.
@@ -59,9 +59,10 @@ class LaneWriter(NamedTuple):
     store: PointStore
 
     def write(self, lane: Lane | None, next_row: int, purges: bool) -> Lane:
-        """`lane` is an earlier state of the same points, and all rows so far are below `next_row`."""
+        """Write the points, whose rows are all below `next_row`, and return their lane. `lane` is an earlier one."""
         segments, gone, start = (lane["segments"], lane["gone"], lane["next_row"]) if lane else ([], [], FIRST_ROW)
-        new, points = self._slots(start, next_row), self.store.counts.points
+        new = self._slots(start, next_row)
+        points = self.store.counts.points
         if lane and (points - len(new) < lane["points"] or (purges and gone)):
             segments, gone = self._without_departed(segments, gone, purges)
         segments = [*segments, *self._segments(new)]
@@ -75,11 +76,13 @@ class LaneWriter(NamedTuple):
         self, segments: list[Entry], gone: list[Entry], purges: bool
     ) -> tuple[list[Entry], list[Entry]]:
         kept: list[Entry] = []
-        departed, is_rewritten = [np.empty(0, np.int64)], False
+        departed = [np.empty(0, np.int64)]
+        is_rewritten = False
         for segment in segments:
             slots = self._slots(segment["first_row"], segment["last_row"] + 1)
             if len(slots) < segment["points"] * (1 if purges else 1 - MOST_GONE):
-                kept, is_rewritten = kept + self._segments(slots), True
+                kept = kept + self._segments(slots)
+                is_rewritten = True
                 continue
             kept.append(segment)
             if len(slots) < segment["points"]:
@@ -101,7 +104,8 @@ class LaneWriter(NamedTuple):
         return start + np.flatnonzero(self.store.labels[start:stop] != GONE).astype(np.int32)
 
     def _segments(self, slots: Indices) -> list[Entry]:
-        table, entries = self.store.table, []
+        table = self.store.table
+        entries = []
         step = max(SEGMENT_BYTES * len(table) // max(table.nbytes, 1), 1)
         for start in range(0, len(slots), step):
             block = table.block(slots[start : start + step])
@@ -133,9 +137,10 @@ def saved_table(
 def _read_lane(
     folder: StateFolder, lane: Lane, files: dict[str, pa.Buffer], width: int, threads: int
 ) -> Iterator[Block]:
-    """Checked blocks of the points that are not gone. It lets go of each of `files` as it goes."""
+    """Yield checked blocks of the points that are not gone, and let go of each of `files` on the way."""
     gone = np.sort(_row_numbers([folder.read(entry, files.pop(entry["name"], None)) for entry in lane["gone"]]))
-    last_row, points = FIRST_ROW, 0
+    last_row = FIRST_ROW
+    points = 0
     for entry in lane["segments"]:
         batch = folder.read(entry, files.pop(entry["name"], None))
         try:
@@ -168,7 +173,8 @@ def _as_block(batch: pa.RecordBatch, first_row: int, width: int, layout: dict[st
     columns = dict(zip(batch.schema.names, batch.columns, strict=True))
     if any(column.null_count for column in columns.values()):
         raise ValueError("it has nulls")
-    values, keys = columns.pop("point").flatten(), columns.pop("key", None)
+    values = columns.pop("point").flatten()
+    keys = columns.pop("key", None)
     if values.type not in (pa.float32(), pa.float64()) or (keys is not None and keys.type != pa.large_string()):
         raise ValueError("its columns have the wrong types")
     metadata: dict[str, Any] = {
