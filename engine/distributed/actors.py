@@ -1,4 +1,4 @@
-"""The Ray actors that hold a model's points, and the messages between them and the driver."""
+"""Defines the Ray actors that hold a model's points, and the messages between them and the driver."""
 
 import os
 import pickle
@@ -16,7 +16,10 @@ from evermeans.shard.store import PointStore
 
 
 class Request(NamedTuple):
-    """`step(actor, *arguments)`. References travel beside it, and what they name becomes the actor's `objects`."""
+    """A request has an actor run `step(actor, *arguments)`.
+
+    References travel beside it, and what they name becomes the actor's `objects`.
+    """
 
     step: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
@@ -24,7 +27,7 @@ class Request(NamedTuple):
 
 
 class ShardActor:
-    """What one actor holds."""
+    """An actor holds one store, and runs the driver's requests on it."""
 
     store: PointStore
 
@@ -37,7 +40,7 @@ class ShardActor:
         self._orders: deque[bytes] = deque()  # messages that it was told, and has not yet had the memory to obey
 
     def run(self, message: bytes, objects: list[Any], threads: int) -> tuple[bytes, Sequence[Any]]:
-        """Errors go back as values, since Ray would wrap them in its own."""
+        """Run a request, and return its reply. Errors go back as values, since Ray would wrap them in its own."""
         import ray
 
         self.threads = min(threads, available_threads())
@@ -72,7 +75,7 @@ class ShardActor:
 
 @dataclass
 class Traffic:
-    """Between the driver and all the actors. A Dataset's own blocks are not counted."""
+    """This counts what passes between the driver and all the actors, but for a Dataset's own blocks."""
 
     round_trips: int = 0
     bytes: int = 0
@@ -80,7 +83,10 @@ class Traffic:
 
 @dataclass
 class ActorPool:
-    """Its actors end when it is let go. One that dies is never restarted, so no row can go missing unnoticed."""
+    """A pool is one model's actors, which end when it is let go.
+
+    One that dies is never restarted, so no row can go missing unnoticed.
+    """
 
     size: int
     threads: int | None  # for each actor; None shares out each node's cores
@@ -96,12 +102,12 @@ class ActorPool:
         actor_class = self.ray.remote(num_cpus=0, enable_task_events=False)(ShardActor)
         cores = {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in self.ray.nodes() if node["Alive"]}
         nodes = sorted(filter(cores.get, cores) if any(cores.values()) else cores, key=lambda node: -cores[node])
-        homes = [nodes[place % len(nodes)] for place in range(self.size)]
+        hosts = [nodes[place % len(nodes)] for place in range(self.size)]
         pinned = [
-            actor_class.options(scheduling_strategy=NodeAffinitySchedulingStrategy(home, soft=False)) for home in homes
+            actor_class.options(scheduling_strategy=NodeAffinitySchedulingStrategy(host, soft=False)) for host in hosts
         ]
         self.actors = [actor.remote(place, self.size) for place, actor in enumerate(pinned)]
-        self._fair_threads = [max(cores[home] // homes.count(home), 1) for home in homes]
+        self._fair_threads = [max(cores[host] // hosts.count(host), 1) for host in hosts]
         self._unheard: list[Any] = []
         self._session = self._current_session()
         self._process = os.getpid()
@@ -115,7 +121,7 @@ class ActorPool:
             )
 
     def ask(self, requests: Sequence[Request]) -> list[Any]:
-        """One request for each actor, and their results."""
+        """Send each actor its own request, and return their results."""
         calls = self._send(requests)
         self.traffic.round_trips += 1
         self._hear_back()
@@ -126,7 +132,7 @@ class ActorPool:
         return [result for result, _ in replies]
 
     def tell(self, request: Request) -> None:
-        """For all of them, with no wait. It must be safe to run again. If it fails, the next `ask` does."""
+        """Send all the actors a request that is safe to run again, with no wait. If it fails, the next `ask` does."""
         with suppress(ShardError):
             self._check_reachable()
             message = _packed((request.step, request.arguments))
@@ -171,5 +177,5 @@ class ActorPool:
 
 
 def _packed(value: object) -> bytes:
-    """Ray's own format would make every array read-only, and Numba would compile again for those."""
+    """Pickle a value. Ray's own format would make every array read-only, and Numba would compile again for those."""
     return pickle.dumps(value, protocol=5)

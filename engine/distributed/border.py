@@ -1,4 +1,4 @@
-"""The smallest levels of all the shards' discard sets, brought to one place, where a run can end with no round trip."""
+"""Brings the smallest levels of all the stores' discard sets to the driver, so a run can end with no round trip."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -11,19 +11,25 @@ from evermeans.kernels.runtime.arrays import Doubles, Indices, WeightedPoints
 from evermeans.kernels.sums.moments import Moments
 from evermeans.shard.store import PointStore
 
-POINTS_PER_CLUSTER, LEAST_POINTS, MOST_VALUES = 256, 1024, 2**18  # from each shard, whatever it holds
+# These size the border that comes from each store, whatever it holds.
+POINTS_PER_CLUSTER = 256
+LEAST_POINTS = 1024
+MOST_VALUES = 2**18
 
 
 class BorderPart(NamedTuple):
+    """These are the points of one store that lie nearest to a border between clusters."""
+
     weighted: WeightedPoints
     labels: Indices
-    room: float  # no other point of its shard changes cluster until two centres have together moved this far
+    room: float  # no other point of its store changes cluster until two centres have together moved this far
 
 
 def border_of(store: PointStore, least_room: float) -> BorderPart | None:
-    """After a sweep."""
+    """Return the border of a store that has just been swept, or None if it has no more room than `least_room`."""
     assert store.sweeper
-    (points, weights, scatters), clusters = store.table.weighted_points, len(store.moments.means()[0])
+    points, weights, scatters = store.table.weighted_points
+    clusters = len(store.moments.means()[0])
     most = max(min(POINTS_PER_CLUSTER * clusters, MOST_VALUES // points.shape[1]), LEAST_POINTS)
     slots, room = (store.slots(0), np.inf) if store.counts.points <= most else store.sweeper.border(most)
     if not room > least_room:
@@ -35,16 +41,21 @@ def border_of(store: PointStore, least_room: float) -> BorderPart | None:
 
 
 class Border:
-    """Its sweeps change `moments`, which are those of all the points under these centres."""
+    """A border is all the stores' parts. Its sweeps change `moments`, the sums of all the points under `centers`."""
 
     def __init__(self, parts: Sequence[BorderPart], centers: Doubles, moments: Moments, threads: int) -> None:
-        self._parts, self._centers, self._moments, self._threads = parts, centers, moments, threads
+        self._parts = parts
+        self._centers = centers
+        self._moments = moments
+        self._threads = threads
         self._room = min(part.room for part in parts)
 
     def holds_for(self, centers: Doubles) -> bool:
+        """Return whether it has points, and no other point can change its cluster under these centres."""
         return any(len(part.labels) for part in self._parts) and slack(centers, self._centers) < self._room
 
     def sweep(self, centers: Doubles) -> int:
+        """Label its points by these centres, and return how many were examined."""
         return self._store.sweep(centers)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""A Ray Dataset as one increment. The actors check its blocks and keep the points; the driver gets stand-ins."""
+"""Takes a Ray Dataset as one increment. The actors check its blocks and keep the points; the driver gets stand-ins."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +22,7 @@ from evermeans.settings import Settings
 
 
 class Portion(NamedTuple):
-    """A run of the Dataset's rows, for one actor."""
+    """A portion is a run of the Dataset's rows, for one actor."""
 
     settings: Settings
     known: Known
@@ -32,6 +32,8 @@ class Portion(NamedTuple):
 
 
 class Parked(NamedTuple):
+    """This is what an actor tells the driver of the rows that it has checked."""
+
     stand_ins: list[Block]
     batches: list[tuple[int, Batch]]  # each with its first row
 
@@ -93,8 +95,9 @@ def _sizes(actor: ShardActor) -> list[int]:
 
 
 def _batches(actor: ShardActor, portion: Portion) -> Iterator[tuple[int, DataBatch]]:
-    """One for each block, with its first row."""
-    done, weights = 0, portion.sample_weight
+    """Yield a batch for each block of the portion, with the place of its first row."""
+    done = 0
+    weights = portion.sample_weight
     for block, (start, stop) in zip(actor.objects, portion.cuts, strict=True):
         own_weights = weights[done : done + stop - start] if isinstance(weights, np.ndarray) else weights
         batch = DataBatch(portion.settings, block[start:stop], own_weights, actor.threads, portion.known)
@@ -104,7 +107,7 @@ def _batches(actor: ShardActor, portion: Portion) -> Iterator[tuple[int, DataBat
 
 @contextmanager
 def _after(first: int) -> Iterator[None]:
-    """So that an error's row is counted from the start of the Dataset."""
+    """Count the row of an error in this context from the start of the Dataset."""
     try:
         yield
     except InputError as error:
@@ -129,10 +132,11 @@ def _means(actor: ShardActor, portion: Portion) -> ColumnMeans | None:
 
 
 def _park(actor: ShardActor, portion: Portion, first_row: int) -> Parked:
-    """Rows with keys are shared out for the actors that own those."""
+    """Check a portion and keep its points until they are stored. Rows with keys are shared out for their owners."""
     import ray
 
-    actor.parked, batches = [], []
+    actor.parked = []
+    batches = []
     for first, batch in _batches(actor, portion):
         with _after(first):
             actor.parked += batch.blocks(first_row + first, has_all_means=True)
@@ -140,7 +144,8 @@ def _park(actor: ShardActor, portion: Portion, first_row: int) -> Parked:
         batches.append((first, found))
     stand_ins = [block.stand_in(actor.place) for block in actor.parked]
     if portion.settings.key is not None and actor.parked:
-        whole, actor.parked = Block.joined(actor.parked), []
+        whole = Block.joined(actor.parked)
+        actor.parked = []
         actor.shared = [ray.put(own_part(whole, place, actor.places)) for place in range(actor.places)]
     return Parked(stand_ins, batches)
 

@@ -1,4 +1,4 @@
-"""Which of several shards a point goes to."""
+"""Decides which of several places a point goes to."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ STRIPE = 256  # rows that go to one shard together
 
 
 def owners(block: Block, places: int) -> Longs:
-    """By its key, so that a row meets the one that it replaces; or else by its number.
+    """Return each point's place: by its key, so that a row meets the one that it replaces, or else by its number.
 
     Saved states rely on the rule for keys: a lane is loaded whole by the shard in its place.
     """
@@ -19,4 +19,5 @@ def owners(block: Block, places: int) -> Longs:
 
 
 def own_part(block: Block, place: int, places: int) -> Block:
+    """Return the points of the block that belong in this place."""
     return block.take(np.flatnonzero(owners(block, places) == place)) if places > 1 else block
