@@ -10,6 +10,8 @@ PATIENCE_SECONDS = 1.0  # for all models together
 
 
 class Lockable(Protocol):
+    """This is a model, as far as forking is concerned: anything that has a lock."""
+
     lock: threading.RLock
 
 

@@ -1,4 +1,4 @@
-"""NGAC (Kamalavalli, Vinothini and Jaganathan): one pass, around centroids taken from the data that never move."""
+"""Defines NGAC (Kamalavalli, Vinothini and Jaganathan): one pass, around rows that serve as fixed centroids."""
 
 import time
 from dataclasses import dataclass, replace
@@ -71,27 +71,35 @@ class NgacModel(Model[NgacSnapshot]):
 
 
 def _take(settings: Settings, before: NgacSnapshot | None, batch: Batch, threads: int) -> NgacSnapshot | None:
-    began, blocks = time.perf_counter(), batch.blocks(0)
+    began = time.perf_counter()
+    blocks = batch.blocks(0)
     if before is None or before.early:
         if not (fresh := list(blocks)) and before is None:
             return None
         state, images = _fix(settings, before, fresh, batch, threads)
         parts = iter([images])
     else:
-        state, projection = before, before.projection
+        state = before
+        projection = before.projection
         parts = (
             WeightedPoints(projection.apply(block.points, threads) if projection else block.points, block.row_weights)
             for block in blocks
         )
-    centers, masses, errors = state.clustering.centers, state.clustering.masses.copy(), state.clustering.errors.copy()
-    labels, discarded, computed = [np.empty(0, np.int32)], 0, 0
+    centers = state.clustering.centers
+    masses, errors = state.clustering.masses.copy(), state.clustering.errors.copy()
+    labels = [np.empty(0, np.int32)]
+    discarded = 0
+    computed = 0
     for points, weights, _ in parts:
         found, distances, close, met = group(points, centers, state.radii, threads)
         masses += np.bincount(found, weights, len(centers))
         errors += np.bincount(found, weights * distances, len(centers))
-        labels, discarded, computed = [*labels, found], discarded + close, computed + met
+        labels.append(found)
+        discarded += close
+        computed += met
 
-    clustering, rows = Clustering(centers, masses, errors, exact=False), sum(map(len, labels))
+    clustering = Clustering(centers, masses, errors, exact=False)
+    rows = sum(map(len, labels))
     report = NgacReport(
         rows=rows,
         skipped=len(batch.skipped),
@@ -125,18 +133,15 @@ def _drift(before: Snapshot, after: Clustering, rows: int) -> float:
 def _fix(
     settings: Settings, before: NgacSnapshot | None, fresh: list[Block], batch: Batch, threads: int
 ) -> tuple[NgacSnapshot, WeightedPoints]:
-    """A state with new centroids whose clusters hold just the earlier rows, and the images of the fresh ones."""
-    columns, early = batch.columns, [before.early] if before and before.early else []
+    """Return a snapshot with new centroids whose clusters hold just the earlier rows, and the fresh rows' images."""
+    columns = batch.columns
+    early = [before.early] if before and before.early else []
     assert columns
     settings.check_size(columns.width)
-    parts, clusters = (
-        early + [WeightedPoints(block.points, block.row_weights) for block in fresh],
-        settings.most_clusters,
-    )
-    points, weights = (
-        np.concatenate([weighted.points for weighted in parts]),
-        np.concatenate([weighted.weights for weighted in parts]),
-    )
+    parts = early + [WeightedPoints(block.points, block.row_weights) for block in fresh]
+    clusters = settings.most_clusters
+    points = np.concatenate([weighted.points for weighted in parts])
+    weights = np.concatenate([weighted.weights for weighted in parts])
     if not weights.any():
         raise InputError(NO_WEIGHT)
     projection = None
@@ -147,7 +152,8 @@ def _fix(
         projection = seen.projection(settings.scale, settings.pca, is_spherical=False)
     images = projection.apply(read_only(points), threads) if projection else read_only(points)
 
-    is_given, generations = not isinstance(settings.init, str), np.zeros(clusters, np.int64)
+    is_given = not isinstance(settings.init, str)
+    generations = np.zeros(clusters, np.int64)
     too_few = _if_too_few(points, weights, clusters) if projection or not is_given else None
     earlier = len(early[0].points) if early else 0
     if is_given:
@@ -155,7 +161,8 @@ def _fix(
     elif too_few:
         centers = (projection.apply(too_few.points, threads) if projection else too_few.points).astype(np.float64)
     else:
-        centers, generations[:earlier] = _draw_centroids(settings, Sample(images, weights, False, threads)), 1
+        centers = _draw_centroids(settings, Sample(images, weights, False, threads))
+        generations[:earlier] = 1
     radii = close_radii(centers, threads)
     labels, distances, _, _ = group(images[:earlier], centers, radii, threads)
     masses, errors = (np.bincount(labels, weights[:earlier] * values, len(centers)) for values in (1, distances))
@@ -181,8 +188,9 @@ def _fix(
 
 
 def _draw_centroids(settings: Settings, rows: Sample) -> Doubles:
-    """A draw that comes up short, or repeats a row, is topped up with the farthest rows."""
-    solver, seed = rows.solver(), derive_seed(seed_of(settings.random_state), "ngac")
+    """Draw the centroids. A draw that comes up short, or repeats a row, is topped up with the farthest rows."""
+    solver = rows.solver()
+    seed = derive_seed(seed_of(settings.random_state), "ngac")
     centers = drawn_centers(settings.init, settings.most_clusters, rows.points.shape[1], solver, seed)
     while len(empty := np.flatnonzero(solver.measure(centers).masses == 0)):
         if not len(points := solver.shard.farthest(centers, len(empty), is_spherical=False)):
@@ -193,7 +201,7 @@ def _draw_centroids(settings: Settings, rows: Sample) -> Doubles:
 
 
 def _if_too_few(points: Points, weights: Doubles, clusters: int) -> WeightedPoints | None:
-    """The distinct rows that have weight, in the order that they first came, if they are fewer than `clusters`."""
+    """Return the distinct rows that have weight, in the order that they first came, if fewer than `clusters`."""
     rows = np.flatnonzero(weights)
     if len(np.unique(points[rows[: 4 * clusters]], axis=0)) >= clusters:  # spares sorting them all
         return None

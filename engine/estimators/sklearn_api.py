@@ -1,4 +1,4 @@
-"""scikit-learn's conventions for an estimator, kept without depending on it."""
+"""Keeps scikit-learn's conventions for an estimator, without depending on it."""
 
 import sys
 from dataclasses import fields
@@ -13,11 +13,41 @@ WEIGHTED_METHODS = ("fit", "partial_fit", "score")
 
 
 class Conventions(CommonParameters):
+    """This gives an estimator the methods that scikit-learn's `clone`, pipelines and searches call."""
+
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The parameters. None of them is an estimator, so `deep` changes nothing."""
+        """Return the estimator's parameters.
+
+        Args:
+            deep: Ignored, since no parameter is an estimator.
+
+        Returns:
+            Each parameter's value as it was given, by name.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> StreamingKMeans(3, window=1000).get_params()["window"]
+            1000
+        """
         return {field.name: getattr(self, field.name) for field in fields(self) if field.init}
 
     def set_params(self, **parameters: Any) -> Self:
+        """Change some parameters. Their values are checked when the estimator next uses them.
+
+        Args:
+            **parameters: The new values, by name.
+
+        Returns:
+            This estimator.
+
+        Raises:
+            ParameterError: A name is not that of a parameter.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> StreamingKMeans(3).set_params(missing="skip")
+            StreamingKMeans(n_clusters=3, missing='skip')
+        """
         if unknown := parameters.keys() - self.get_params().keys():
             raise ParameterError(
                 f"there is no parameter {quote(min(unknown))}. They are {quote_all(self.get_params())}."
@@ -26,7 +56,20 @@ class Conventions(CommonParameters):
         return self
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Have `transform` give a "pandas" or a "polars" dataframe, or by "default" an array."""
+        """Choose what kind of table `transform` and `fit_transform` give.
+
+        Args:
+            transform: "pandas" or "polars" for a dataframe, "default" for an array, or None for no change.
+
+        Returns:
+            This estimator.
+
+        Example:
+            >>> from evermeans import StreamingKMeans
+            >>> model = StreamingKMeans(2).set_output(transform="pandas").fit([[0], [2], [10]])
+            >>> model.transform([[3]]).to_dict("list")
+            {'streamingkmeans0': [7.0], 'streamingkmeans1': [2.0]}
+        """
         if transform not in (None, *CONTAINERS):
             raise ParameterError(f"transform must be one of {quote_all(CONTAINERS)}, not {transform!r}.")
         if transform:
@@ -34,7 +77,11 @@ class Conventions(CommonParameters):
         return self
 
     def get_metadata_routing(self) -> Any:
-        """Return what scikit-learn's metadata routing may pass to each method."""
+        """Say what scikit-learn's metadata routing may pass to each method.
+
+        Returns:
+            A scikit-learn `MetadataRequest`.
+        """
         from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
         if hasattr(self, "_metadata_request"):
@@ -46,15 +93,37 @@ class Conventions(CommonParameters):
         return request
 
     def set_fit_request(self, **requests: bool | str | None) -> Self:
-        """Say whether metadata routing passes `sample_weight` to `fit`, or under which name it is given."""
+        """Say whether metadata routing passes `sample_weight` to `fit`.
+
+        Args:
+            **requests: For `sample_weight`: True to pass it, False not to, None to raise an error if it is given, or
+                the name under which it is given.
+
+        Returns:
+            This estimator.
+        """
         return self._request("fit", requests)
 
     def set_partial_fit_request(self, **requests: bool | str | None) -> Self:
-        """Say whether metadata routing passes `sample_weight` and `batch_id` to `partial_fit`."""
+        """Say whether metadata routing passes `sample_weight` and `batch_id` to `partial_fit`.
+
+        Args:
+            **requests: For `sample_weight` or `batch_id`, a value as in `set_fit_request`.
+
+        Returns:
+            This estimator.
+        """
         return self._request("partial_fit", requests)
 
     def set_score_request(self, **requests: bool | str | None) -> Self:
-        """Say whether metadata routing passes `sample_weight` to `score`."""
+        """Say whether metadata routing passes `sample_weight` to `score`.
+
+        Args:
+            **requests: For `sample_weight`, a value as in `set_fit_request`.
+
+        Returns:
+            This estimator.
+        """
         return self._request("score", requests)
 
     def _request(self, method: str, requests: dict[str, bool | str | None]) -> Self:
