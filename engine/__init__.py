@@ -1,4 +1,4 @@
-"""Streaming k-means whose clusters are converged over all rows after every increment."""
+"""Provides streaming k-means whose clusters are converged over all rows after every increment."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

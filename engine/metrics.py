@@ -1,4 +1,4 @@
-"""How well clusters match known classes, by the measures of Singh, Sheth and Pandya. Needs the `metrics` extra."""
+"""Measures how well clusters match known classes, as Singh, Sheth and Pandya do. It needs the `metrics` extra."""
 
 import math
 from typing import Any, NamedTuple
@@ -12,13 +12,37 @@ MOST_CLASSES = 10_000
 
 
 class Agreement(NamedTuple):
-    precision: float  # the share of rows that are right under the best one-to-one matching of clusters to classes
+    """An agreement says how well clusters match classes, under the best one-to-one matching of the two.
+
+    Attributes:
+        precision: The share of the rows that are right.
+        mismatches: How many rows are wrong.
+        rmse: The square root of `1 - precision`.
+    """
+
+    precision: float
     mismatches: int
-    rmse: float  # sqrt(1 - precision)
+    rmse: float
 
 
 def agreement(truth: Any, labels: Any) -> Agreement:
-    """Compare each row's class with its cluster. Rows with the label -1, or a class of None or NaN, are left out."""
+    """Compare each row's class with its cluster.
+
+    Args:
+        truth: Each row's class. A row whose class is None or NaN is left out.
+        labels: Each row's cluster. A row whose label is -1 is left out.
+
+    Returns:
+        The `Agreement` of the other rows.
+
+    Raises:
+        InputError: There is not one class for each label, or there are more than 10,000 classes.
+
+    Example:
+        >>> from evermeans.metrics import agreement
+        >>> agreement(["cat", "cat", "dog", "dog"], [1, 1, 0, 1])
+        Agreement(precision=0.75, mismatches=1, rmse=0.5)
+    """
     truth, labels = np.asarray(truth), np.asarray(labels)
     if truth.ndim != 1 or truth.shape != labels.shape:
         raise InputError(f"expected a class for each label, found shapes {truth.shape} and {labels.shape}.")
@@ -32,7 +56,14 @@ def agreement(truth: Any, labels: Any) -> Agreement:
 
 
 def agreement_of_counts(counts: Longs) -> Agreement:
-    """The same, from the number of rows in each cluster and class. With no rows, the shares are NaN."""
+    """Compare classes with clusters, given only how many rows each pair of them shares.
+
+    Args:
+        counts: The numbers of rows, in an array of shape (clusters, classes).
+
+    Returns:
+        Their `Agreement`. With no rows, its `precision` and `rmse` are NaN.
+    """
     try:
         from scipy.optimize import linear_sum_assignment
     except ImportError:
@@ -43,5 +74,18 @@ def agreement_of_counts(counts: Longs) -> Agreement:
 
 
 def speedup(static_iterations: float, incremental_iterations: float) -> float:
-    """The share of a fresh fit's iterations that an increment saves."""
+    """Measure how much work an increment saves over a fresh fit.
+
+    Args:
+        static_iterations: The iterations of a fresh fit on all the rows.
+        incremental_iterations: The iterations of the increment.
+
+    Returns:
+        The share of the fresh fit's iterations that is saved. It is negative if the increment took more.
+
+    Example:
+        >>> from evermeans.metrics import speedup
+        >>> speedup(20, 5)
+        0.75
+    """
     return (static_iterations - incremental_iterations) / static_iterations

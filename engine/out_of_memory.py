@@ -17,7 +17,7 @@ class OutOfMemoryError(MemoryError):
 
 
 class SafeToLeave(Generic[Value]):
-    """Wraps a generator's context around a commit. Ending a generator allocates, and that may not fail the call."""
+    """This wraps a generator's context around a commit. Ending a generator allocates, which may not fail the call."""
 
     def __init__(self, context: AbstractContextManager[Value]) -> None:
         self._context = context

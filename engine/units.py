@@ -1,4 +1,4 @@
-"""Sizes and spans as people write them: "16MiB", "1h30m"."""
+"""Reads and writes sizes and spans as people write them, such as "16MiB" and "1h30m"."""
 
 import re
 from datetime import timedelta
@@ -15,13 +15,16 @@ _SPAN_PART = rf"{_NUMBER}\s*({'|'.join(sorted(MICROSECONDS, key=len, reverse=Tru
 
 
 class Span(NamedTuple):
+    """A span is the length of a window or a half-life, in rows or in time."""
+
     length: int  # rows, or microseconds
     is_time: bool
 
 
 def parse_span(name: str, value: Any) -> Span:
-    """A whole number of rows, or a time."""
-    length, is_time = value, isinstance(value, timedelta)
+    """Return the span that a parameter gives: a whole number of rows, or a time."""
+    length = value
+    is_time = isinstance(value, timedelta)
     if isinstance(value, timedelta):
         length = value // timedelta(microseconds=1)
     elif isinstance(value, str):
@@ -32,7 +35,7 @@ def parse_span(name: str, value: Any) -> Span:
 
 
 def parse_size(name: str, value: Any) -> int:
-    """Bytes. "1kB" is 1,000, and both "1KiB" and "1k" are 1,024."""
+    """Return the bytes that a parameter gives. "1kB" is 1,000, and both "1KiB" and "1k" are 1,024."""
     size = _size_in(value) if isinstance(value, str) else value
     if isinstance(size, bool) or not (isinstance(size, int | Real) and 1 <= float(size) < 2**63):
         raise ParameterError(f'{name} must be a number of bytes, or a size such as "512MiB" or "2GiB", not {value!r}.')
@@ -51,7 +54,7 @@ def _span_in(text: str) -> tuple[float | None, bool]:
 
 
 def size_text(size: int) -> str:
-    """Rounded up, in a form that `parse_size` reads."""
+    """Return the size, rounded up, in a form that `parse_size` reads."""
     power = next((power for power in (3, 2, 1) if size >= 10 * 1024**power), 0)
     return f"{-(-size // 1024**power)}{('B', 'KiB', 'MiB', 'GiB')[power]}"
 
