@@ -55,7 +55,7 @@ class CheckedRows(NamedTuple):
     columns: Columns
     points: Points  # NaN where a value is missing
     known_range: ValueRange | None  # of the points, if that is known and they are whole
-    has_gaps: bool  # some row may lack a value or, under the cosine metric, a direction
+    has_gaps: bool  # some row may lack a usable value or, under the cosine metric, a direction
     weights: Doubles | None = None
     keys: pa.Array | None = None  # as large_string
     key_type: str = "string"  # the type in which the keys are given back

@@ -43,10 +43,11 @@ def read_matrices(
     The features are the `known` columns, or else the `wanted` ones, or else all but the `extras`. `owner` is what
     messages call the model.
     """
-    parts = (
-        _from_arrow(data, known, owner, wanted, extras) if is_arrow(data) else _from_array(data, known, owner, wanted)
-    )
-    return _numbered(parts)
+    if known and is_ready(data, known.width) and data.size <= BLOCK_VALUES:  # for a few rows, the rest takes longer
+        return iter([Matrix(0, known, read_only(data), {})])
+    if is_arrow(data):
+        return _numbered(_from_arrow(data, known, owner, wanted, extras))
+    return _numbered(_from_array(data, known, owner, wanted))
 
 
 def matrix_of(names: tuple[str, ...], arrays: list[pa.Array], known: Columns | None) -> tuple[Columns, Points]:
@@ -93,9 +94,6 @@ def _numbered(parts: _Parts) -> Iterator[Matrix]:
 
 
 def _from_array(data: Any, known: Columns | None, owner: str, wanted: tuple[str, ...]) -> _Parts:
-    if known and is_ready(data, known.width) and data.size <= BLOCK_VALUES:
-        yield known, data, {}
-        return
     if not len(array := _as_array(data)):
         return
     if array.ndim != 2:

@@ -87,13 +87,13 @@ class Predictor:
         rules = RowRules(self.missing, snapshot.is_spherical)
         rows, faults = check_rows(rules, matrix.columns, matrix.points, self.threads)
         skipped = NONE_SKIPPED
-        try:
-            raise_first(faults)
-            if rows.has_gaps:
+        if rows.has_gaps:  # without weights, keys or times, no other rows have faults
+            try:
+                raise_first(faults)
                 rows, kept = rows.mended(snapshot.means_for(self.missing))
-                skipped = np.flatnonzero(~kept)
-        except InputError as error:
-            raise error.after(matrix.first_row) from None
+            except InputError as error:
+                raise error.after(matrix.first_row) from None
+            skipped = np.flatnonzero(~kept)
         if snapshot.projection:
             return snapshot.projection.apply(rows.points, self.threads), skipped
         return read_only(unit_rows(rows.points, self.threads)) if snapshot.is_spherical else rows.points, skipped
