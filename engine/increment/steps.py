@@ -192,7 +192,8 @@ class Increment:
         clustering = first_clustering(settings, self.solver, self._width, self.projection, self._relocates, self._seed)
         if not (self._before or clustering.mass):
             raise InputError(NO_WEIGHT)
-        self.solver.renewed = set() if self._has_given_ids else set(range(len(clustering.centers)))
+        if not self._has_given_ids:
+            self.solver.renewed = set(range(len(clustering.centers)))
         self.progress = self.progress._replace(baseline=None)
         return clustering
 

@@ -73,6 +73,13 @@ def test_given_centres_are_relocated_only_on_request_and_then_named():
     assert set(relocated.report_.relocated) >= set(lost) != set()
 
 
+@pytest.mark.parametrize("relocate", ["auto", True, False])
+def test_a_given_centre_that_gets_no_row_and_is_filled_again_is_named(relocate):
+    model = StreamingKMeans(2, init=column(0, 1000), relocate=relocate).partial_fit(column(0, 1, 10))
+    assert model.cluster_centers_[:, 0].tolist() == [0.5, 10]
+    assert (model.report_.relocated, model.generations_.tolist()) == ((1,), [0, 1])
+
+
 def test_later_increments_relocate_given_centres_too():
     model = StreamingKMeans(3, init=column(0, 1, 20)).partial_fit(column(0, 1, 100, 200))
     assert model.inertia_ == 5000
