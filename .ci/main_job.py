@@ -35,7 +35,7 @@ from evermeans.kernels.runtime import simd
 from evermeans.streams.cli.main import main
 
 Results = Iterator[tuple[str, bytes]]
-INT8_SCREEN = "evermeans.kernels.nearest.int8.", "evermeans.kernels.nearest.few_rows._bound"  # only with VNNI
+INT8_SCREEN = "evermeans.kernels.nearest.int8.", "evermeans.kernels.nearest.few_rows._bound"
 
 
 def mixture(rows: int, width: int, clusters: int) -> Any:
@@ -183,7 +183,7 @@ def check_all_compiled() -> None:
     }
     missing = sorted(name for name, is_compiled in found.items() if not is_compiled)
     if not simd.HAS_BYTE_PRODUCTS:
-        print("This CPU has no VNNI, so the int8 screen is left out.")
+        print("This CPU has neither AVX2 nor sdot, so the int8 screen is left out.")
         missing = [name for name in missing if not name.startswith(INT8_SCREEN)]
     if missing or not found:
         sys.exit(f"Of {len(found)} kernels and their parts, the main job never compiled: {', '.join(missing)}")

@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from evermeans.kernels.nearest.float32 import SIDE, UNDERFLOW, WIDEST_MARGIN, product, shift_row
-from evermeans.kernels.nearest.int8 import Codes, encode
+from evermeans.kernels.nearest.int8 import BIAS, Codes, encode
 from evermeans.kernels.nearest.verify import precision, settle_row
 from evermeans.kernels.runtime import simd
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, Singles
 from evermeans.kernels.runtime.jit import inline, kernel
 from evermeans.kernels.runtime.simd import Vector
 
-BYTE_SIGNS = -0x7F7F7F80  # flipping these bits adds the bias to each byte
+REGISTER_BYTES = 4 * SIDE
 
 
 @kernel
@@ -79,20 +79,26 @@ def _bound(shifted: Singles, codes: Codes, half_norms: Singles, square: Indices,
     """Fill `scores` with lower bounds for one row, by the method of the `int8` module."""
     octets = np.zeros((1, 4 * codes.words.shape[1]), np.int8)
     figures = np.zeros((2, 1), np.float32)
-    lost = encode(shifted, octets, square[0], figures[0], figures[1])
+    lost = encode(shifted, octets, np.zeros((len(codes.starts), 1), np.int32), figures[0], figures[1])
     step = figures[0, 0]
     error = figures[1, 0] * (lost + codes.worst_error * (1 + lost)) * 1.01
     words = octets.view(np.int32)
-    length = codes.words.shape[1]
+    centers = codes.words.view(np.int8)
+    # A lane's columns span the stretches here, so `starts` does not fit, and the centres take the bias instead.
+    start = zeros = simd.splat(np.int32(0), SIDE)
+    biases = simd.reinterpret(simd.splat(np.uint8(BIAS), REGISTER_BYTES), np.int32)
+    for word in range(0, words.size, SIDE):
+        start -= simd.widen(simd.add_byte_products(zeros, biases, simd.load(words, (0, word), SIDE)))
     for first in range(0, len(half_norms), SIDE):
         left = len(half_norms) - first
         for offset in range(min(SIDE, left)):
-            total = simd.splat(np.int32(0), SIDE)
-            for word in range(0, length, SIDE):
-                theirs = simd.load(codes.words, (first + offset, word), SIDE)
-                total = simd.add_byte_products(total, simd.load(words, (0, word), SIDE) ^ BYTE_SIGNS, theirs)
+            total = start
+            for word in range(0, words.size, SIDE):
+                theirs = simd.load(centers, (first + offset, 4 * word), REGISTER_BYTES)
+                biased = simd.reinterpret(theirs + BIAS, np.int32)
+                total += simd.widen(simd.add_byte_products(zeros, biased, simd.load(words, (0, word), SIDE)))
             simd.store(square, (offset, 0), total)
-        products = simd.convert(_line_sums(square) + simd.load_first(codes.starts, first, left, SIDE), np.float32)
+        products = simd.convert(_line_sums(square), np.float32)
         least = simd.load_first(half_norms, first, left, SIDE) - simd.load_first(codes.norms, first, left, SIDE) * error
         simd.store(scores, (first, 0), products * step * simd.load_first(codes.steps, first, left, SIDE) + least)
 

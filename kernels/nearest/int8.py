@@ -1,7 +1,11 @@
-"""Screens wide rows in int8, on CPUs with VNNI: it bounds all scores from below, then scores contenders in float32.
+"""Screens wide rows in int8: it bounds all scores from below, then scores the contenders in float32.
 
-A row x and a centre c are each rounded to whole steps of 1/127 of their largest value, giving X and C. By
-Cauchy-Schwarz, x·c is within |C|·(|x - X| + w·|x|) of X·C, where w is the worst |c - C| / |C| of any centre.
+A row x and a centre c are each rounded to whole steps of their own, giving X and C. By Cauchy-Schwarz, x·c is within
+|C|·(|x - X| + w·|x|) of X·C, where w is the worst |c - C| / |C| of any centre.
+
+X·C is exact. A CPU with short sums adds it up in 16 bits, over a stretch of columns at a time, with one sum for each
+half: the first two columns of every four, and the last two. There the steps are made so large that no half of X or C
+is longer than 181 of them. By Cauchy-Schwarz again, a sum ends within 181² < 2¹⁵, even if it wraps on the way.
 """
 
 import math
@@ -9,15 +13,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evermeans.kernels.nearest.float32 import GROUP, SIDE, TILE, Leaders, no_leaders, product, rank
+from evermeans.kernels.nearest.float32 import GROUP, SIDE, TILE, UNDERFLOW, Leaders, no_leaders, product, rank
 from evermeans.kernels.runtime import simd
 from evermeans.kernels.runtime.arrays import Indices, Points, Singles, aligned_zeros
 from evermeans.kernels.runtime.jit import inline, kernel
 from evermeans.kernels.runtime.simd import Vector
 
 LEAST_WIDTH, LEAST_VALUES = 20, 7000  # of the centres; below these, float32 alone is as quick
-LEVELS = 127
-BIAS = 128  # the instruction takes the row's bytes unsigned
+MOST_WIDTH = 2**17  # beyond it, X·C might not fit in 32 bits
+LEVELS, BIAS = simd.BYTE_LIMIT, simd.BYTE_BIAS
+STRETCH = 64 if simd.HAS_SHORT_SUMS else MOST_WIDTH  # columns; longer ones are widened less often, but round coarsely
+LONGEST_HALF = 181 - math.sqrt(STRETCH / 2) / 2  # in steps, before rounding adds up to half a step to each column
 NEGLIGIBLE = 2.0**-115  # within what the float32 bound allows for underflow
 ROUNDER = 1.5 * 2.0**23  # adding it to a float32 rounds that, and leaves the whole number in the low bits
 
@@ -26,18 +32,18 @@ class Codes(NamedTuple):
     """Holds the centres rounded to int8, and what is needed to bound the error of that rounding."""
 
     words: Indices  # (k, d / 4): four signed bytes in each
-    starts: Indices  # what cancels the rows' bias
+    starts: Indices  # (stretches, k): the sums that cancel the rows' bias
     steps: Singles
     norms: Singles
     worst_error: float
 
 
 def encode_centers(negated: Singles, width: int) -> Codes | None:
-    """Return the packed centres rounded to int8, or None if the CPU lacks VNNI or this screen would not pay."""
-    if not simd.HAS_BYTE_PRODUCTS or width < LEAST_WIDTH or len(negated) * width < LEAST_VALUES:
+    """Return the packed centres rounded to int8, or None if the CPU cannot run this screen or it would not pay."""
+    if not simd.HAS_BYTE_PRODUCTS or not LEAST_WIDTH <= width <= MOST_WIDTH or len(negated) * width < LEAST_VALUES:
         return None
     codes = aligned_zeros((len(negated), width + -width % (4 * SIDE)), np.int8)
-    starts = np.zeros(len(negated), np.int32)
+    starts = np.zeros((-(-width // STRETCH), len(negated)), np.int32)
     steps, norms = np.zeros((2, len(negated)), np.float32)
     return Codes(codes.view(np.int32), starts, steps, norms, encode(negated, codes, starts, steps, norms))
 
@@ -60,19 +66,44 @@ def encode(
             largest = max(largest, simd.lane(sizes, lane))
         if largest < NEGLIGIBLE:
             continue
-        total = norm = error = simd.splat(np.float32(0), SIDE)
-        for column in range(0, negated.shape[1], SIDE):
-            levels = simd.load(negated, (center, column), SIDE) * (LEVELS / largest)
-            whole = (levels + ROUNDER) - ROUNDER
-            simd.store(codes, (center, column), simd.convert(whole, np.int8))
-            total += whole
-            norm += whole * whole
-            error += (levels - whole) * (levels - whole)
-        starts[center] = -BIAS * np.int64(simd.add_lanes(total))
+        if simd.HAS_SHORT_SUMS:
+            largest *= max(1, _longest_half(negated, center, 1 / largest) * (LEVELS / LONGEST_HALF))
+        norm = error = simd.splat(np.float32(0), SIDE)
+        for start in range(0, negated.shape[1], STRETCH):
+            total = simd.splat(np.float32(0), SIDE)
+            for column in range(start, min(start + STRETCH, negated.shape[1]), SIDE):
+                levels = simd.load(negated, (center, column), SIDE) * (LEVELS / largest)
+                whole = (levels + ROUNDER) - ROUNDER
+                simd.store(codes, (center, column), simd.convert(whole, np.int8))
+                total += whole
+                norm += whole * whole
+                error += (levels - whole) * (levels - whole)
+            first_two, last_two = _half_sums(total)
+            starts[start // STRETCH, center] = simd.starting_sums(-BIAS * int(first_two), -BIAS * int(last_two))
         steps[center] = largest / LEVELS
         norms[center] = math.sqrt(simd.add_lanes(norm)) * steps[center]
         worst = max(worst, math.sqrt(simd.add_lanes(error) / simd.add_lanes(norm)))
     return worst
+
+
+@inline
+def _longest_half(lines: Singles, line: int, scale: float) -> float:
+    """Return the length of the longest half of any stretch of a line, times the scale."""
+    longest = 0.0
+    for start in range(0, lines.shape[1], STRETCH):
+        squares = simd.splat(np.float32(0), SIDE)
+        for column in range(start, min(start + STRETCH, lines.shape[1]), SIDE):
+            values = simd.load(lines, (line, column), SIDE) * scale
+            squares = simd.multiply_add(values, values, squares)
+        first_two, last_two = _half_sums(squares)
+        longest = max(longest, first_two, last_two)
+    return math.sqrt(longest)
+
+
+@inline
+def _half_sums(columns: Vector) -> tuple[float, float]:
+    pairs = simd.every(columns, 2, 0) + simd.every(columns, 2, 1)
+    return simd.add_lanes(simd.every(pairs, 2, 0)), simd.add_lanes(simd.every(pairs, 2, 1))
 
 
 @inline
@@ -85,16 +116,12 @@ def bound_tile(
     """
     step, error = _encode_tile(tile, words, codes.worst_error)
     leaders = no_leaders()
-    centers = codes.words
-    for first in range(0, len(centers), GROUP):
-        a, b = simd.broadcast(codes.starts, first, TILE), simd.broadcast(codes.starts, first + 1, TILE)
-        c, d = simd.broadcast(codes.starts, first + 2, TILE), simd.broadcast(codes.starts, first + 3, TILE)
-        for word in range(len(words)):
-            values = simd.load(words, (word, 0), TILE)
-            a = simd.add_byte_products(a, values, simd.broadcast(centers, (first, word), TILE))
-            b = simd.add_byte_products(b, values, simd.broadcast(centers, (first + 1, word), TILE))
-            c = simd.add_byte_products(c, values, simd.broadcast(centers, (first + 2, word), TILE))
-            d = simd.add_byte_products(d, values, simd.broadcast(centers, (first + 3, word), TILE))
+    for first in range(0, len(codes.words), GROUP):
+        a, b, c, d = _stretch_products(words, codes, first, 0)
+        # A constant here spares other CPUs the registers for a second set of sums.
+        for stretch in range(1, len(codes.starts) if simd.HAS_SHORT_SUMS else 1):
+            more = _stretch_products(words, codes, first, stretch)
+            a, b, c, d = a + more[0], b + more[1], c + more[2], d + more[3]
         leaders = rank(leaders, _lower_bound(a, step, error, codes, half_norms, first), first, scores)
         leaders = rank(leaders, _lower_bound(b, step, error, codes, half_norms, first + 1), first + 1, scores)
         leaders = rank(leaders, _lower_bound(c, step, error, codes, half_norms, first + 2), first + 2, scores)
@@ -103,10 +130,41 @@ def bound_tile(
 
 
 @inline
-def _encode_tile(tile: Singles, words: Indices, worst_error: float) -> tuple[Vector, Vector]:
+def _stretch_products(words: Indices, codes: Codes, first: int, stretch: int) -> tuple[Vector, Vector, Vector, Vector]:
+    """Return X·C over one stretch, for the GROUP of centres from `first` on."""
+    centers, starts = codes.words, codes.starts
+    a, b = simd.broadcast(starts, (stretch, first), TILE), simd.broadcast(starts, (stretch, first + 1), TILE)
+    c, d = simd.broadcast(starts, (stretch, first + 2), TILE), simd.broadcast(starts, (stretch, first + 3), TILE)
+    for word in range(stretch * STRETCH // 4, min((stretch + 1) * STRETCH // 4, len(words))):
+        values = simd.load(words, (word, 0), TILE)
+        a = simd.add_byte_products(a, values, simd.broadcast(centers, (first, word), TILE))
+        b = simd.add_byte_products(b, values, simd.broadcast(centers, (first + 1, word), TILE))
+        c = simd.add_byte_products(c, values, simd.broadcast(centers, (first + 2, word), TILE))
+        d = simd.add_byte_products(d, values, simd.broadcast(centers, (first + 3, word), TILE))
+    return simd.widen(a), simd.widen(b), simd.widen(c), simd.widen(d)
+
+
+@inline
+def _top_levels(tile: Singles, width: int) -> Vector:
+    """Return, for each lane, the value that is to be LEVELS steps."""
     largest = simd.splat(np.float32(NEGLIGIBLE), TILE)
-    for column in range(4 * len(words)):
-        largest = simd.larger(simd.absolute(simd.load(tile, (column, 0), TILE)), largest)
+    longest = simd.splat(np.float32(0), TILE)
+    for start in range(0, width, STRETCH):
+        first_two = last_two = simd.splat(np.float32(UNDERFLOW), TILE)
+        for column in range(start, min(start + STRETCH, width), 4):
+            a, b = simd.load(tile, (column, 0), TILE), simd.load(tile, (column + 1, 0), TILE)
+            c, d = simd.load(tile, (column + 2, 0), TILE), simd.load(tile, (column + 3, 0), TILE)
+            largest = simd.larger(simd.larger(simd.absolute(a), simd.absolute(b)), largest)
+            largest = simd.larger(simd.larger(simd.absolute(c), simd.absolute(d)), largest)
+            first_two += simd.multiply_add(a, a, b * b)
+            last_two += simd.multiply_add(c, c, d * d)
+        longest = simd.larger(simd.larger(first_two, last_two), longest)
+    return simd.larger(simd.sqrt(longest) * (LEVELS / LONGEST_HALF), largest) if simd.HAS_SHORT_SUMS else largest
+
+
+@inline
+def _encode_tile(tile: Singles, words: Indices, worst_error: float) -> tuple[Vector, Vector]:
+    largest = _top_levels(tile, 4 * len(words))
     inverse = LEVELS / largest
     norm = error = simd.splat(np.float32(0), TILE)
     for word in range(len(words)):

@@ -12,22 +12,46 @@ import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from evermeans.kernels.runtime.jit import TARGET, inline
 
+
+def _compiles_to_sdot() -> bool:
+    """Return whether LLVM uses Arm's `sdot` on this CPU. It goes by the CPU's name, and may not list the feature."""
+    dot_product = """
+        declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
+        define i32 @dot(<16 x i8> %x, <16 x i8> %y) {
+            %wide_x = sext <16 x i8> %x to <16 x i32>
+            %wide_y = sext <16 x i8> %y to <16 x i32>
+            %products = mul <16 x i32> %wide_x, %wide_y
+            %total = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %products)
+            ret i32 %total
+        }"""
+    machine = binding.Target.from_triple(TARGET[0]).create_target_machine(cpu=TARGET[1], features=TARGET[2])
+    return "sdot" in machine.emit_assembly(binding.parse_assembly(dot_product))
+
+
 _FEATURES = TARGET[2].split(",")
 _IS_ARM = TARGET[0].startswith(("aarch64", "arm64"))
 REGISTER_LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx2" in _FEATURES else 4  # of float32
 REGISTER_COUNT = 32 if REGISTER_LANES == 16 or _IS_ARM else 16
-HAS_BYTE_PRODUCTS = {16: "+avx512vnni", 8: "+avxvnni"}.get(REGISTER_LANES) in _FEATURES
+_HAS_VNNI = {16: "+avx512vnni", 8: "+avxvnni"}.get(REGISTER_LANES) in _FEATURES
+_HAS_SDOT = _IS_ARM and _compiles_to_sdot()
+HAS_SHORT_SUMS = not _HAS_VNNI and {16: "+avx512bw", 8: "+avx2"}.get(REGISTER_LANES) in _FEATURES
+HAS_BYTE_PRODUCTS = _HAS_VNNI or _HAS_SDOT or HAS_SHORT_SUMS
+# The largest byte that `add_byte_products` takes, and what must be added to one factor, since x86 takes it unsigned.
+# Short sums saturate if two products pass 2¹⁵, and 2 * (90 + 90) * 90 is just below that.
+BYTE_LIMIT, BYTE_BIAS = (90, 90) if HAS_SHORT_SUMS else (127, 0) if _HAS_SDOT else (127, 128)
 
 Vector: TypeAlias = Any  # exists only inside compiled code
 _Typed: TypeAlias = tuple[Any, Callable[..., Any]]  # an intrinsic's signature and the function that emits it
 _INT32 = ir.IntType(32)
+_BYTES = ir.VectorType(ir.IntType(8), 4 * REGISTER_LANES)
+_SHORTS = ir.VectorType(ir.IntType(16), 2 * REGISTER_LANES)
 _operation: Callable[[Callable[..., _Typed]], Callable[..., Any]] = intrinsic(prefer_literal=True)
 
 
@@ -270,23 +294,61 @@ def least_lane(_: Any, vector: Any) -> _Typed:
     return _by_halves(vector, lambda builder, x, y: builder.select(builder.fcmp_ordered("<", x, y), x, y))
 
 
+def _by_registers(builder: Any, vectors: Any, emit_one: Callable[..., Any]) -> Any:
+    """Emit an instruction for each register's worth of some int32 vectors, and join the results."""
+    parts = [
+        emit_one(builder, *(_shuffle(builder, x, x, list(range(start, start + REGISTER_LANES))) for x in vectors))
+        for start in range(0, vectors[0].type.count, REGISTER_LANES)
+    ]
+    while len(parts) > 1:
+        order = list(range(2 * parts[0].type.count))
+        parts = [_shuffle(builder, parts[pair], parts[pair + 1], order) for pair in range(0, len(parts), 2)]
+    return parts[0]
+
+
+def _add_products(builder: Any, sums: Any, biased: Any, signed: Any) -> Any:
+    if _HAS_VNNI:  # newer LLVMs take bytes too, but older ones only words
+        return _call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER_LANES}", sums.type, [sums, biased, signed])
+    factors = [builder.bitcast(words, _BYTES) for words in (biased, signed)]
+    if _HAS_SDOT:
+        return _call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", sums.type, [sums, *factors])
+    name = {16: "llvm.x86.avx512.pmaddubs.w.512", 8: "llvm.x86.avx2.pmadd.ub.sw"}[REGISTER_LANES]
+    pairs = _call(builder, name, _SHORTS, factors)
+    return builder.bitcast(builder.add(builder.bitcast(sums, _SHORTS), pairs), sums.type)
+
+
+def _add_halves(builder: Any, sums: Any) -> Any:
+    name = {16: "llvm.x86.avx512.pmaddw.d.512", 8: "llvm.x86.avx2.pmadd.wd"}[REGISTER_LANES]
+    return _call(builder, name, sums.type, [builder.bitcast(sums, _SHORTS), _SHORTS([1] * _SHORTS.count)])
+
+
 @_operation
-def add_byte_products(_: Any, totals: Any, unsigned: Any, signed: Any) -> _Typed:
-    """Add to each int32 lane the four products of the others' bytes. It needs HAS_BYTE_PRODUCTS."""
-    words = ir.VectorType(_INT32, REGISTER_LANES)  # newer LLVMs take bytes too, but older ones only words
-    name = f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER_LANES}"
+def add_byte_products(_: Any, sums: Any, biased: Any, signed: Any) -> _Typed:
+    """Add to each int32 lane the four products of the others' bytes. It needs HAS_BYTE_PRODUCTS.
+
+    Under HAS_SHORT_SUMS a lane is two int16 sums, which wrap: one for the first two products, and one for the last two.
+    """
 
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        parts = []
-        for start in range(0, totals.lanes, REGISTER_LANES):
-            operands = [_shuffle(builder, x, x, list(range(start, start + REGISTER_LANES))) for x in values]
-            parts.append(_call(builder, name, words, operands))
-        while len(parts) > 1:
-            order = list(range(2 * parts[0].type.count))
-            parts = [_shuffle(builder, parts[pair], parts[pair + 1], order) for pair in range(0, len(parts), 2)]
-        return parts[0]
+        return _by_registers(builder, values, _add_products)
 
-    return totals(totals, unsigned, signed), emit
+    return sums(sums, biased, signed), emit
+
+
+@_operation
+def widen(_: Any, sums: Any) -> _Typed:
+    """Return what `add_byte_products` gave as one int32 in each lane, on every CPU."""
+
+    def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return _by_registers(builder, values, _add_halves) if HAS_SHORT_SUMS else values[0]
+
+    return sums(sums), emit
+
+
+@inline
+def starting_sums(first_two: int, last_two: int) -> int:
+    """Return the lane that `add_byte_products` would have after products with these totals."""
+    return (first_two & 0xFFFF) | last_two << 16 if HAS_SHORT_SUMS else first_two + last_two
 
 
 @_operation
@@ -304,8 +366,8 @@ def convert(_: Any, vector: Any, dtype: Any) -> _Typed:
 
 @_operation
 def reinterpret(_: Any, vector: Any, dtype: Any) -> _Typed:
-    """Return the same bits as another type of the same size."""
-    result = _VectorType(dtype.instance_type, vector.lanes)
+    """Return the same bits as another type, in as many lanes as they fill."""
+    result = _VectorType(dtype.instance_type, vector.lanes * vector.bits // dtype.instance_type.bitwidth)
 
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         return builder.bitcast(values[0], result.llvm)

@@ -1,5 +1,6 @@
 """The nearest centre, beside a naive search. test_environments.py runs the kernels' tests again for other CPUs."""
 
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,7 +9,10 @@ from hypothesis import strategies as st
 from evermeans.kernels.distance import own_distances, pairwise_distances
 from evermeans.kernels.nearest.assign import assign, nearest_centers
 from evermeans.kernels.nearest.bounds import unproven
+from evermeans.kernels.nearest.float32 import TILE
+from evermeans.kernels.nearest.int8 import bound_tile
 from evermeans.kernels.nearest.packing import pack_centers, repacked
+from evermeans.kernels.runtime import simd
 from evermeans.kernels.runtime.arrays import read_only
 from evermeans.shard.sweep import BoundStore
 
@@ -69,6 +73,55 @@ def test_int8_rounding_that_all_leans_one_way_cannot_hide_the_nearest_centre():
     )
     points[:, 0] = 127
     check_search(points, centers)
+
+
+def extreme_lines(width, rng):
+    """Lines of equal values with one sign, in all columns or in runs or pairs of them, which make the largest sums."""
+    columns = np.arange(width)
+    runs = [columns // length == place for length in (2, 4, 8, 16, 64, 128) for place in (0, (width - 1) // length)]
+    masks = np.array([columns >= 0, columns % 4 < 2, columns % 4 >= 2, columns % 2 == 0, *runs])
+    # These round up in every column, at one size of step or another.
+    leaning = [np.where(columns == 0, 1, share) for share in rng.uniform(0.2, 1, 48)]
+    lines = np.vstack([masks, leaning])
+    return np.vstack([lines, -lines])
+
+
+@pytest.mark.parametrize("width", [63, 64, 65, 130, 1000, 4099])
+def test_rows_and_centres_at_the_extremes_overflow_no_sum_of_bytes(width):
+    rng = np.random.default_rng(width)
+    centers = extreme_lines(width, rng)
+    points = (centers * rng.choice([0.6, 1, 50], (len(centers), 1))).astype(np.float32)
+    check_search(points, centers)
+
+
+@numba.njit
+def int8_bounds(tile, words, codes, half_norms, scores, errors):
+    simd.store(errors, 0, bound_tile(tile, words, codes, half_norms, scores)[1])
+
+
+@pytest.mark.skipif(not simd.HAS_BYTE_PRODUCTS, reason="this CPU has no int8 screen")
+@pytest.mark.parametrize("width", [63, 64, 65, 130, 1000, 4099])
+@pytest.mark.parametrize("size", [1e-25, 1, 1e15])
+def test_int8_bounds_enclose_every_score(width, size):
+    lines = extreme_lines(width, np.random.default_rng(width))
+    packed = pack_centers(lines, np.dtype(np.float32))
+    tile, words = np.zeros((packed.negated.shape[1], TILE), np.float32), np.empty((-(-width // 4), TILE), np.int32)
+    bounds, errors = np.empty((len(lines), TILE), np.float32), np.empty(TILE, np.float32)
+    no_norms = np.zeros(len(lines), np.float32)  # which would drown the products of small rows
+    for rows in lines.reshape(-1, TILE, width):
+        tile[:width] = rows.T * size
+        int8_bounds(tile, words, packed.codes, no_norms, bounds, errors)
+
+        gaps = packed.negated.astype(np.float64) @ tile - bounds
+        lengths = np.outer(packed.codes.norms, np.linalg.norm(tile.astype(np.float64), axis=0))
+        assert (gaps >= -1e-6 * lengths).all()
+        assert (gaps <= 2 * np.outer(packed.codes.norms, errors) + 1e-6 * lengths).all()
+
+
+def test_rows_too_wide_for_32_bit_sums_get_their_nearest_centre():
+    centers = np.outer([1, -1, 0.5, -0.5], np.ones(140_000))
+    points, packed = read_only(centers.astype(np.float32)), pack_centers(centers, np.dtype(np.float32))
+    assert nearest_centers(points, packed, 1).tolist() == [0, 1, 2, 3]
 
 
 def wander(centers, points, rng):
