@@ -99,6 +99,7 @@ def assign_rows(
     tile = scratch[:height]
     scores = scratch[2 * height + 1 :]
     upcoming = np.empty(TWO_TILES, np.int32)
+    contenders = np.empty(0 if codes is None else len(negated), np.int32)
     rounding, row_scale = precision(width, origin, scale)
     leaders = no_leaders()
     int8_pays = codes is not None
@@ -114,7 +115,18 @@ def assign_rows(
                 room = error * min(len(margins), 1)  # the discard set wants the narrow margins to be accurate
                 some = rows[start : start + filled]
                 leaders, int8_pays = refine_tile(
-                    points, some, origin, row_scale, negated, half_norms, codes, likeliest, room, scores, limits
+                    points,
+                    some,
+                    origin,
+                    row_scale,
+                    negated,
+                    half_norms,
+                    codes,
+                    likeliest,
+                    room,
+                    scores,
+                    limits,
+                    contenders,
                 )
         if not int8_pays:
             leaders = score_tile(tile, width, negated, half_norms, scores)

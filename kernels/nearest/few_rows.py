@@ -81,7 +81,7 @@ def _bound(shifted: Singles, codes: Codes, half_norms: Singles, square: Indices,
     figures = np.zeros((2, 1), np.float32)
     lost = encode(shifted, octets, np.zeros((len(codes.starts), 1), np.int32), figures[0], figures[1])
     step = figures[0, 0]
-    error = figures[1, 0] * (lost + codes.worst_error * (1 + lost)) * 1.01
+    error = figures[1, 0] * (lost + codes.relative_error * (1 + lost)) * 1.01
     words = octets.view(np.int32)
     centers = codes.words.view(np.int8)
     # A lane's columns span the stretches here, so `starts` does not fit, and the centres take the bias instead.

@@ -10,6 +10,7 @@ from evermeans.kernels.runtime.simd import Vector
 SIDE = simd.REGISTER_LANES
 GROUP = 4  # centres scored at once
 TILE = SIDE * simd.REGISTER_COUNT // (2 * GROUP)  # rows scored at once: their scores fill half the registers
+SPAN = 4 * SIDE  # columns of one row taken at once, so that no sum waits for the last
 NARROW = 4  # columns, up to which a whole transpose would mostly move padding
 NARROW_SPAN = NARROW * SIDE
 UNDERFLOW = 2.0**-100  # above all that float32 can lose near zero, in scaled units
@@ -41,11 +42,17 @@ def shift_row(points: Points, row: int, origin: Points, scale: float, shifted: S
 @inline
 def product(points: Points, row: int, origin: Points, scale: float, negated: Singles, center: int) -> float:
     """Return -x·c for one row and one centre."""
+    rest = points.shape[1] // SPAN * SPAN
+    spans = simd.splat(np.float32(0), SPAN)
+    for column in range(0, rest, SPAN):
+        offsets = simd.load(points, (row, column), SPAN) - simd.load(origin, column, SPAN)
+        theirs = simd.load(negated, (center, column), SPAN)
+        spans = simd.multiply_add(simd.convert(offsets * scale, np.float32), theirs, spans)
     products = simd.splat(np.float32(0), SIDE)
-    for column in range(0, points.shape[1], SIDE):
+    for column in range(rest, points.shape[1], SIDE):
         values = shifted_values(points, row, column, origin, scale)
         products = simd.multiply_add(values, simd.load(negated, (center, column), SIDE), products)
-    total: float = simd.add_lanes(products)
+    total: float = simd.add_lanes(spans) + simd.add_lanes(products)
     return total
 
 
@@ -86,7 +93,12 @@ def _load_narrow_tile(points: Points, rows: Indices, origin: Points, scale: floa
 def squared_norms(tile: Singles, width: int) -> Vector:
     """Return the squared norm of the row in each lane of a tile."""
     norm = simd.splat(np.float32(0), TILE)
-    for column in range(width):
+    rest = width // 4 * 4
+    for column in range(0, rest, 4):  # four at a time, so that few sums wait for the last
+        a, b = simd.load(tile, (column, 0), TILE), simd.load(tile, (column + 1, 0), TILE)
+        c, d = simd.load(tile, (column + 2, 0), TILE), simd.load(tile, (column + 3, 0), TILE)
+        norm += simd.multiply_add(a, a, b * b) + simd.multiply_add(c, c, d * d)
+    for column in range(rest, width):
         values = simd.load(tile, (column, 0), TILE)
         norm = simd.multiply_add(values, values, norm)
     return norm

@@ -1,7 +1,8 @@
 """Screens wide rows in int8: it bounds all scores from below, then scores the contenders in float32.
 
 A row x and a centre c are each rounded to whole steps of their own, giving X and C. By Cauchy-Schwarz, x·c is within
-|C|·(|x - X| + w·|x|) of X·C, where w is the worst |c - C| / |C| of any centre.
+N·(|x - X| + w·|x|) of X·C, where w is a typical |c - C| / |C|, and the centre's norm N is |C|, or |c - C| / w if that
+is more.
 
 X·C is exact. A CPU with short sums adds it up in 16 bits, over a stretch of columns at a time, with one sum for each
 half: the first two columns of every four, and the last two. There the steps are made so large that no half of X or C
@@ -15,7 +16,7 @@ import numpy as np
 
 from evermeans.kernels.nearest.float32 import GROUP, SIDE, TILE, UNDERFLOW, Leaders, no_leaders, product, rank
 from evermeans.kernels.runtime import simd
-from evermeans.kernels.runtime.arrays import Indices, Points, Singles, aligned_zeros
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, Singles, aligned_zeros
 from evermeans.kernels.runtime.jit import inline, kernel
 from evermeans.kernels.runtime.simd import Vector
 
@@ -34,8 +35,8 @@ class Codes(NamedTuple):
     words: Indices  # (k, d / 4): four signed bytes in each
     starts: Indices  # (stretches, k): the sums that cancel the rows' bias
     steps: Singles
-    norms: Singles
-    worst_error: float
+    norms: Singles  # N
+    relative_error: float  # w
 
 
 def encode_centers(negated: Singles, width: int) -> Codes | None:
@@ -52,11 +53,11 @@ def encode_centers(negated: Singles, width: int) -> Codes | None:
 def encode(
     negated: Singles, codes: np.typing.NDArray[np.int8], starts: Indices, steps: Singles, norms: Singles
 ) -> float:
-    """Round each line of `negated` to int8, and return the worst relative error.
+    """Round each line of `negated` to int8, and return w.
 
     It writes `codes`, `starts`, `steps` and `norms`, which must start as zeros.
     """
-    worst = 0.0
+    errors = np.zeros(len(negated))
     for center in range(len(negated)):
         sizes = simd.splat(np.float32(0), SIDE)
         largest = 0.0
@@ -82,8 +83,22 @@ def encode(
             starts[start // STRETCH, center] = simd.starting_sums(-BIAS * int(first_two), -BIAS * int(last_two))
         steps[center] = largest / LEVELS
         norms[center] = math.sqrt(simd.add_lanes(norm)) * steps[center]
-        worst = max(worst, math.sqrt(simd.add_lanes(error) / simd.add_lanes(norm)))
-    return worst
+        errors[center] = math.sqrt(simd.add_lanes(error) / simd.add_lanes(norm))
+    return _cover_errors(errors, norms)
+
+
+@inline
+def _cover_errors(errors: Doubles, norms: Singles) -> float:
+    """Return w for these relative errors, and raise the `norms` of the centres whose error is greater."""
+    total = worst = 0.0
+    for error in errors:
+        total += error
+        worst = max(worst, error)
+    typical = max(total / len(errors), worst / 3)  # a norm raised much further would make its centre every row's rival
+    for center in range(len(errors)):
+        if errors[center] > typical:
+            norms[center] *= errors[center] / typical
+    return typical
 
 
 @inline
@@ -112,9 +127,9 @@ def bound_tile(
 ) -> tuple[Vector, Vector]:
     """Fill scores[centre, lane] with lower bounds, and `words` with the tile's bytes.
 
-    Return, for each lane, the centre with the lowest bound, and the error per |C|.
+    Return, for each lane, the centre with the lowest bound, and the error per N.
     """
-    step, error = _encode_tile(tile, words, codes.worst_error)
+    step, error = _encode_tile(tile, words, codes.relative_error)
     leaders = no_leaders()
     for first in range(0, len(codes.words), GROUP):
         a, b, c, d = _stretch_products(words, codes, first, 0)
@@ -163,7 +178,7 @@ def _top_levels(tile: Singles, width: int) -> Vector:
 
 
 @inline
-def _encode_tile(tile: Singles, words: Indices, worst_error: float) -> tuple[Vector, Vector]:
+def _encode_tile(tile: Singles, words: Indices, relative_error: float) -> tuple[Vector, Vector]:
     largest = _top_levels(tile, 4 * len(words))
     inverse = LEVELS / largest
     norm = error = simd.splat(np.float32(0), TILE)
@@ -178,7 +193,8 @@ def _encode_tile(tile: Singles, words: Indices, worst_error: float) -> tuple[Vec
             packed = packed | (simd.reinterpret(rounded, np.int32) & 255) << 8 * byte
         simd.store(words, (word, 0), packed)
     step = largest * (1 / LEVELS)
-    return step, (simd.sqrt(error) + simd.sqrt(norm) * worst_error) * step * 1.01  # with room for these sums' rounding
+    error = simd.sqrt(error) + simd.sqrt(norm) * relative_error
+    return step, error * step * 1.01  # with room for these sums' rounding
 
 
 @inline
@@ -204,11 +220,12 @@ def refine_tile(
     room: Vector,
     scores: Singles,
     limits: Singles,
+    contenders: Indices,
 ) -> tuple[Leaders, bool]:
-    """Put float32 scores in place of the bounds that might win, or come within `room` times |C| of it.
+    """Put float32 scores in place of the bounds that might win, or come within `room` times N of it.
 
     Return the leaders and True. It gives up, and returns False with them, if there are so many such bounds that scoring
-    the whole tile would be quicker.
+    the whole tile would be quicker. `limits` (TILE,) and `contenders` (k,) are scratch.
     """
     simd.store(limits, 0, simd.splat(np.float32(-np.inf), TILE))
     for lane in range(len(rows)):
@@ -218,8 +235,15 @@ def refine_tile(
         limits[lane] = score + simd.lane(room, lane) * codes.norms[center]
     limit = simd.load(limits, 0, TILE)
     leaders = no_leaders()
+    others = far = leaders[2]
+    count = 0
+    for center in range(len(negated)):  # with no branch, since few centres contend and none can be foreseen
+        bound = simd.load(scores, (center, 0), TILE)
+        others = simd.smaller(simd.where(bound <= limit, far, bound), others)
+        contenders[count] = center
+        count += simd.lane_bits(bound <= limit) != 0
     budget = TILE * negated.size // (4 * negated.shape[1] + 1500)
-    for center in range(len(negated)):
+    for center in contenders[:count]:
         lanes = simd.lane_bits((simd.load(scores, (center, 0), TILE) <= limit) & (likeliest != center))
         while lanes:
             lane = simd.lowest_bit(lanes)
@@ -228,5 +252,6 @@ def refine_tile(
             budget -= 1
         if budget < 0:
             return leaders, False
+    for center in contenders[:count]:
         leaders = rank(leaders, simd.load(scores, (center, 0), TILE), center, scores)
-    return leaders, True
+    return (leaders[0], leaders[1], simd.smaller(others, leaders[2])), True
