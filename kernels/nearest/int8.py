@@ -16,12 +16,13 @@ import numpy as np
 
 from evermeans.kernels.nearest.float32 import GROUP, SIDE, TILE, UNDERFLOW, Leaders, no_leaders, product, rank
 from evermeans.kernels.runtime import simd
-from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, Singles, aligned_zeros
+from evermeans.kernels.runtime.arrays import CACHE_LINE, Doubles, Indices, Points, Singles, aligned_zeros
 from evermeans.kernels.runtime.jit import inline, kernel
 from evermeans.kernels.runtime.simd import Vector
 
 LEAST_WIDTH, LEAST_VALUES = 20, 7000  # of the centres; below these, float32 alone is as quick
 MOST_WIDTH = 2**17  # beyond it, X·C might not fit in 32 bits
+CACHED_WORDS = 2**20  # of all the centres; more may have to come from memory for each tile
 LEVELS, BIAS = simd.BYTE_LIMIT, simd.BYTE_BIAS
 STRETCH = 64 if simd.HAS_SHORT_SUMS else MOST_WIDTH  # columns; longer ones are widened less often, but round coarsely
 LONGEST_HALF = 181 - math.sqrt(STRETCH / 2) / 2  # in steps, before rounding adds up to half a step to each column
@@ -132,6 +133,9 @@ def bound_tile(
     step, error = _encode_tile(tile, words, codes.relative_error)
     leaders = no_leaders()
     for first in range(0, len(codes.words), GROUP):
+        if codes.words.size > CACHED_WORDS:  # the CPU does not foresee reads that go down several short lines at once
+            for word in range(0, GROUP * codes.words.shape[1], CACHE_LINE // 4):
+                simd.prefetch(codes.words, (first + 2 * GROUP, word))
         a, b, c, d = _stretch_products(words, codes, first, 0)
         # A constant here spares other CPUs the registers for a second set of sums.
         for stretch in range(1, len(codes.starts) if simd.HAS_SHORT_SUMS else 1):
