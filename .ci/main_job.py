@@ -35,7 +35,11 @@ from evermeans.kernels.runtime import simd
 from evermeans.streams.cli.main import main
 
 Results = Iterator[tuple[str, bytes]]
-INT8_SCREEN = "evermeans.kernels.nearest.int8.", "evermeans.kernels.nearest.few_rows._bound"
+INT8_SCREEN = (
+    "evermeans.kernels.nearest.int8.",
+    "evermeans.kernels.nearest.few_rows._bound",
+    "evermeans.kernels.runtime.simd.starting_sums",
+)
 
 
 def mixture(rows: int, width: int, clusters: int) -> Any:

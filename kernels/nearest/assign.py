@@ -24,6 +24,7 @@ from evermeans.kernels.runtime.threads import LEAST_SHARE_NS, run_chunks
 
 FIRST_ROWS = np.arange(2**16, dtype=np.int32)
 NO_MARGINS = np.empty(0, np.float32)
+FEW_ROWS = 20 if TILE == 64 else 12  # very wide rows that take as long one by one as in a tile
 TWO_TILES = 2 * TILE
 ALL_LANES = -1 if TILE == 64 else 2**TILE - 1
 
@@ -32,7 +33,7 @@ def nearest_centers(points: Points, packed: PackedCenters, threads: int) -> Indi
     """Return each point's nearest centre: the lowest id on a tie, and -1 if no distance is finite."""
     labels = np.empty(len(points), np.int32)
     width = points.shape[1] / 4 if packed.codes else points.shape[1]
-    if len(points) * (width + 100) < 20 * (width + 8):  # a tile would be mostly empty
+    if len(points) * (width + 100) < FEW_ROWS * (width + 8):  # a tile would be mostly empty
         assign_each(points, *packed, labels)
         return labels
     if len(points) * (row_ns := _row_ns(packed)) < LEAST_SHARE_NS:

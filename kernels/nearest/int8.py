@@ -20,7 +20,9 @@ from evermeans.kernels.runtime.arrays import CACHE_LINE, Doubles, Indices, Point
 from evermeans.kernels.runtime.jit import inline, kernel
 from evermeans.kernels.runtime.simd import Vector
 
-LEAST_WIDTH, LEAST_VALUES = 20, 7000  # of the centres; below these, float32 alone is as quick
+# Rounding and rescoring a row cost about as much as 16 centres in float32, and a bound as much as 14 columns.
+# The screen pays once the centres have this many values besides.
+ROW_COST, BOUND_COST, LEAST_VALUES = 16, 14, 2000
 MOST_WIDTH = 2**17  # beyond it, X·C might not fit in 32 bits
 CACHED_WORDS = 2**20  # of all the centres; more may have to come from memory for each tile
 LEVELS, BIAS = simd.BYTE_LIMIT, simd.BYTE_BIAS
@@ -42,7 +44,8 @@ class Codes(NamedTuple):
 
 def encode_centers(negated: Singles, width: int) -> Codes | None:
     """Return the packed centres rounded to int8, or None if the CPU cannot run this screen or it would not pay."""
-    if not simd.HAS_BYTE_PRODUCTS or not LEAST_WIDTH <= width <= MOST_WIDTH or len(negated) * width < LEAST_VALUES:
+    pays = max(len(negated) - ROW_COST, 0) * (width - BOUND_COST) >= LEAST_VALUES
+    if not (simd.HAS_BYTE_PRODUCTS and pays and width <= MOST_WIDTH):
         return None
     codes = aligned_zeros((len(negated), width + -width % (4 * SIDE)), np.int8)
     starts = np.zeros((-(-width // STRETCH), len(negated)), np.int32)

@@ -119,9 +119,9 @@ def test_int8_bounds_enclose_every_score(width, size):
 
 
 def test_rows_too_wide_for_32_bit_sums_get_their_nearest_centre():
-    centers = np.outer([1, -1, 0.5, -0.5], np.ones(140_000))
+    centers = np.outer(np.linspace(-1, 1, 20), np.ones(140_000))
     points, packed = read_only(centers.astype(np.float32)), pack_centers(centers, np.dtype(np.float32))
-    assert nearest_centers(points, packed, 1).tolist() == [0, 1, 2, 3]
+    assert nearest_centers(points, packed, 1).tolist() == list(range(20))
 
 
 def wander(centers, points, rng):

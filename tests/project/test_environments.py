@@ -66,14 +66,24 @@ def python(*arguments, **environment):
     return done.stdout.strip()
 
 
+def skip_unless_this_cpu_runs(settings):
+    features = settings.get("NUMBA_CPU_FEATURES", "")
+    if not set(filter(None, features.split(","))) <= set(TARGET[2].split(",")):
+        pytest.skip(f"this {platform.machine()} CPU cannot run {features}")
+
+
 @pytest.mark.parametrize("cpu", CPUS)
 def test_kernels_compiled_another_way_match_their_twins_and_give_the_same_bits(cpu):
-    needed = set(filter(None, CPUS[cpu].get("NUMBA_CPU_FEATURES", "").split(",")))
-    if not needed <= set(TARGET[2].split(",")):
-        pytest.skip(f"this {platform.machine()} CPU cannot run {cpu}")
-
+    skip_unless_this_cpu_runs(CPUS[cpu])
     python("-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/kernels", **CPUS[cpu])
     assert python("-c", DIGEST, **CPUS[cpu]) == python("-c", DIGEST)
+
+
+def test_int8_bounds_hold_with_avx512_and_no_vnni():
+    settings = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+avx512f,+avx512bw"}
+    skip_unless_this_cpu_runs(settings)
+    test = "tests/kernels/test_nearest.py::test_int8_bounds_enclose_every_score"
+    assert "skipped" not in python("-m", "pytest", "-q", "-p", "no:cacheprovider", test, **settings)
 
 
 def test_no_writable_cache(tmp_path):
