@@ -11,7 +11,7 @@ from evermeans.data.arrow import to_matrix
 from evermeans.data.block import ABSENT, Block
 from evermeans.data.checks import CheckedRows, RowRules, check_rows, raise_first, weight_faults
 from evermeans.data.columns import Columns
-from evermeans.data.features import Matrix, agreed_columns, as_numbers, read_matrices
+from evermeans.data.features import Matrix, agreed_columns, as_numbers, read_matrices, validated
 from evermeans.data.keys import joint_type
 from evermeans.data.missing import ColumnMeans
 from evermeans.errors import InputError
@@ -61,15 +61,24 @@ class Batch:
 
 
 class DataBatch(Batch):
-    """This batch is an array, any Arrow data, or a `CheckedBatch`."""
+    """This batch is an array, any Arrow data, or a `CheckedBatch`. Its `keys` stand in for the key column."""
 
-    def __init__(self, settings: Settings, data: Any, sample_weight: Any, threads: int, known: Known) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        data: Any,
+        sample_weight: Any,
+        threads: int,
+        known: Known,
+        keys: pa.ChunkedArray | None = None,
+    ) -> None:
         super().__init__(*known, is_weighted=sample_weight is not None)
         weight_column = sample_weight if isinstance(sample_weight, str) else None
         self._settings = settings
         self._rules = RowRules.for_learning(settings, weight_column)
         self._data = data
         self._weights = None if sample_weight is None or weight_column is not None else _as_weights(sample_weight)
+        self._given_keys = keys
         self._threads = threads
 
     def blocks(self, first_row: int, has_all_means: bool = False) -> Iterator[Block]:
@@ -126,17 +135,24 @@ class DataBatch(Batch):
         extras = settings.key_and_time_columns
         if self._rules.weight_column is not None:
             extras.append(self._rules.weight_column)
+        counts = {} if self._weights is None else {"sample_weight": len(self._weights)}  # of what is beside the rows
+        given_key = None
+        if self._given_keys is not None and settings.key is not None:
+            given_key = settings.key
+            extras.remove(given_key)
+            counts["keys"] = len(self._given_keys)
         end = 0
-        for matrix in read_matrices(self._data, self.columns, settings.owner, settings.columns or (), extras):
+        wanted = settings.columns or ()
+        for matrix in read_matrices(self._data, self.columns, settings.owner, wanted, extras, given_key):
             self.columns = matrix.columns
             end = matrix.first_row + len(matrix.points)
-            if self._weights is None or end <= len(self._weights):  # else just count the rows, for the message
+            if not counts or end <= min(counts.values()):  # else just count the rows, for the message
                 try:
                     yield self._check(matrix)
                 except InputError as error:
                     raise error.after(matrix.first_row) from None
-        if self._weights is not None:
-            _check_count(self._weights, end)
+        for name, count in counts.items():
+            _check_count(name, count, end)
 
     def _check(self, matrix: Matrix) -> CheckedRows:
         rules = self._rules
@@ -146,16 +162,21 @@ class DataBatch(Batch):
         elif (name := rules.weight_column) is not None:
             weights = _as_weights(to_matrix([as_numbers(matrix.extra(name), name)])[:, 0])
         times = None if rules.time_column is None else matrix.extra(rules.time_column)
-        keys = None if rules.key is None else matrix.extra(rules.key)
+        keys = None if rules.key is None else self._keys_of(matrix, rules.key)
         rows, faults = check_rows(rules, matrix.columns, matrix.points, self._threads, weights, keys, times)
         raise_first(faults)
         return rows
+
+    def _keys_of(self, matrix: Matrix, name: str) -> pa.Array:
+        if self._given_keys is None:
+            return matrix.extra(name, "Pass the rows' keys as keys=, or a table that has the column.")
+        return validated(self._given_keys.slice(matrix.first_row, len(matrix.points)).combine_chunks())
 
 
 def checked_weights(sample_weight: Any, rows: int) -> Doubles:
     """Return the weights of that many rows as an array, or raise an InputError."""
     weights = _as_weights(sample_weight)
-    _check_count(weights, rows)
+    _check_count("sample_weight", len(weights), rows)
     raise_first(weight_faults(weights))
     return weights
 
@@ -170,6 +191,6 @@ def _as_weights(sample_weight: Any) -> Doubles:
     return weights
 
 
-def _check_count(weights: Doubles, rows: int) -> None:
-    if rows != len(weights):
-        raise InputError(f"there are {rows:,} rows, but sample_weight has {len(weights):,} values.")
+def _check_count(name: str, count: int, rows: int) -> None:
+    if rows != count:
+        raise InputError(f"there are {rows:,} rows, but {name} has {count:,} values.")

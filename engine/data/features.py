@@ -25,28 +25,33 @@ class Matrix(NamedTuple):
     points: Points
     extras: Mapping[str, pa.Array]  # the columns that are not features, such as the key
 
-    def extra(self, name: str) -> pa.Array:
-        """Return one of the columns that are not features."""
+    def extra(self, name: str, advice: str = "Pass a dataframe or an Arrow table that has it.") -> pa.Array:
+        """Return one of the columns that are not features. An array has none, and its error ends with the advice."""
         if name not in self.extras:
-            raise InputError(f"an array has no column {quote(name)}. Pass a dataframe or an Arrow table that has it.")
-        return _validated(self.extras[name])
+            raise InputError(f"an array has no column {quote(name)}. {advice}")
+        return validated(self.extras[name])
 
 
 _Parts: TypeAlias = Iterator[tuple[Columns, Points, Mapping[str, pa.Array]]]
 
 
 def read_matrices(
-    data: Any, known: Columns | None, owner: str, wanted: tuple[str, ...] = (), extras: Sequence[str] = ()
+    data: Any,
+    known: Columns | None,
+    owner: str,
+    wanted: tuple[str, ...] = (),
+    extras: Sequence[str] = (),
+    given_key: str | None = None,
 ) -> Iterator[Matrix]:
     """Read an array or any Arrow data, a matrix at a time.
 
     The features are the `known` columns, or else the `wanted` ones, or else all but the `extras`. `owner` is what
-    messages call the model.
+    messages call the model. A table may not have the column `given_key`, whose values come beside it.
     """
     if known and is_ready(data, known.width) and data.size <= BLOCK_VALUES:  # for a few rows, the rest takes longer
         return iter([Matrix(0, known, read_only(data), {})])
     if is_arrow(data):
-        return _numbered(_from_arrow(data, known, owner, wanted, extras))
+        return _numbered(_from_arrow(data, known, owner, wanted, extras, given_key))
     return _numbered(_from_array(data, known, owner, wanted))
 
 
@@ -124,15 +129,20 @@ def _as_floats(array: Any, dtype: type, columns: Columns) -> Points:
 
 
 def _from_arrow(
-    data: Any, known: Columns | None, owner: str, wanted: tuple[str, ...], extra_names: Sequence[str]
+    data: Any,
+    known: Columns | None,
+    owner: str,
+    wanted: tuple[str, ...],
+    extra_names: Sequence[str],
+    given_key: str | None,
 ) -> _Parts:
-    for batch in read_batches(data, (known and known.names) or wanted, extra_names):
+    for batch in read_batches(data, (known and known.names) or wanted, extra_names, given_key):
         if batch.num_rows and (available := batch.schema.names):
             places = {name: find_columns([name], available)[0] for name in extra_names}
             extras = {name: batch.column(place) for name, place in places.items()}
             names = (known and known.names) or wanted
             names = names or tuple(name for place, name in enumerate(available) if place not in places.values())
-            arrays = [_validated(batch.column(place)) for place in find_columns(names, available)]
+            arrays = [validated(batch.column(place)) for place in find_columns(names, available)]
             for part in _from_columns(names, arrays, known, owner, extras):
                 known = part[0]
                 yield part
@@ -186,7 +196,8 @@ def _is_number(value: Any) -> bool:
     return True
 
 
-def _validated(array: pa.Array) -> pa.Array:
+def validated(array: pa.Array) -> pa.Array:
+    """Return the caller's column, with tensors as lists, or raise an InputError if it is damaged."""
     if isinstance(array, pa.ExtensionArray) and "tensor" in array.type.extension_name:  # Ray's vectors, and Arrow's
         array = array.storage
     if not pa.types.is_primitive(array.type):

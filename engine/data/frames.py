@@ -6,8 +6,8 @@ from typing import Any, Protocol, TypeVar
 
 import pyarrow as pa
 
-from evermeans.data.columns import column_name, find_columns
-from evermeans.errors import InputError
+from evermeans.data.columns import column_name, find_columns, loosely
+from evermeans.errors import InputError, quote
 
 LABEL = "cluster"
 
@@ -33,25 +33,36 @@ def _is_lazy(data: Any) -> bool:
     )
 
 
-def read_batches(data: Any, wanted: Sequence[str] = (), extras: Sequence[str] = ()) -> Iterator[pa.RecordBatch]:
+def read_batches(
+    data: Any, wanted: Sequence[str] = (), extras: Sequence[str] = (), given_key: str | None = None
+) -> Iterator[pa.RecordBatch]:
     """Yield the record batches of anything with the Arrow C interface.
 
     They may hold just the wanted columns and the extras. A dataframe's index is left out, unless it is an extra.
+    Data that has the column `given_key`, whose values come beside it, is refused.
     """
     if hasattr(data, "iloc") and hasattr(data, "columns"):  # pandas converts it all, index too, and can fail on any
         if not all(isinstance(label, str) for label in data.columns):
             data = data.set_axis([column_name(label) for label in data.columns], axis="columns")
+        _refuse_key_column(given_key, [*data.columns, *data.index.names])
         if levels := [name for name in extras if name in data.index.names and name not in data.columns]:
             data = data.reset_index(levels)
         names = list(data.columns)
         data = data.iloc[:, find_columns(list(dict.fromkeys([*wanted, *extras])) if wanted else names, names)]
         data = data.reset_index(drop=True)
     elif wanted and hasattr(data, "get_column"):  # Polars has types that Arrow lacks
+        _refuse_key_column(given_key, data.columns)
         data = data[:, find_columns(list(dict.fromkeys([*wanted, *extras])), data.columns)]
     for batch in _checked_batches(data):
+        _refuse_key_column(given_key, batch.schema.names)
         index = (batch.schema.pandas_metadata or {}).get("index_columns", [])
         stored = [name for name in index if name in batch.schema.names and name not in extras]
         yield batch.drop_columns(stored) if stored else batch
+
+
+def _refuse_key_column(given_key: str | None, names: Sequence[object]) -> None:
+    if given_key is not None and loosely(given_key) in [loosely(name) for name in names if isinstance(name, str)]:
+        raise InputError(f"the keys are given twice: as keys=, and as the column {quote(given_key)}. Leave one out.")
 
 
 def rereadable(data: Any) -> Any:

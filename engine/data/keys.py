@@ -58,26 +58,38 @@ def joint_type(known: str | None, keys: pa.Array, key_type: str, name: str) -> s
 
 def keys_in(data: Any, name: str) -> pa.Array:
     """Return the keys as large_string, given one key, a sequence of them, or a table that has the key column."""
-    if is_arrow(data) and (hasattr(data, "columns") or hasattr(data, "schema")):
-        batches = read_batches(data, [name], [name])
-        arrays = [batch.column(find_columns([name], batch.schema.names)[0]) for batch in batches]
-    else:
-        try:
-            arrays = _key_arrays(data)
-        except MemoryError:  # Arrow's is also an ArrowException, and says nothing about the keys
-            raise
-        except (pa.ArrowException, TypeError, OverflowError) as error:
-            raise InputError(f"expected whole numbers, text or UUIDs as keys: {error}") from None
+    arrays = _key_parts(data, name, is_nan_missing=False)
     return pa.chunked_array([read_keys(array, name)[0] for array in arrays], pa.large_string()).combine_chunks()
 
 
-def _key_arrays(keys: Any) -> list[pa.Array]:
+def keys_for_rows(data: Any, name: str) -> pa.ChunkedArray:
+    """Return keys, in any form that `keys_in` takes, as the column that a table would have. They are not checked."""
+    if isinstance(data, set | frozenset):
+        raise InputError("the keys must be in the order of the rows, and a set has no order. Pass a list.")
+    return pa.chunked_array(_key_parts(data, name, is_nan_missing=True) or [pa.nulls(0)])
+
+
+def _key_parts(data: Any, name: str, is_nan_missing: bool) -> list[pa.Array]:
+    if is_arrow(data) and (hasattr(data, "columns") or hasattr(data, "schema")):
+        batches = read_batches(data, [name], [name])
+        return [batch.column(find_columns([name], batch.schema.names)[0]) for batch in batches]
+    try:
+        return _key_arrays(data, is_nan_missing)
+    except MemoryError:  # Arrow's is also an ArrowException, and says nothing about the keys
+        raise
+    except (pa.ArrowException, TypeError, OverflowError) as error:
+        raise InputError(f"expected whole numbers, text or UUIDs as keys: {error}") from None
+
+
+def _key_arrays(keys: Any, is_nan_missing: bool) -> list[pa.Array]:
     if isinstance(keys, str) or not (is_arrow(keys) or hasattr(keys, "__iter__")):
         keys = [keys]
     holds_objects = str(getattr(keys, "dtype", "")).lower() == "object"
     if holds_objects or not (is_arrow(keys) or hasattr(keys, "dtype") or isinstance(keys, bytes)):
         keys = [str(key) if isinstance(key, UUID) else key for key in keys]
-    return list(pa.chunked_array(keys if hasattr(keys, "__arrow_c_stream__") else [pa.array(keys)]).chunks)
+    if hasattr(keys, "__arrow_c_stream__"):
+        return list(pa.chunked_array(keys).chunks)
+    return list(pa.chunked_array([pa.array(keys, from_pandas=is_nan_missing or None)]).chunks)
 
 
 def pick(keys: pa.Array, flags: Flags) -> pa.Array:

@@ -47,13 +47,15 @@ class Backend:
         if self.pool:
             self.pool.threads = n_threads
 
-    def batch_of(self, settings: Settings, data: Any, sample_weight: Any, known: Known) -> Batch:
+    def batch_of(
+        self, settings: Settings, data: Any, sample_weight: Any, keys: pa.ChunkedArray | None, known: Known
+    ) -> Batch:
         """Return the data as a batch. Actors read a Ray Dataset for themselves."""
         if self.pool and is_dataset(data):
             from evermeans.distributed.dataset import DatasetBatch
 
             return DatasetBatch(self.pool, settings, data, sample_weight, known)
-        return DataBatch(settings, data, sample_weight, settings.threads, known)
+        return DataBatch(settings, data, sample_weight, settings.threads, known, keys)
 
     def start(self, settings: Settings, width: int) -> Shard:
         """Make an empty shard for rows of that width, and return it."""

@@ -35,7 +35,9 @@ class Estimator(Conventions, ABC):
         self._model = self._new_model()
         self._settings_cache = SettingsCache()
 
-    def partial_fit(self, X: Any, y: object = None, *, sample_weight: Any = None, batch_id: Any = None) -> Self:
+    def partial_fit(
+        self, X: Any, y: object = None, *, sample_weight: Any = None, keys: Any = None, batch_id: Any = None
+    ) -> Self:
         """Learn more rows as one increment, which is taken whole or not at all.
 
         Args:
@@ -43,6 +45,8 @@ class Estimator(Conventions, ABC):
                 only once.
             y: Ignored.
             sample_weight: A weight for each row, or the name of the table's column of weights.
+            keys: A key for each row, if the model has a `key` and `X` lacks that column. They are whole numbers, text
+                or UUIDs, in a list, an array or a series.
             batch_id: A rising whole number, or a string. A batch whose id has been taken is not learnt again.
 
         Returns:
@@ -60,18 +64,19 @@ class Estimator(Conventions, ABC):
             True
         """
         try:
-            self._model.learn(self._settings_to_learn(self._model), X, sample_weight, batch_id)
+            self._model.learn(self._settings_to_learn(self._model), X, sample_weight, keys, batch_id)
         except InputError as error:
             raise error.within(f"batch {self._model.batches + 1}") from None
         return self
 
-    def fit(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: object = None, *, sample_weight: Any = None, keys: Any = None) -> Self:
         """Forget all rows, and cluster these afresh, however many they are.
 
         Args:
             X: The rows, as for `partial_fit`.
             y: Ignored.
             sample_weight: A weight for each row, or the name of the table's column of weights.
+            keys: A key for each row, as for `partial_fit`.
 
         Returns:
             This estimator. If the call fails, it keeps what it had learnt before.
@@ -82,7 +87,7 @@ class Estimator(Conventions, ABC):
             [[1.0]]
         """
         model = self._new_model()
-        model.learn(self._settings_to_learn(model), X, sample_weight, None, is_bounded=False)
+        model.learn(self._settings_to_learn(model), X, sample_weight, keys, None, is_bounded=False)
         if not model.snapshot:
             raise InputError("there are no rows to fit.")
         live = int(model.snapshot.clustering.live.sum())
@@ -94,16 +99,17 @@ class Estimator(Conventions, ABC):
         return self
 
     @overload
-    def fit_predict(self, X: Dataset, y: object = None, *, sample_weight: Any = None) -> Dataset: ...
+    def fit_predict(self, X: Dataset, y: object = None, *, sample_weight: Any = None, keys: Any = None) -> Dataset: ...
     @overload
-    def fit_predict(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Indices: ...
-    def fit_predict(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Any:
+    def fit_predict(self, X: Any, y: object = None, *, sample_weight: Any = None, keys: Any = None) -> Indices: ...
+    def fit_predict(self, X: Any, y: object = None, *, sample_weight: Any = None, keys: Any = None) -> Any:
         """Cluster the rows afresh, and label them.
 
         Args:
             X: The rows, as for `partial_fit`.
             y: Ignored.
             sample_weight: A weight for each row, or the name of the table's column of weights.
+            keys: A key for each row, as for `partial_fit`.
 
         Returns:
             A copy of `labels_` or, for a Ray Dataset, what `predict` gives.
@@ -113,16 +119,17 @@ class Estimator(Conventions, ABC):
             >>> StreamingKMeans(2).fit_predict([[0], [2], [10]]).tolist()
             [1, 1, 0]
         """
-        self.fit(X, sample_weight=sample_weight)
+        self.fit(X, sample_weight=sample_weight, keys=keys)
         return self.predict(X) if is_dataset(X) else self.labels_.copy()
 
-    def fit_transform(self, X: Any, y: object = None, *, sample_weight: Any = None) -> Doubles:
+    def fit_transform(self, X: Any, y: object = None, *, sample_weight: Any = None, keys: Any = None) -> Doubles:
         """Cluster the rows afresh, and measure their distances to the centres.
 
         Args:
             X: The rows, as for `partial_fit`. A stream that can be read only once is held in memory.
             y: Ignored.
             sample_weight: A weight for each row, or the name of the table's column of weights.
+            keys: A key for each row, as for `partial_fit`.
 
         Returns:
             What `transform` gives.
@@ -133,7 +140,7 @@ class Estimator(Conventions, ABC):
             [[2.0], [2.0]]
         """
         X = rereadable(X)
-        return self.fit(X, sample_weight=sample_weight).transform(X)
+        return self.fit(X, sample_weight=sample_weight, keys=keys).transform(X)
 
     @overload
     def predict(self, X: Dataset) -> Dataset: ...

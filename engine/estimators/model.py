@@ -13,7 +13,8 @@ import pyarrow as pa
 
 from evermeans.data.batch import Batch, Known
 from evermeans.data.frames import is_dataset
-from evermeans.errors import NotFittedError, ParameterError, ShardError, not_fitted
+from evermeans.data.keys import keys_for_rows
+from evermeans.errors import InputError, NotFittedError, ParameterError, ShardError, not_fitted
 from evermeans.estimators.backend import Backend
 from evermeans.estimators.forking import renew_lock_after_fork
 from evermeans.estimators.predict import Predictor
@@ -68,18 +69,22 @@ class Model(ABC, Generic[Learning]):
             raise not_fitted()
         return snapshot
 
-    def learn(self, settings: Settings, data: Any, sample_weight: Any, batch_id: Any, is_bounded: bool = True) -> None:
+    def learn(
+        self, settings: Settings, data: Any, sample_weight: Any, keys: Any, batch_id: Any, is_bounded: bool = True
+    ) -> None:
         """Take the data as one increment, unless its `batch_id` has been taken."""
         with self.lock:
             batches = self.batches + 1  # now, since nothing may fail after the commit
             try:
+                keys = None if keys is None else _row_keys(settings, data, keys)
                 before = self.resumed(settings)
                 batch_ids = before.batch_ids if before else BatchIds()
                 if batch_id is not None and batch_ids.has(batch_id) and before:
                     self.snapshot = _after_duplicate(before, settings, data)
                 else:
                     batch_ids = batch_ids.including(batch_id)
-                    given = settings, data, sample_weight, before.known_input(settings.missing) if before else Known()
+                    known = before.known_input(settings.missing) if before else Known()
+                    given = settings, data, sample_weight, keys, known
                     try:
                         self.take(settings, before, self.backend.batch_of(*given), batch_ids, is_bounded)
                     except ShardError as error:
@@ -188,6 +193,15 @@ class Model(ABC, Generic[Learning]):
         else:
             self.backend.shard.commit(self._most_bytes)
         self._pending = None
+
+
+def _row_keys(settings: Settings, data: Any, keys: Any) -> pa.ChunkedArray:
+    """Return the keys that are given beside the data as a column, or raise if this model or data can have none."""
+    if settings.key is None:
+        raise ParameterError('keys= needs a model with a key, such as StreamingKMeans(key="id").')
+    if is_dataset(data):
+        raise InputError("keys= cannot go with a Ray Dataset. Give the Dataset this column.", column=settings.key)
+    return keys_for_rows(keys, settings.key)
 
 
 def _after_duplicate(before: Snapshot, settings: Settings, data: Any) -> Snapshot:

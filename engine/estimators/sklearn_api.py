@@ -89,15 +89,17 @@ class Conventions(CommonParameters):
         request = MetadataRequest(owner=type(self).__name__)
         for method in WEIGHTED_METHODS:
             getattr(request, method).add_request(param="sample_weight", alias=None)
+        for learning in request.fit, request.partial_fit:
+            learning.add_request(param="keys", alias=None)
         request.partial_fit.add_request(param="batch_id", alias=None)
         return request
 
     def set_fit_request(self, **requests: bool | str | None) -> Self:
-        """Say whether metadata routing passes `sample_weight` to `fit`.
+        """Say whether metadata routing passes `sample_weight` and `keys` to `fit`.
 
         Args:
-            **requests: For `sample_weight`: True to pass it, False not to, None to raise an error if it is given, or
-                the name under which it is given.
+            **requests: For `sample_weight` or `keys`: True to pass it, False not to, None to raise an error if it is
+                given, or the name under which it is given.
 
         Returns:
             This estimator.
@@ -105,10 +107,10 @@ class Conventions(CommonParameters):
         return self._request("fit", requests)
 
     def set_partial_fit_request(self, **requests: bool | str | None) -> Self:
-        """Say whether metadata routing passes `sample_weight` and `batch_id` to `partial_fit`.
+        """Say whether metadata routing passes `sample_weight`, `keys` and `batch_id` to `partial_fit`.
 
         Args:
-            **requests: For `sample_weight` or `batch_id`, a value as in `set_fit_request`.
+            **requests: For `sample_weight`, `keys` or `batch_id`, a value as in `set_fit_request`.
 
         Returns:
             This estimator.

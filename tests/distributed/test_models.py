@@ -290,3 +290,11 @@ def test_after_a_loss_other_calls_can_be_made_again_unless_the_last_save_failed(
     with pytest.raises(ShardError, match="rows that no checkpoint has"):
         model.remove([2])
     assert load(tmp_path).n_rows_ == 100
+
+
+def test_keys_go_beside_an_array_but_not_beside_a_dataset():
+    model, twin = StreamingKMeans(3, key="id", shards=2), StreamingKMeans(3, key="id")
+    for points, keys in (POINTS[:300], range(300)), (POINTS[300:600], range(200, 500)):
+        assert_same(model.partial_fit(points, keys=keys), twin.partial_fit(table_of(points, id=keys)))
+    with pytest.raises(InputError, match="cannot go with a Ray Dataset"):
+        model.partial_fit(dataset_of(table_of(POINTS[:9])), keys=range(9))

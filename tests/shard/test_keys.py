@@ -93,8 +93,8 @@ def test_a_bad_key_is_named(keys, cause):
         model.partial_fit(pa.table({"id": keys, "x": [1, 2]}))
 
 
-def test_keys_need_a_table_and_remove_needs_keys():
-    with pytest.raises(InputError, match='an array has no column "id"'):
+def test_a_key_needs_keys_and_remove_needs_a_key():
+    with pytest.raises(InputError, match=r'an array has no column "id". Pass .* keys='):
         StreamingKMeans(1, key="id").fit(column(1))
     with pytest.raises(ParameterError, match="needs a model with a key"):
         StreamingKMeans(1).fit(column(1)).remove([0])
