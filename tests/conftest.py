@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import HealthCheck, settings
 
+from evermeans import heartbeat
 from evermeans.streams.cli import signals
 from evermeans.streams.cli.main import main
 
@@ -26,6 +27,14 @@ class Outcome:
     @property
     def lines(self):
         return self.output.decode().splitlines()
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _no_call_is_long():
+    """So that what a test sees does not depend on how long a call takes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(heartbeat, "monotonic", lambda: 0.0)
+        yield
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from evermeans import heartbeat
 from evermeans.data.arrow import to_matrix
 from evermeans.data.block import ABSENT, Block
 from evermeans.data.checks import CheckedRows, RowRules, check_rows, raise_first, weight_faults
@@ -117,6 +118,7 @@ class DataBatch(Batch):
                 except InputError as error:
                     raise error.after(start) from None
                 self.keys.append(rows.keys)
+            heartbeat.beat()
             yield start, rows
 
     def _vouched_for(self) -> Iterator[CheckedRows]:

@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 import pyarrow as pa
 
+from evermeans import heartbeat
 from evermeans.data.batch import Batch, Known
 from evermeans.data.frames import is_dataset
 from evermeans.data.keys import keys_for_rows
@@ -76,6 +77,7 @@ class Model(ABC, Generic[Learning]):
         with self.lock:
             batches = self.batches + 1  # now, since nothing may fail after the commit
             try:
+                heartbeat.start()
                 keys = None if keys is None else _row_keys(settings, data, keys)
                 before = self.resumed(settings)
                 batch_ids = before.batch_ids if before else BatchIds()
@@ -94,6 +96,11 @@ class Model(ABC, Generic[Learning]):
             except Exception as error:
                 raise_if_out_of_memory(error)
                 raise
+            finally:
+                try:  # noqa: SIM105, as `suppress` could itself fail for lack of memory
+                    heartbeat.stop()
+                except MemoryError:
+                    pass
             self.batches = batches
 
     @abstractmethod

@@ -3,6 +3,7 @@
 import logging
 import math
 
+from evermeans import heartbeat
 from evermeans.errors import InputError
 from evermeans.increment import id_changes
 from evermeans.increment.budget import Budget, Costs
@@ -64,6 +65,7 @@ class Increment:
         """Label that many new rows before they move a centre, hold the far ones aside, and return their drift."""
         if not (self._before and self._prior):
             return 1.0
+        heartbeat.begin_step("labelling the new rows")
         own_rows = self._forgetting.counted(self._before.rows, self._before.progress.clock)
         drift = drift_on_arrival(self.solver, self._before, own_rows, rows, has_lost_rows)
         if (outliers := self._outliers(math.inf)) and outliers.screen(self._prior):
@@ -122,6 +124,7 @@ class Increment:
         """Fold the points into summaries. Return their clustering, and how many rows were folded for the first time."""
         if not clustering.mass:
             raise InputError(NO_WEIGHT)
+        heartbeat.begin_step("folding the rows")
         shard = self._shard
         progress = self.progress
         earlier = shard.counts
@@ -184,6 +187,7 @@ class Increment:
         return clustering if clustering.mass else None
 
     def _converged_from(self, start: Clustering | None) -> Clustering:
+        heartbeat.begin_step("settling the clusters" if start else "finding the first clusters")
         clustering = self.solver.converge(start.centers, self._settings) if start else self._started()
         return self._relocated(clustering) if self._relocates and clustering.mass else clustering
 
@@ -213,6 +217,7 @@ class Increment:
             has_searched=not self._prior and isinstance(settings.init, str),
         )
         if relocator.has_cause(clustering, progress.baseline):
+            heartbeat.begin_step("searching for better centres")
             clustering, baseline = relocator.relocate(clustering, progress.baseline)
             self.progress = progress._replace(baseline=baseline, anchors=relocator.anchors)
             self.scores = relocator.scores

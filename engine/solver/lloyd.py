@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evermeans import heartbeat
 from evermeans.kernels.distance import are_same, errors_about, total_shift
 from evermeans.kernels.runtime.arrays import Doubles, Flags
 from evermeans.kernels.sphere import unit_centers
@@ -112,6 +113,7 @@ class Solver:
     def sweep(self, centers: Doubles) -> tuple[Doubles, Doubles, int]:
         """Label every point by these centres. Return each cluster's mass and mean, and how many have no mass."""
         self.examined += self.shard.sweep(centers)
+        heartbeat.beat(passes=1)
         return self.shard.moments.means()
 
     def _mean_variance(self) -> float:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from evermeans import heartbeat
 from evermeans.errors import printable
 from evermeans.estimators.base import Estimator
 from evermeans.estimators.notebook import largest, number_text
@@ -19,9 +20,13 @@ MOST_SHOWN = 40  # clusters
 
 @contextmanager
 def progress(inputs: list[Input], is_quiet: bool) -> Iterator[Callable[[int, float | None], None]]:
-    """Show progress during the block, which gets a function to call with the rows so far and the SSE."""
+    """Show progress during the block, which gets a function to call with the rows so far and the SSE.
+
+    A long increment's own progress is shown on the same line, and nowhere else.
+    """
     if is_quiet or not sys.stderr.isatty():
-        yield lambda _rows, _inertia: None
+        with heartbeat.shown_by(lambda _news: None):
+            yield lambda _rows, _inertia: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
@@ -41,7 +46,8 @@ def progress(inputs: list[Input], is_quiet: bool) -> Iterator[Callable[[int, flo
             text += "" if inertia is None else f", SSE {inertia:.6g}"
             bar.update(task, description=text, completed=sum(given.bytes_read for given in inputs))
 
-        yield show
+        with heartbeat.shown_by(lambda news: bar.update(task, description=news)):
+            yield show
 
 
 def write_clusters(model: Estimator, file: IO[bytes], path: Path | None) -> None:
