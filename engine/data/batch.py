@@ -52,6 +52,7 @@ class Batch:
     removals: pa.Array | None = None  # keys
     taken_back: int | None = None  # the number of a row that should not have been learnt
     are_images: bool = False  # whether the points are in feature space already
+    rounds_directions: bool = True  # the rule of `Snapshot` that a model takes on if this is its first batch
     is_merge: bool = False
     is_listed: bool = True  # whether the driver has room for a label for each row
     latest_time: int | None = None  # that another model has seen, perhaps on a row that it no longer has

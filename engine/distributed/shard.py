@@ -59,8 +59,10 @@ class RayShard:
     def point_bytes(self) -> int:
         return max(self._each(queries.point_bytes))
 
-    def add(self, blocks: Iterable[Block], projection: Projection | None, to_unit_length: bool) -> Added:
-        return Added(*_summed(self._deal(edits.add, blocks, projection, to_unit_length)))
+    def add(
+        self, blocks: Iterable[Block], projection: Projection | None, to_unit_length: bool, rounds: bool = False
+    ) -> Added:
+        return Added(*_summed(self._deal(edits.add, blocks, projection, to_unit_length, rounds)))
 
     def remove(self, keys: pa.Array) -> int:
         return sum(self._each(edits.remove, keys))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evermeans.data.checks import RowRules, check_rows, raise_first
+from evermeans.data.directions import directions
 from evermeans.data.features import Matrix, is_ready, read_matrices
 from evermeans.data.missing import with_skipped
 from evermeans.errors import InputError, NotFittedError
@@ -15,7 +16,6 @@ from evermeans.increment.snapshot import Snapshot
 from evermeans.kernels.distance import own_distances, pairwise_distances
 from evermeans.kernels.nearest.assign import nearest_centers
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points, read_only
-from evermeans.kernels.sphere import unit_rows
 from evermeans.solver.radii import RadiusScorer
 
 NONE_SKIPPED = np.empty(0, np.int64)
@@ -96,7 +96,9 @@ class Predictor:
             skipped = np.flatnonzero(~kept)
         if snapshot.projection:
             return snapshot.projection.apply(rows.points, self.threads), skipped
-        return read_only(unit_rows(rows.points, self.threads)) if snapshot.is_spherical else rows.points, skipped
+        if snapshot.is_spherical:
+            return directions(rows.points, self.threads, snapshot.rounds_directions), skipped
+        return rows.points, skipped
 
 
 def _joined(parts: list[NDArray[Any]], dtype: type) -> NDArray[Any]:

@@ -39,6 +39,7 @@ def admit(
     blocks: Iterable[Block],
     progress: Progress,
     projection: Projection | None,
+    rounds_directions: bool,
 ) -> Admitted:
     """Bring the shard's rows up to date with the batch, whose blocks these are. The new rows get no labels yet."""
     earlier_rows = shard.counts.rows
@@ -58,8 +59,10 @@ def admit(
             progress, removed = _remove(shard, removals, progress, are_named=batch.removals is not None)
 
     # Under a projection that follows the rows, the shard keeps them as they came, and their images beside them.
-    stay_as_given = batch.are_images or (settings.is_projected and not progress.is_space_fixed)
-    added = shard.add(blocks, None, False) if stay_as_given else shard.add(blocks, projection, settings.is_spherical)
+    if batch.are_images or (settings.is_projected and not progress.is_space_fixed):
+        added = shard.add(blocks, None, False)
+    else:
+        added = shard.add(blocks, projection, settings.is_spherical, rounds_directions)
     if settings.forgets:
         expired += shard.expire(Forgetting.of(settings).cutoffs(progress.clock))
     if projection and progress.space:

@@ -29,6 +29,7 @@ class MergeBatch(Batch):
     ) -> None:
         columns = ours.columns if ours else theirs.columns
         super().__init__(columns, None, is_weighted=theirs.weighted, is_merge=True)
+        self.rounds_directions = theirs.rounds_directions
         self._settings = settings
         self._blocks = exported.blocks
         self._clock = theirs.progress.clock

@@ -40,6 +40,8 @@ class Snapshot:
     report: Report
     history: History
     batch_ids: BatchIds
+    # Whether the cosine metric keeps float32 rows as float32. A model that began without that goes on without it.
+    rounds_directions: bool = field(default=True, kw_only=True)
     _packed: dict[np.dtype[np.floating], PackedCenters] = field(default_factory=dict, init=False)
 
     def __getstate__(self) -> dict[str, object]:

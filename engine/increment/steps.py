@@ -188,7 +188,7 @@ class Increment:
 
     def _converged_from(self, start: Clustering | None) -> Clustering:
         heartbeat.begin_step("settling the clusters" if start else "finding the first clusters")
-        clustering = self.solver.converge(start.centers, self._settings) if start else self._started()
+        clustering = self.solver.converge(start.centers, self._settings, are_new=False) if start else self._started()
         return self._relocated(clustering) if self._relocates and clustering.mass else clustering
 
     def _started(self) -> Clustering:

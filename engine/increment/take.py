@@ -56,7 +56,8 @@ def take_increment(
     Unless it `is_bounded`, the memory budget is left for the next increment to apply.
     """
     began = time.perf_counter()
-    admitted = admit(settings, shard, batch, blocks, progress, before.projection if before else None)
+    rounds_directions = before.rounds_directions if before else batch.rounds_directions
+    admitted = admit(settings, shard, batch, blocks, progress, before.projection if before else None, rounds_directions)
     assert batch.columns
     increment = Increment(settings, before, shard, batch.columns.width, admitted.progress, progress.increments + 1)
 
@@ -118,6 +119,7 @@ def take_increment(
         report=report,
         history=(before.history if before else History()).extended(report, counts.points, costs.history_entries),
         batch_ids=batch_ids,
+        rounds_directions=rounds_directions,
         progress=progress,
         changes=listing.changes,
         lists_new=lists_new,

@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 
 from evermeans.data.block import Block
+from evermeans.data.directions import directions
 from evermeans.data.projection import Projection
 from evermeans.kernels.nearest.labels import GONE, HELD
 from evermeans.kernels.runtime.arrays import Doubles, Longs
-from evermeans.kernels.sphere import unit_rows
 from evermeans.shard.growable import GrowingArray
 from evermeans.shard.results import NEVER, Added
 from evermeans.shard.store import PointStore
@@ -17,13 +17,20 @@ from evermeans.shard.store import PointStore
 RUN = 512  # slots that share one note of their oldest stamp
 
 
-def add(store: PointStore, blocks: Iterable[Block], projection: Projection | None, to_unit_length: bool) -> Added:
+def add(
+    store: PointStore,
+    blocks: Iterable[Block],
+    projection: Projection | None,
+    to_unit_length: bool,
+    rounds: bool = False,
+) -> Added:
     """Store the blocks one at a time, so that only one of them need be in memory."""
     rows = replaced = unchanged = 0
     for block in blocks:
-        if projection or to_unit_length:
-            embed = projection.apply if projection else unit_rows
-            block = Block.of(embed(block.points, store.threads), *block[2:])
+        if projection:
+            block = Block.of(projection.apply(block.points, store.threads), *block[2:])
+        elif to_unit_length:
+            block = Block.of(directions(block.points, store.threads, rounds), *block[2:])
         rows += int(block.row_counts.sum()) if "folded" in block.metadata else len(block.points)
         if block.keys is None:
             store.append(block)

@@ -47,11 +47,13 @@ class Shard(Protocol):
 
     # Rows come and go
 
-    def add(self, blocks: Iterable[Block], projection: Projection | None, to_unit_length: bool) -> Added:
+    def add(
+        self, blocks: Iterable[Block], projection: Projection | None, to_unit_length: bool, rounds: bool = False
+    ) -> Added:
         """Store rows, through the projection if one is given, or else at unit length if asked.
 
         Their numbers rise, and their keys are distinct. Each replaces the row that has its key. They have no label
-        until the next sweep.
+        until the next sweep. `rounds` is as for `directions`.
         """
 
     def remove(self, keys: pa.Array) -> int:

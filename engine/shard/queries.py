@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from evermeans.data.directions import are_same_direction
 from evermeans.data.missing import zero_rows
 from evermeans.kernels.distance import own_distances
 from evermeans.kernels.draws import NO_NUMBERS, sample_rows
@@ -52,6 +53,8 @@ def farthest_points(store: PointStore, centers: Doubles, is_spherical: bool) -> 
         slots = part.start + beaten[first]
         best.rows[clusters] = store.table.row_numbers(slots)
         best.points[clusters] = points[slots]
+    if is_spherical:  # a row that only rounding sets apart from its centre has no new direction to give
+        best.distances[are_same_direction(best.points, centers)] = 0
     return best
 
 

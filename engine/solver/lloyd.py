@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from evermeans import heartbeat
+from evermeans.data.directions import without_twins
 from evermeans.kernels.distance import are_same, errors_about, total_shift
 from evermeans.kernels.runtime.arrays import Doubles, Flags
 from evermeans.kernels.sphere import unit_centers
 from evermeans.settings import Settings
 from evermeans.shard.protocol import Shard
 
-SAME_DIRECTION = 2.0**-96  # a mean squared distance between unit rows that is only their rounding
+SAME_DIRECTION = 2.0**-96  # a mean squared distance between unit rows that is only their rounding in float64
 
 
 class Limits(NamedTuple):
@@ -58,8 +59,13 @@ class Solver:
     examined: int = 0
     renewed: set[int] = field(default_factory=set)  # ids that were given a new place
 
-    def settle(self, centers: Doubles, limits: Limits) -> Clustering:
-        """Run from these centres. However it ends, every point is labelled by its nearest centre."""
+    def settle(self, centers: Doubles, limits: Limits, are_new: bool = True) -> Clustering:
+        """Run from these centres. However it ends, every point is labelled by its nearest centre.
+
+        Of centres that `are_new` and have one direction, only the first is kept, or rounding would part their rows.
+        """
+        if self.is_spherical and are_new:
+            centers = without_twins(centers)
         updates = 0
         landmark = centers
         is_last = False
@@ -85,9 +91,9 @@ class Solver:
             )
             centers = following
 
-    def converge(self, centers: Doubles, settings: Settings) -> Clustering:
+    def converge(self, centers: Doubles, settings: Settings, are_new: bool = True) -> Clustering:
         """Run from these centres to a fixed point, or as far as `max_iter` and `tol` allow."""
-        return self.settle(centers, self.limits(centers, settings))
+        return self.settle(centers, self.limits(centers, settings), are_new)
 
     def limits(self, centers: Doubles, settings: Settings) -> Limits:
         """Return the limits that `max_iter` and `tol` set on a run from these centres."""

@@ -39,6 +39,8 @@ def encode_model(settings: Settings, snapshot: Snapshot) -> tuple[Facts, Arrays]
         "history_stride": snapshot.history.stride,
         "batch_number": snapshot.batch_ids.number,
     }
+    if settings.is_spherical:
+        facts["rounds_directions"] = snapshot.rounds_directions
     arrays = {
         "centers": clustering.centers,
         "masses": clustering.masses,
@@ -79,6 +81,7 @@ def decode_model(kind: str, facts: Facts, arrays: Part) -> tuple[Settings, Snaps
         report=_decode_report(NgacReport if kind == "NGAC" else Report, facts["report"]),
         history=History.of(int(facts["history_stride"]), arrays.array("history", -1, len(FIELDS))),
         batch_ids=BatchIds(None if number is None else int(number)),
+        rounds_directions=bool(facts.get("rounds_directions", not settings.is_spherical)),
     )
 
 

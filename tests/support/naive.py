@@ -51,6 +51,13 @@ def refill(points, weights, labels, centers):
     return centers
 
 
+def rounded_like(points, units):
+    """The unit rows, each rounded to float32 if that holds its point exactly."""
+    with np.errstate(over="ignore"):
+        fits = [all(float(np.float32(value)) == value for value in point) for point in points.tolist()]
+    return np.where(np.array(fits, bool)[:, None], units.astype(np.float32), units)
+
+
 def unit(points):
     points = points.astype(np.float64)
     return points / np.linalg.norm(points, axis=1, keepdims=True)

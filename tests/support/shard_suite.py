@@ -81,6 +81,12 @@ class ShardSuite:
         shard.add([block()], None, True)
         np.testing.assert_allclose(shard.points_of(np.arange(ROWS)).points, naive.unit(POINTS), rtol=1e-15)
 
+    def test_unit_rows_can_stay_float32(self, new_shard):
+        shard, narrow = new_shard(PLAIN), POINTS.astype(np.float32)
+        shard.add([Block.of(narrow, *block()[2:])], None, True, rounds=True)
+        stored = shard.points_of(np.arange(ROWS)).points
+        np.testing.assert_array_equal(stored, naive.unit(narrow.astype(float)).astype(np.float32), strict=True)
+
     def test_a_rollback_forgets_all_since_the_commit_and_may_be_repeated(self, new_shard):
         shard = settled(new_shard(CAN_LEAVE), block(0, 500))
         before = shard.counts, shard.point_bytes()
