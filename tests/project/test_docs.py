@@ -35,7 +35,7 @@ def blocks(language, *pages):
     ]
 
 
-NIGHTLY, TOPICS, ALERTS = blocks("python", ROOT / "docs" / "recipes.md")
+NIGHTLY, TOPICS, INDEX, ALERTS = blocks("python", ROOT / "docs" / "recipes.md")
 (ON_RAY,) = blocks("python", ROOT / "docs" / "ray.md")  # on_ray/ runs it
 (WATCH,) = [code for code in blocks("sh") if "alerts.py" in code]
 COMMANDS = [[line for line in code.splitlines() if "evermeans " in line] for code in blocks("sh") if code != WATCH]
@@ -61,7 +61,9 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "code", [code for code in blocks("python") if code not in (NIGHTLY, TOPICS, ALERTS, ON_RAY)], ids=lambda _: ""
+    "code",
+    [code for code in blocks("python") if code not in (NIGHTLY, TOPICS, INDEX, ALERTS, ON_RAY)],
+    ids=lambda _: "",
 )
 def test_an_example_runs_and_prints(code, capsys):
     exec(code, {})
@@ -149,10 +151,44 @@ def test_after_three_nights_and_two_kills_the_labels_table_equals_predict(monkey
         assert labels == dict(zip(table.index, load("segments").predict(pd.read_csv("today.csv")), strict=True))
 
 
-def test_topics_are_named_by_their_own_texts():
-    exec(TOPICS, recipe := {})
-    subjects = [{title.split()[0] for title in titles} for titles in recipe["topics"](40).values()]
-    assert sorted(subjects, key=min) == [{"app"}, {"password"}, {"refund"}]
+def test_real_sentences_get_topics_that_are_named_from_their_own_sections():
+    """The file has no texts, so a sentence's place in it stands for its text."""
+    with np.load(ROOT / "tests" / "promises" / "sentences.npz") as stored:
+        vectors, sections = stored["vectors"], stored["sections"]
+    exec(TOPICS, recipe := {"embed": lambda places: vectors[places]})
+    for places in np.array_split(np.arange(len(vectors)), 6):
+        recipe["learn"]({f"package-{place}": place for place in places})
+
+    topics = [sections[places] for places in recipe["topics"](len(vectors)).values()]
+    assert {topic[0] for topic in topics} == set(sections)
+    assert sum((topic == topic[0]).sum() for topic in topics) > 0.8 * len(vectors)
+
+
+def test_the_index_has_each_vector_in_the_list_of_its_nearest_centroid():
+    """In a process of its own, since faiss's threads would not survive the forks of other tests."""
+    checks = """
+from faiss.contrib.inspect_tools import get_invlist
+
+def check(ids):
+    lists = {key: place for place in range(LISTS) for key in get_invlist(index.invlists, place)[0].tolist()}
+    assert (index.ntotal, lists) == (len(ids), dict(zip(ids.tolist(), model.predict(vectors[ids]).tolist())))
+    assert (index.reconstruct_batch(ids) == vectors[ids]).all()
+    assert (index.search(vectors[ids], 1)[1][:, 0] == ids).all()
+
+check(np.arange(200, 1500))
+vectors[100:300] *= 1.01
+vectors[300:400] += 9
+upsert(vectors[100:400], np.arange(100, 400))
+assert model.report_.moved
+check(np.arange(100, 1500))
+remove(np.arange(1495))
+check(np.arange(1495, 1500))
+remove(np.arange(1500))
+upsert(vectors[:50], np.arange(50))
+check(np.arange(50))
+"""
+    done = subprocess.run([sys.executable, "-c", INDEX + checks], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.strip()) == (0, INDEX.rpartition("# ")[2].strip()), done.stderr
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs tail")
