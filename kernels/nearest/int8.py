@@ -21,8 +21,9 @@ from evermeans.kernels.runtime.jit import inline, kernel
 from evermeans.kernels.runtime.simd import Vector
 
 # Rounding and rescoring a row cost about as much as 16 centres in float32, and a bound as much as 14 columns.
-# The screen pays once the centres have this many values besides.
-ROW_COST, BOUND_COST, LEAST_VALUES = 16, 14, 2000
+# The screen pays once the centres have enough values besides, which takes more where float32 has AVX-512.
+ROW_COST, BOUND_COST = 16, 14
+LEAST_VALUES = 4000 if SIDE == 16 else 2000
 MOST_WIDTH = 2**17  # beyond it, X·C might not fit in 32 bits
 CACHED_WORDS = 2**20  # of all the centres; more may have to come from memory for each tile
 LEVELS, BIAS = simd.BYTE_LIMIT, simd.BYTE_BIAS
