@@ -19,6 +19,7 @@ SMALLEST_WEIGHT = 1e-200  # but for 0; below it, products with ordinary values w
 MOST_ROWS = 2**31 - 1  # held at once
 MOST_COLUMNS = 100_000
 MOST_PCA_COLUMNS = 5_000
+MOST_NEAREST = 256  # centres that `nearest` ranks for a row, in time that grows as their square
 MOST_SHARDS = 1024
 MOST_CLUSTERS = 100_000
 MOST_CENTER_VALUES = 50_000_000  # n_clusters times the number of columns

@@ -175,25 +175,25 @@ def check_predicting(parameters: CommonParameters) -> None:
     """Check just the parameters that predicting reads."""
     _check_choice("missing", parameters.missing, MISSING_RULES)
     if parameters.n_threads is not None:
-        _check_whole("n_threads", parameters.n_threads, 1)
+        check_whole("n_threads", parameters.n_threads, 1)
 
 
 def _check_count(values: Parameters, is_auto: bool) -> None:
     if not is_auto:
-        _check_whole("n_clusters", values.n_clusters, 1, MOST_CLUSTERS)
+        check_whole("n_clusters", values.n_clusters, 1, MOST_CLUSTERS)
         if values.max_clusters is not None:
             raise ParameterError('max_clusters means nothing unless n_clusters is "auto".')
     elif not (values.relocate and isinstance(values.init, str)):
         name = "an array as init" if values.relocate else "relocate=False"
         raise ParameterError(f'n_clusters="auto" adds and moves centres, so it does not go with {name}.')
     elif values.max_clusters is not None:
-        _check_whole("max_clusters", values.max_clusters, 1, MOST_CLUSTERS)
+        check_whole("max_clusters", values.max_clusters, 1, MOST_CLUSTERS)
 
 
 def _check_features_and_start(values: Parameters) -> None:
     is_generator = hasattr(values.random_state, "bytes") and hasattr(values.random_state, "uniform")  # of either kind
     if not (values.random_state is None or is_generator):
-        _check_whole("random_state", values.random_state, 0)
+        check_whole("random_state", values.random_state, 0)
     if values.scale not in (True, False):
         raise ParameterError(f"scale must be True or False, not {values.scale!r}.")
     check_predicting(values)
@@ -210,15 +210,15 @@ def _check_solver(values: Parameters) -> None:
         raise ParameterError(f'relocate must be "auto", True or False, not {values.relocate!r}.')
     _check_choice("metric", values.metric, METRICS)
     if values.n_init != "auto":
-        _check_whole("n_init", values.n_init, 1)
+        check_whole("n_init", values.n_init, 1)
     if values.max_iter is not None:
-        _check_whole("max_iter", values.max_iter, 1)
+        check_whole("max_iter", values.max_iter, 1)
     if not (isinstance(values.tol, float | Real) and 0 <= values.tol < math.inf):
         raise ParameterError(f"tol must be a number from 0 up, not {values.tol!r}.")
     if values.outliers is not None and not (isinstance(values.outliers, Real) and 0 <= values.outliers <= 0.5):
         raise ParameterError(f"outliers must be a share of the rows, from 0 to 0.5, not {values.outliers!r}.")
     if values.shards is not None:
-        _check_whole("shards", values.shards, 1, MOST_SHARDS)
+        check_whole("shards", values.shards, 1, MOST_SHARDS)
 
 
 def _check_key_and_time(values: Parameters, spans: list[Span]) -> None:
@@ -248,7 +248,8 @@ def _check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
         )
 
 
-def _check_whole(name: str, value: Any, least: int, most: float = math.inf) -> None:
+def check_whole(name: str, value: Any, least: int, most: float = math.inf) -> None:
+    """Raise a ParameterError unless the value is a whole number in that range."""
     is_whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
     if not (is_whole and least <= int(value) <= most):
         upper = "up" if most == math.inf else f"to {most:,}"

@@ -20,9 +20,9 @@ from evermeans.estimators.predict import Predictor
 from evermeans.estimators.sklearn_api import Conventions
 from evermeans.increment.snapshot import Snapshot
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, read_only
-from evermeans.parameters import CommonParameters
+from evermeans.parameters import MOST_NEAREST, CommonParameters
 from evermeans.report import Report
-from evermeans.settings import Settings, SettingsCache, check_predicting
+from evermeans.settings import Settings, SettingsCache, check_predicting, check_whole
 from evermeans.solver.radii import RadiusScorer, own_radii
 from evermeans.state.folder import StateFolder
 
@@ -164,22 +164,31 @@ class Estimator(Conventions, ABC):
         predictor = self._predictor()
         return labelled(X, self.without_rows()) if is_dataset(X) else predictor.predict(X)
 
-    def nearest(self, X: Any) -> tuple[Indices, Doubles]:
-        """Label rows, and measure how far each lies from its centre.
+    def nearest(self, X: Any, n: int | None = None) -> tuple[Indices, Doubles]:
+        """Find each row's nearest centre, or its few nearest, and how far off they lie.
 
         Args:
             X: An array or a table that has the model's features.
+            n: How many centres to find for each row, up to 256. None finds one.
 
         Returns:
             The labels that `predict` gives, and the distances in feature space. A skipped row's distance is NaN.
+            With `n`, each has that many columns, nearest first. Past the last live cluster they hold -1 and infinity.
 
         Example:
             >>> from evermeans import StreamingKMeans
             >>> labels, distances = StreamingKMeans(2).fit([[0], [2], [10]]).nearest([[3], [9]])
             >>> labels.tolist(), distances.tolist()
             ([1, 0], [2.0, 1.0])
+            >>> labels, distances = StreamingKMeans(2).fit([[0], [2], [10]]).nearest([[3]], n=2)
+            >>> labels.tolist(), distances.tolist()
+            ([[1, 0]], [[2.0, 7.0]])
         """
-        labels, squared = self._predictor().nearest(X)
+        if n is None:
+            labels, squared = self._predictor().nearest(X)
+        else:
+            check_whole("n", n, 1, MOST_NEAREST)
+            labels, squared = self._predictor().nearest_several(X, int(n))
         return labels, np.sqrt(squared, out=squared)
 
     def transform(self, X: Any) -> Doubles:

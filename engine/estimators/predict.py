@@ -15,6 +15,7 @@ from evermeans.errors import InputError, NotFittedError
 from evermeans.increment.snapshot import Snapshot
 from evermeans.kernels.distance import own_distances, pairwise_distances
 from evermeans.kernels.nearest.assign import nearest_centers
+from evermeans.kernels.nearest.several import nearest_several
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points, read_only
 from evermeans.solver.radii import RadiusScorer
 
@@ -51,6 +52,22 @@ class Predictor:
             all_labels.append(with_skipped(labels, skipped, -1))
             distances.append(with_skipped(own_distances(points, labels, centers, self.threads), skipped, np.nan))
         return _joined(all_labels, np.int32), _joined(distances, np.float64)
+
+    def nearest_several(self, data: Any, count: int) -> tuple[Indices, Doubles]:
+        """Return the ids of each row's `count` nearest centres, and its squared distances to them."""
+
+        def rank(points: Points) -> tuple[Indices, Doubles]:
+            return nearest_several(points, self.snapshot.packed_for(points.dtype), count, self.threads)
+
+        all_labels, all_distances = [], []
+        for matrix in self._matrices(data):
+            skipped = NONE_SKIPPED
+            if self._embeds or (found := rank(matrix.points))[0][:, 0].min() < 0:  # as in `_labelled`
+                points, skipped = self._prepared(matrix)
+                found = rank(points)
+            all_labels.append(with_skipped(found[0], skipped, -1))
+            all_distances.append(with_skipped(found[1], skipped, np.nan))
+        return _joined(all_labels, np.int32).reshape(-1, count), _joined(all_distances, np.float64).reshape(-1, count)
 
     def scores(self, data: Any, scorer: RadiusScorer) -> Doubles:
         """Return each row's distance to the scorer's nearest centre, in radii."""

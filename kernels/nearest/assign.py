@@ -32,11 +32,10 @@ ALL_LANES = -1 if TILE == 64 else 2**TILE - 1
 def nearest_centers(points: Points, packed: PackedCenters, threads: int) -> Indices:
     """Return each point's nearest centre: the lowest id on a tie, and -1 if no distance is finite."""
     labels = np.empty(len(points), np.int32)
-    width = points.shape[1] / 4 if packed.codes else points.shape[1]
-    if len(points) * (width + 100) < FEW_ROWS * (width + 8):  # a tile would be mostly empty
+    if are_few(points, packed):
         assign_each(points, *packed, labels)
         return labels
-    if len(points) * (row_ns := _row_ns(packed)) < LEAST_SHARE_NS:
+    if len(points) * (row_ns := row_ns_for(packed)) < LEAST_SHARE_NS:
         assign_rows(points, FIRST_ROWS[: len(points)], *packed, labels, NO_MARGINS, None)
         return labels
 
@@ -61,13 +60,20 @@ def assign(
     run_chunks(
         lambda part: assign_rows(points, rows[part], *packed, labels[part], margins[part], bounds),
         len(rows),
-        _row_ns(packed),
+        row_ns_for(packed),
         threads,
     )
     return labels
 
 
-def _row_ns(packed: PackedCenters) -> float:
+def are_few(points: Points, packed: PackedCenters) -> bool:
+    """Return whether a tile would be so empty that it is quicker to screen these points one at a time."""
+    width: float = points.shape[1] / 4 if packed.codes else points.shape[1]
+    return len(points) * (width + 100) < FEW_ROWS * (width + 8)
+
+
+def row_ns_for(packed: PackedCenters) -> float:
+    """Return about how many nanoseconds it takes to screen one row."""
     count = len(packed.centers)
     width = int(packed.centers.shape[1])
     return 2 + width / 8 + count * ((width / 4 if packed.codes else width) + 4) / 120

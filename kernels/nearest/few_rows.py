@@ -38,10 +38,7 @@ def assign_each(
     beyond = simd.splat(np.float32(np.inf), SIDE)
     for row in range(len(points)):
         norm = np.float64(shift_row(points, row, origin, row_scale, shifted, row))
-        if codes is None:
-            _score(shifted, negated, half_norms, square, scores)
-        else:
-            _bound(shifted, codes, half_norms, square.view(np.int32), scores)
+        screen_row(shifted, negated, half_norms, codes, square, scores)
         simd.store(scores, (count, 0), beyond)
         label = _lowest(scores, count)
         best = half_norms[label] + product(points, row, origin, row_scale, negated, label)
@@ -59,6 +56,17 @@ def assign_each(
         if rivals or not limit < WIDEST_MARGIN:
             label = settle_row(points, row, centers, scale, scores, 0, norm - error, reach, rounding)[0]
         labels[row] = label
+
+
+@kernel
+def screen_row(
+    shifted: Singles, negated: Singles, half_norms: Singles, codes: Codes | None, square: Singles, scores: Singles
+) -> None:
+    """Fill scores[:, 0] with one row's scores or, given `codes`, with lower bounds on them. `square` is scratch."""
+    if codes is None:
+        _score(shifted, negated, half_norms, square, scores)
+    else:
+        _bound(shifted, codes, half_norms, square.view(np.int32), scores)
 
 
 @inline

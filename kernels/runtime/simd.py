@@ -454,21 +454,36 @@ def prefetch(_: Any, array: Any, index: Any) -> _Typed:
     return types.void(array, index), emit
 
 
+def _transpose(builder: Any, lines: list[Any]) -> list[Any]:
+    """Emit the transpose of as many vectors as each has lanes. It takes log2(side) perfect shuffles."""
+    side = len(lines)
+    halves = [[start + i // 2 + side * (i % 2) for i in range(side)] for start in (0, side // 2)]
+    for _round in range(side.bit_length() - 1):
+        pairs = zip(lines[: side // 2], lines[side // 2 :], strict=True)
+        lines = [_shuffle(builder, upper, lower, half) for upper, lower in pairs for half in halves]
+    return lines
+
+
+@_operation
+def transposed(_: Any, vectors: Any) -> _Typed:
+    """Return the transpose of a tuple of as many vectors as each has lanes."""
+
+    def emit(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return context.make_tuple(builder, vectors, _transpose(builder, cgutils.unpack_tuple(builder, values[0])))
+
+    return vectors(vectors), emit
+
+
 @_operation
 def transpose_square(_: Any, matrix: Any, corner: Any) -> _Typed:
     """Transpose, in place, the square of REGISTER_LANES a side that starts at matrix[corner]."""
-    side = REGISTER_LANES
-    vector = _VectorType(matrix.dtype, side)
-    halves = [[start + i // 2 + side * (i % 2) for i in range(side)] for start in (0, side // 2)]
+    vector = _VectorType(matrix.dtype, REGISTER_LANES)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         first = _address(context, builder, signature.args, values)
         width = builder.extract_value(context.make_array(matrix)(context, builder, values[0]).shape, 1)
-        addresses = [builder.gep(first, [builder.mul(width, width.type(row))]) for row in range(side)]
-        rows = [_load(builder, address, vector) for address in addresses]
-        for _round in range(side.bit_length() - 1):  # log2(side) perfect shuffles make a transpose
-            pairs = zip(rows[: side // 2], rows[side // 2 :], strict=True)
-            rows = [_shuffle(builder, upper, lower, half) for upper, lower in pairs for half in halves]
+        addresses = [builder.gep(first, [builder.mul(width, width.type(row))]) for row in range(REGISTER_LANES)]
+        rows = _transpose(builder, [_load(builder, address, vector) for address in addresses])
         for address, row in zip(addresses, rows, strict=True):
             _store(builder, address, row)
 

@@ -17,16 +17,7 @@ from evermeans.kernels.runtime.arrays import read_only
 from evermeans.shard.sweep import BoundStore
 
 from support import naive
-from support.samples import SEEDS, mixture, point_sets
-
-
-def some_centers(points, count, seed):
-    """Rows, midpoints of rows (which make ties) and dead centres."""
-    rng = np.random.default_rng(seed)
-    ends = points[rng.integers(len(points), size=(2, count))].astype(np.float64)
-    centers = np.where(rng.random((count, 1)) < 0.5, ends[0], ends.mean(axis=0))
-    centers[1:][rng.random(count - 1) < 0.1] = np.nan
-    return centers
+from support.samples import SEEDS, mixture, point_sets, some_centers
 
 
 def check_search(points, centers):

@@ -114,3 +114,12 @@ def fingerprint(model):
     arrays = model.cluster_centers_, model.cluster_sizes_, model.cluster_radii_, model.generations_, model.labels_
     report = replace(model.report_, seconds=0, examined=0)
     return tables, [array.tobytes() for array in arrays], report, model.n_samples_seen_, model.n_rows_
+
+
+def some_centers(points, count, seed):
+    """Rows, midpoints of rows (which make ties) and dead centres."""
+    rng = np.random.default_rng(seed)
+    ends = points[rng.integers(len(points), size=(2, count))].astype(np.float64)
+    centers = np.where(rng.random((count, 1)) < 0.5, ends[0], ends.mean(axis=0))
+    centers[1:][rng.random(count - 1) < 0.1] = np.nan
+    return centers
