@@ -8,13 +8,20 @@ import math
 
 import numpy as np
 
-from evermeans.kernels.distance import pairwise_distances, quick_distance
+from evermeans.kernels.distance import quick_distance
+from evermeans.kernels.nearest.packing import pack_centers
+from evermeans.kernels.nearest.several import nearest_several
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Points
 from evermeans.kernels.runtime.jit import inline, kernel
+from evermeans.kernels.sphere import unit_centers
 
-RIVALS = 4  # other clusters that a row is offered in one round
+FEW_CLUSTERS = 32  # up to here a row is offered every cluster, since a small one can suit it from far off
+RIVALS = 8  # and past that, its nearest
+STEP = 2**15  # rows whose rivals are found at a time
+# In many dimensions, a distance changes by a small share of its centre's move. A round trusts in that, and the next
+# begins by looking at every row.
+LEAST_CAUTION, FEW_COLUMNS = 0.2, 8
 MOST_PASSES = 16  # over the rows, in one round
-DISTANCES = 2**20  # held at a time
 SURELY_LESS = 1 - 2.0**-30  # so that rounding cannot send a row back and forth
 
 
@@ -22,15 +29,17 @@ def move_rows(
     points: Points, weights: Doubles, labels: Indices, means: Doubles, masses: Doubles, is_spherical: bool, threads: int
 ) -> float:
     """Make one round of moves, and return the error that it saved. It changes `labels`, `means` and `masses`."""
-    rivals = np.empty((len(points), RIVALS), np.int32)
+    live = np.flatnonzero(masses).astype(np.int32)
+    if len(live) <= FEW_CLUSTERS:
+        rivals = np.tile(live, (len(points), 1))
+    else:
+        packed = pack_centers(unit_centers(means) if is_spherical else means, points.dtype)
+        rivals = np.empty((len(points), RIVALS), np.int32)
+        for part in (slice(start, start + STEP) for start in range(0, len(points), STEP)):
+            rivals[part] = nearest_several(points[part], packed, RIVALS, threads)[0]
+    caution = max(min(FEW_COLUMNS / points.shape[1], 1), LEAST_CAUTION**2)
     origin = np.zeros((1, points.shape[1]))
-    step = max(DISTANCES // len(means), 1)
-    for part in (slice(start, start + step) for start in range(0, len(points), step)):
-        distances = pairwise_distances(points[part], means, threads)
-        _list_rivals(
-            points[part], weights[part], labels[part], means, masses, is_spherical, origin, distances, rivals[part]
-        )
-    return _move(points, weights, labels, means, masses, is_spherical, origin, rivals)
+    return _move(points, weights, labels, means, masses, is_spherical, origin, rivals, np.zeros(rivals.shape), caution)
 
 
 @inline
@@ -62,39 +71,6 @@ def _add_row(
 
 
 @kernel
-def _list_rivals(
-    points: Points,
-    weights: Doubles,
-    labels: Indices,
-    means: Doubles,
-    masses: Doubles,
-    is_spherical: bool,
-    origin: Doubles,
-    distances: Doubles,
-    rivals: Indices,
-) -> None:
-    """List the other clusters that each row would add least to. Its own cluster fills the places left over."""
-    lengths = np.empty(len(means))
-    costs = np.empty(RIVALS)
-    for cluster in range(len(means)):
-        lengths[cluster] = quick_distance(means, cluster, origin, 0)
-    for row in range(len(points)):
-        row_length = quick_distance(points, row, origin, 0)
-        for place in range(RIVALS):
-            costs[place], rivals[row, place] = np.inf, labels[row]
-        for cluster in range(len(means)):
-            cost = _added_error(
-                masses[cluster], weights[row], distances[row, cluster], lengths[cluster], row_length, is_spherical
-            )
-            if cost < costs[RIVALS - 1] and cluster != labels[row]:
-                place = RIVALS - 1
-                while place and cost < costs[place - 1]:
-                    costs[place], rivals[row, place] = costs[place - 1], rivals[row, place - 1]
-                    place -= 1
-                costs[place], rivals[row, place] = cost, cluster
-
-
-@kernel
 def _move(
     points: Points,
     weights: Doubles,
@@ -104,43 +80,55 @@ def _move(
     is_spherical: bool,
     origin: Doubles,
     rivals: Indices,
+    due: Doubles,
+    caution: float,
 ) -> float:
-    """Pass over the rows until none gains by joining one of its rivals."""
+    """Pass over the rows until none gains by joining one of its rivals.
+
+    A row meets a rival again once the squared steps of the two centres have added up to what `due` says.
+    """
     lengths = np.empty(len(means))
-    changed_at = np.zeros(len(means), np.int64)  # the step at which each cluster last gained or lost a row
+    travel = np.zeros(len(means))
     for cluster in range(len(means)):
         lengths[cluster] = quick_distance(means, cluster, origin, 0)
     saved = 0.0
-    last_move = -1
-    for step in range(MOST_PASSES * len(points)):
-        last_visit = step - len(points)
-        if last_move < last_visit:
+    for _ in range(MOST_PASSES):
+        moves = 0
+        for row in range(len(points)):
+            own = labels[row]
+            is_due = False
+            for place in range(rivals.shape[1]):
+                is_due |= travel[own] + travel[np.uint64(rivals[row, place])] >= due[row, place]
+            weight = weights[row]
+            if not (is_due and weight < masses[own] * SURELY_LESS):
+                continue
+            row_length = quick_distance(points, row, origin, 0) if is_spherical else 1.0
+            own_distance = quick_distance(points, row, means, own)
+            freed = -_added_error(masses[own], -weight, own_distance, lengths[own], row_length, is_spherical)
+            best, least, best_distance = own, freed * SURELY_LESS, 0.0
+            for place in range(rivals.shape[1]):
+                other = rivals[row, place]
+                travelled = travel[own] + travel[other]
+                if other == own:
+                    due[row, place] = np.inf
+                elif travelled >= due[row, place]:
+                    distance = quick_distance(points, row, means, other)
+                    cost = _added_error(masses[other], weight, distance, lengths[other], row_length, is_spherical)
+                    gap = math.sqrt(max(cost, 0.0)) - math.sqrt(max(freed, 0.0))
+                    due[row, place] = travelled + gap * gap / (weight * caution)
+                    if cost < least:
+                        best, least, best_distance = other, cost, distance
+            if best != own:
+                labels[row] = best
+                for place in range(rivals.shape[1]):
+                    due[row, place] = 0
+                for cluster, change, distance in (own, -weight, own_distance), (best, weight, best_distance):
+                    lengths[cluster] = _add_row(points, row, change, means, masses, cluster, origin)
+                    # A short mean turns the further for it.
+                    step = distance * (weight / masses[cluster]) ** 2
+                    travel[cluster] += step / max(lengths[cluster], step) if is_spherical else step
+                saved += freed - least
+                moves += 1
+        if not moves:
             break
-        row = step % len(points)
-        own = labels[row]
-        weight = weights[row]
-        is_stale = changed_at[own] >= last_visit
-        for place in range(RIVALS):
-            is_stale |= changed_at[rivals[row, place]] >= last_visit
-        if not (is_stale and weight < masses[own] * SURELY_LESS):
-            continue
-        row_length = quick_distance(points, row, origin, 0) if is_spherical else 1.0
-        distance = quick_distance(points, row, means, own)
-        freed = -_added_error(masses[own], -weight, distance, lengths[own], row_length, is_spherical)
-        best, least = -1, freed * SURELY_LESS
-        for place in range(RIVALS):
-            other = rivals[row, place]
-            if other != own:
-                distance = quick_distance(points, row, means, other)
-                cost = _added_error(masses[other], weight, distance, lengths[other], row_length, is_spherical)
-                if cost < least:
-                    best, least = place, cost
-        if best >= 0:
-            target = rivals[row, best]
-            labels[row], rivals[row, best] = target, own
-            lengths[own] = _add_row(points, row, -weight, means, masses, own, origin)
-            lengths[target] = _add_row(points, row, weight, means, masses, target, origin)
-            changed_at[own] = changed_at[target] = step
-            saved = saved + freed - least
-            last_move = step
     return saved

@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from evermeans.kernels.distance import PANEL, quick_distance, squared_distances_to_panel, to_panels
-from evermeans.kernels.runtime import simd
-from evermeans.kernels.runtime.arrays import Doubles, Indices, Points
+from evermeans.kernels.distance import pairwise_distances, quick_distance
+from evermeans.kernels.nearest.packing import pack_centers
+from evermeans.kernels.nearest.several import nearest_several
+from evermeans.kernels.runtime.arrays import Doubles, Indices, read_only
 from evermeans.kernels.runtime.jit import kernel
-from evermeans.kernels.runtime.threads import run_chunks
+
+MANY_CLUSTERS = 128  # past which a cluster's partner is sought among its nearest
+NEIGHBOURS = 8  # itself among them; a light cluster that lies far off still finds its own partner
 
 
 def cheapest_merges(centers: Doubles, masses: Doubles, families: Indices, threads: int) -> tuple[Indices, Doubles]:
@@ -14,41 +17,26 @@ def cheapest_merges(centers: Doubles, masses: Doubles, families: Indices, thread
 
     The cost is infinite for a cluster without mass or without such a partner.
     """
-    partners = np.zeros(len(centers), np.int32)
-    costs = np.full(len(centers), np.inf)
-    panels = to_panels(centers, len(centers))
-    run_chunks(
-        lambda part: _cheapest(centers, panels, masses, families, part.start, part.stop, partners, costs),
-        len(centers),
-        2 * len(centers) + panels.size / 16,
-        threads,
-    )
-    return partners, costs
+    if len(centers) <= MANY_CLUSTERS:
+        others = np.tile(np.arange(len(centers), dtype=np.int32), (len(centers), 1))
+        distances = pairwise_distances(read_only(centers), centers, threads)
+    else:
+        packed = pack_centers(np.where(masses[:, None] > 0, centers, np.nan), centers.dtype)
+        others, distances = nearest_several(read_only(np.nan_to_num(centers)), packed, NEIGHBOURS, threads)
+    return _cheapest(others, distances, masses, families)
 
 
 @kernel
-def _cheapest(
-    centers: Doubles,
-    panels: Points,
-    masses: Doubles,
-    families: Indices,
-    start: int,
-    stop: int,
-    partners: Indices,
-    costs: Doubles,
-) -> None:
-    distances = np.empty(PANEL)
-    for panel in range(len(panels)):
-        for center in range(start, stop):
-            simd.store(distances, 0, squared_distances_to_panel(centers, center, panels, panel))
-            for other in range(panel * PANEL, min((panel + 1) * PANEL, len(centers))):
-                cost = distances[other % PANEL] / (1 / masses[center] + 1 / masses[other])
-                if (
-                    cost < costs[center]
-                    and families[other] != families[center]
-                    and min(masses[center], masses[other]) > 0
-                ):
-                    partners[center], costs[center] = other, cost
+def _cheapest(others: Indices, distances: Doubles, masses: Doubles, families: Indices) -> tuple[Indices, Doubles]:
+    partners = np.zeros(len(masses), np.int32)
+    costs = np.full(len(masses), np.inf)
+    for center in range(len(masses)):
+        for place in range(others.shape[1]):
+            other = others[center, place]
+            cost = distances[center, place] / (1 / masses[center] + 1 / masses[other])
+            if cost < costs[center] and families[other] != families[center] and min(masses[center], masses[other]) > 0:
+                partners[center], costs[center] = other, cost
+    return partners, costs
 
 
 @kernel
