@@ -191,7 +191,9 @@ def _draw_centroids(settings: Settings, rows: Sample) -> Doubles:
     """Draw the centroids. A draw that comes up short, or repeats a row, is topped up with the farthest rows."""
     solver = rows.solver()
     seed = derive_seed(seed_of(settings.random_state), "ngac")
-    centers = drawn_centers(settings.init, settings.most_clusters, rows.points.shape[1], solver, seed)
+    centers = drawn_centers(
+        settings.init, settings.most_clusters, rows.points.shape[1], solver, seed, must_be_rows=True
+    )
     while len(empty := np.flatnonzero(solver.measure(centers).masses == 0)):
         if not len(points := solver.shard.farthest(centers, len(empty), is_spherical=False)):
             break

@@ -43,7 +43,6 @@ class Increment:
     ) -> None:
         self.progress = progress
         self.projection = before.projection if before else None
-        self.solver = Solver(shard, settings.is_spherical, refills=not settings.is_auto)
         self.scores: dict[int, float] = {}  # of each number of clusters that "auto" has tried
         self._settings = settings
         self._before = before
@@ -54,6 +53,7 @@ class Increment:
         self._prior = before.clustering if before and before.clustering.mass else None  # what the new rows meet
         is_given_centers = not (self._prior or isinstance(settings.init, str))
         self._relocates = not is_given_centers if settings.relocate == "auto" else bool(settings.relocate)
+        self.solver = Solver(shard, settings.is_spherical, refills=not settings.is_auto, hurries=self._relocates)
         self._has_given_ids = is_given_centers and not before  # which mean something from the start
 
     @property

@@ -13,6 +13,7 @@ from evermeans.kernels.runtime.arrays import Doubles, Flags
 from evermeans.kernels.sphere import unit_centers
 from evermeans.settings import Settings
 from evermeans.shard.protocol import Shard
+from evermeans.solver.momentum import LEAST_WIDTH, Momentum
 
 SAME_DIRECTION = 2.0**-96  # a mean squared distance between unit rows that is only their rounding in float64
 
@@ -55,6 +56,7 @@ class Solver:
     shard: Shard
     is_spherical: bool  # centres have unit length
     refills: bool = True
+    hurries: bool = False  # whether centres may go ahead of their means, which the published method does not do
     iterations: int = 0
     examined: int = 0
     renewed: set[int] = field(default_factory=set)  # ids that were given a new place
@@ -69,6 +71,7 @@ class Solver:
         updates = 0
         landmark = centers
         is_last = False
+        momentum = Momentum() if self.hurries and centers.shape[1] >= LEAST_WIDTH else None
         while True:
             masses, means, empty = self.sweep(centers)
             self.iterations += 1
@@ -90,6 +93,10 @@ class Solver:
                 limits.shift > 0 and refilled is means and total_shift(centers, following) <= limits.shift
             )
             centers = following
+            if momentum and not is_last:
+                if (ahead := momentum.ahead(masses, refilled, updates)) is not refilled:
+                    centers = landmark = self.centers_of(ahead)  # only plain passes can make a cycle
+                momentum = None if momentum.is_spent else momentum
 
     def converge(self, centers: Doubles, settings: Settings, are_new: bool = True) -> Clustering:
         """Run from these centres to a fixed point, or as far as `max_iter` and `tol` allow."""

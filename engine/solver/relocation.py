@@ -13,11 +13,12 @@ from evermeans.solver.auto_k import CountSearch, count_of
 from evermeans.solver.lloyd import Clustering, Limits, Solver
 from evermeans.solver.radii import own_radii
 from evermeans.solver.sample import Sample, sample_size
-from evermeans.solver.split_join import FIRST, QUICK, THOROUGH, Search, with_spares, worthwhile
+from evermeans.solver.split_join import FIRST, QUICK, THOROUGH, Search, is_costly, with_spares, worthwhile
 from evermeans.solver.stable_ids import IdAnchors, Proposal, Trend
 from evermeans.solver.trials import TOLERANCE, Trials, trial_limits
 
 SURPRISE = 0.01  # of the squared error
+COSTLY_SURPRISE = 0.02  # where a search on wide rows is costly, since real ones pass the other with nothing to find
 THOROUGH_TURNOVER = 0.2  # of the rows, between thorough searches
 LARGE_SAMPLE = 2**17  # points; the more a try on all of them costs, the surer the sample should be, up to here
 SECOND_SAMPLE = 4  # times as large as the first
@@ -29,6 +30,8 @@ MOST_POLISHED = 2**27  # values
 LEAST_NOISY, WIDE = 32, 128  # columns; between the two, a model soon has enough rows to outgrow this
 FEW_CLUSTERS, MODEST_WORK = 32, 2**26  # up to here, every trial of such a search is worth going by that rule
 SOON = 1 / 12  # of the rows, after which a small or noisy model searches again
+SOON_GAIN = 0.005  # of the error, that a costly search must have gained for that
+FEW_UPDATES = 3
 LATEST_ROWS = 64  # for each cluster, that show where the stream is going
 
 
@@ -80,7 +83,9 @@ class Relocator:
         changed = min((self.turnover - baseline.searched_at) * (1 if baseline.only_grown else 2), 2 * self.rows)
         chance = 2 * inertia / self.rows * math.sqrt(changed / clusters)
         surprise = np.maximum(np.abs(clustering.errors - expected), chance).sum() - clusters * chance
-        return bool(surprise > SURPRISE * inertia)
+        is_wide = clustering.centers.shape[1] >= LEAST_NOISY
+        is_dear = is_wide and _is_costly(self.solver, clustering.centers)
+        return bool(surprise > (COSTLY_SURPRISE if is_dear else SURPRISE) * inertia)
 
     def relocate(self, settled: Clustering, baseline: Baseline | None) -> tuple[Clustering, Baseline]:
         """Return a better clustering, or else `settled` itself, and a new baseline. The labels match it."""
@@ -102,7 +107,7 @@ class Relocator:
         if self.has_searched and not settled.exact:  # all it would find is that the run was cut short
             return settled
         clusters = len(settled.centers)
-        size = _sample_size(self.solver, settled)
+        size = _sample_size(self.solver, settled.centers)
         trend = self._trend(settled)
         trials = self._trials(settled, size)
         points = self.solver.shard.counts.points
@@ -119,9 +124,10 @@ class Relocator:
         search.run(THOROUGH if trials.polishes else patience)
         if is_small and (is_thorough or not self.forgets):
             search.shake()
-        self.is_due_soon = is_small or stays_noisy
+        has_paid = not search.is_costly or search.best.clustering.inertia < search.start.inertia * (1 - SOON_GAIN)
+        self.is_due_soon = is_small or (stays_noisy and has_paid)
         if not worthwhile(search.start, search.best.clustering, clusters):
-            if not self.is_due_soon or search.best.clustering is search.start:
+            if not (is_small or stays_noisy) or search.best.clustering is search.start:
                 return settled
             # Here a slight gain can be many rows' labels. It is taken, but not at the price of an id.
             proposal = trials.proposal(search.best, clusters, trend)
@@ -156,7 +162,9 @@ class Relocator:
 
     def _recount(self, settled: Clustering, is_thorough: bool) -> Clustering:
         assert self.most_clusters
-        size = max(_sample_size(self.solver, settled), 32 * min(self.most_clusters, 4 * count_of(settled) + 128))
+        size = max(
+            _sample_size(self.solver, settled.centers), 32 * min(self.most_clusters, 4 * count_of(settled) + 128)
+        )
         trials = self._trials(settled, size)
         hidden_error = self.solver.shard.hidden_error() if self.solver.shard.counts.summaries else 0.0
         count = CountSearch(trials, self.rows, self.most_clusters, hidden_error, self.seed)
@@ -194,11 +202,16 @@ class Relocator:
         return Trend(sample, clustering.centers, is_in_order=not shard.counts.summaries)
 
 
-def improve_start(solver: Solver, centers: Doubles, seed: int) -> Doubles:
-    """Return better centres for a first increment, found before any time goes into settling all its rows."""
+def improve_start(solver: Solver, centers: Doubles, most_updates: float, seed: int) -> Doubles:
+    """Return better centres for a first increment, found before any time goes into settling all its rows.
+
+    A costly search is left out of a run that is limited to so few updates that it would take most of the time.
+    """
+    if most_updates <= FEW_UPDATES and _is_costly(solver, centers):
+        return centers
     clustering = solver.measure(centers)
     seed = derive_seed(seed, "first")
-    sample = Sample.draw(solver, clustering, _sample_size(solver, clustering), derive_seed(seed, "sample"))
+    sample = Sample.draw(solver, clustering, _sample_size(solver, clustering.centers), derive_seed(seed, "sample"))
     trials, search = _search(sample, centers, FIRST, seed)
     return trials.proposal(search.best, len(centers)).centers
 
@@ -214,8 +227,10 @@ def _search(sample: Sample, centers: Doubles, patience: int, seed: int) -> tuple
     return trials, search
 
 
-def _sample_size(solver: Solver, clustering: Clustering) -> int:
+def _is_costly(solver: Solver, centers: Doubles) -> bool:
+    return is_costly(min(_sample_size(solver, centers), solver.shard.counts.points), centers)
+
+
+def _sample_size(solver: Solver, centers: Doubles) -> int:
     points = solver.shard.counts.points
-    return max(
-        sample_size(64, len(clustering.centers), len(clustering.centers[0]), points), min(points // 64, LARGE_SAMPLE)
-    )
+    return max(sample_size(64, len(centers), len(centers[0]), points), min(points // 64, LARGE_SAMPLE))

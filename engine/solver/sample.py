@@ -1,10 +1,12 @@
 """Draws a small weighted stand-in for all the points, on which seeding and relocation do their trials."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from evermeans.kernels.runtime.arrays import Doubles, Points, WeightedPoints, read_only
+from evermeans.kernels.seeding import GreedySeeder
 from evermeans.shard.local import LocalShard
 from evermeans.solver.lloyd import Clustering, Solver
 
@@ -36,6 +38,11 @@ class Sample(NamedTuple):
         per_error = size / 2 / max(inertia, np.finfo(float).tiny * size)
         _, points, weights = shard.sample(clustering.centers, per_weight, float(per_error), seed)
         return cls(read_only(points), weights, solver.is_spherical, shard.threads)
+
+    def spread_out_rows(self, count: int, seed: int) -> Doubles:
+        """Return up to that many of the points, drawn by greedy k-means++."""
+        seeder = GreedySeeder(self.points, self.weights, self.threads)
+        return self.points[seeder.choose(count, trials=2 + int(math.log(count)), seed=seed)].astype(np.float64)
 
     def shard(self) -> LocalShard:
         """Return a new shard of these points, which it does not copy."""

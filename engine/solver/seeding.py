@@ -11,12 +11,12 @@ from evermeans.data.projection import Projection
 from evermeans.errors import ParameterError
 from evermeans.kernels.draws import derive_seed, uniforms
 from evermeans.kernels.runtime.arrays import Doubles, read_only
-from evermeans.kernels.seeding import GreedySeeder
 from evermeans.parameters import LARGEST_VALUE
 from evermeans.settings import Settings
 from evermeans.solver.lloyd import Clustering, Solver
 from evermeans.solver.relocation import improve_start
 from evermeans.solver.sample import Sample, sample_size
+from evermeans.solver.two_level import two_level_centers, two_level_size
 
 RANDOM_STARTS = 10  # under n_init="auto"
 NO_WEIGHT = "every row's weight is zero, so there is nothing to put a centre on."
@@ -36,12 +36,13 @@ def first_clustering(
     for start in range((RANDOM_STARTS if init == "random" else 1) if starts == "auto" else int(starts)):
         own_seed = derive_seed(seed, start) if start else seed
         if isinstance(init, str):
-            centers = drawn_centers(init, clusters, projection.width if projection else input_width, solver, own_seed)
+            width = projection.width if projection else input_width
+            centers = drawn_centers(init, clusters, width, solver, own_seed, must_be_rows=False)
         else:
             centers = given_centers(init, clusters, input_width, projection)
         centers = solver.centers_of(centers)
         if searches and isinstance(init, str) and np.count_nonzero(~np.isnan(centers[:, 0])) > 1:
-            centers = improve_start(solver, centers, own_seed)
+            centers = improve_start(solver, centers, settings.max_iter or math.inf, own_seed)
         solver.iterations = 0
         runs.append((solver.converge(centers, settings), solver.iterations))
     best, solver.iterations = min(runs, key=lambda run: run[0].inertia)
@@ -70,22 +71,23 @@ def given_centers(init: Any, clusters: int, width: int, projection: Projection |
     return projection.apply(read_only(centers), threads=1).astype(np.float64) if projection else centers
 
 
-def drawn_centers(init: str, clusters: int, width: int, solver: Solver, seed: int) -> Doubles:
-    """Return rows drawn from a sample of the solver's points, and NaN for the ids left over if it has too few."""
+def drawn_centers(init: str, clusters: int, width: int, solver: Solver, seed: int, must_be_rows: bool) -> Doubles:
+    """Return centres drawn from a sample of the solver's points, and NaN for the ids left over if it has too few."""
     centers = np.full((clusters, width), np.nan)
     masses, mean, _ = solver.sweep(np.zeros((1, width)))
     if not masses[0]:
         centers[0] = 0
         return centers
-    size = sample_size(64, clusters, width, solver.shard.counts.points)
-    sample = Sample.draw(solver, solver.as_labelled(mean), size, derive_seed(seed, "start"))
+    points = solver.shard.counts.points
+    size = sample_size(64, clusters, width, points)
+    larger_size = None if init == "random" or must_be_rows else two_level_size(clusters, width, points, size)
+    sample = Sample.draw(solver, solver.as_labelled(mean), larger_size or size, derive_seed(seed, "start"))
     if init == "random":
         # The rows with the largest draws, each raised to the power 1 / weight, are a draw by weight.
         with np.errstate(over="ignore"):
             waits = -np.log1p(-uniforms(seed, len(sample.weights))) / sample.weights
-        rows = np.argsort(waits, kind="stable")[:clusters].astype(np.int32)
+        drawn = sample.points[np.argsort(waits, kind="stable")[:clusters]]
     else:
-        seeder = GreedySeeder(sample.points, sample.weights, sample.threads)
-        rows = seeder.choose(clusters, trials=2 + int(math.log(clusters)), seed=seed)
-    centers[: len(rows)] = sample.points[rows]
+        drawn = two_level_centers(sample, clusters, seed) if larger_size else sample.spread_out_rows(clusters, seed)
+    centers[: len(drawn)] = drawn
     return centers

@@ -19,6 +19,8 @@ SPLIT_JITTER, JOIN_JITTER = 16, 4
 
 UNPROMISING = 3  # a round is not begun if the cheapest join costs this many times the best cut's gain
 HOPELESS = 6  # joins that cost this many times what the splits gained are not tried
+COSTLY_WORK = 2**26  # points times the centres' values, in one pass over a sample
+LEAST_COSTLY_GAIN = 0.001  # of the error; on real data, costly rounds would go on finding less than this for long
 SHAKES = 48  # failed ones in a row that end the shaking
 ROUNDING = 1 - 2.0**-30  # an error must fall below this share of itself to be another's
 
@@ -26,6 +28,11 @@ ROUNDING = 1 - 2.0**-30  # an error must fall below this share of itself to be a
 def worthwhile(before: Clustering, after: Clustering, clusters: int, share: float = 1.0) -> bool:
     """Return whether the error fell by more than a trifle: a thousandth of it, or a twentieth of one cluster's."""
     return after.inertia < before.inertia * (1 - share * min(0.001, 0.05 / clusters))
+
+
+def is_costly(points: int, centers: Doubles) -> bool:
+    """Return whether searching for these centres, on a sample of that many points, takes a time that matters."""
+    return points * centers.size >= COSTLY_WORK
 
 
 def with_spares(centers: Doubles) -> Doubles:
@@ -48,11 +55,15 @@ class Search:
         self._trials = trials
         self._seed = seed
         self._clusters = len(centers)
+        self.is_costly = is_costly(len(trials.sample.points), centers)
         self.start = trials.settle(with_spares(centers))
         self.best = trials.keep(self.start)
 
     def run(self, patience: int) -> None:
-        """Go on until that many rounds in a row have failed. A search that finds something becomes thorough."""
+        """Go on until that many rounds in a row have failed. A search that finds something becomes thorough.
+
+        In a costly search, a round that gains little counts as failed, though its gain is kept.
+        """
         # With many clusters, one misplaced centre matters less and a round costs more.
         most = max(320 // self._clusters, QUICK)
         spares = _spares(self._clusters)
@@ -71,7 +82,8 @@ class Search:
             trial = self._try(cuts, moves, failures > 0, seed)
             if trial and worthwhile(best, trial, self._clusters, share=0.5):
                 self.best = self._trials.keep(trial)
-                failures = 0
+                is_slight = self.is_costly and trial.inertia > best.inertia * (1 - LEAST_COSTLY_GAIN)
+                failures = failures + 1 if is_slight else 0
                 patience = max(patience, THOROUGH)
                 continue
             is_near = trial and trial.inertia < best.inertia * (1 + 0.5 / self._clusters)
