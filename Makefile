@@ -42,7 +42,7 @@ lint: install .venv/extra-lint
 bench-full: .venv/extra-bench-cluster
 bench bench-full: install .venv/extra-bench
 	$(BIN)/python -m bench $(if $(findstring full,$@),--full) $(if $(DATA),--data $(DATA)) \
-		$(if $(EMBEDDINGS),--embeddings $(EMBEDDINGS)) $(ONLY)
+		$(if $(EMBEDDINGS),--embeddings $(EMBEDDINGS)) $(if $(AVX2),--avx2) $(ONLY)
 
 chart: install .venv/extra-bench
 	$(BIN)/python -m bench.chart docs/benchmarks.md docs/speed.svg

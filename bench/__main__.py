@@ -5,12 +5,13 @@ import os
 import platform
 from pathlib import Path
 
-QUICK = ["increments", "predict", "cold", "one_pass", "threads", "quality", "hard_rows", "pca", "startup"]
+QUICK = ["embeddings", "increments", "predict", "cold", "one_pass", "threads", "quality", "hard_rows", "pca", "startup"]
 SECTIONS = [*QUICK, "endless", "throughput", "formats", "footprint", "state", "cluster"]
 
 parser = argparse.ArgumentParser(prog="python -m bench")
 parser.add_argument("--data", type=Path, help="a folder of the public sets, as NAME.csv.gz")
-parser.add_argument("--embeddings", type=Path, help="text embeddings, as a .npy file")
+parser.add_argument("--embeddings", type=Path, help="word vectors, as a .npy file")
+parser.add_argument("--avx2", action="store_true", help="hold evermeans, OpenBLAS and faiss to AVX2")
 parser.add_argument("--full", action="store_true", help="every section, at its full size")
 parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}")
 arguments = parser.parse_args()
@@ -22,6 +23,9 @@ cpu = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else "
 os.environ.pop("OPENBLAS_L2_SIZE", None)
 if "avx2" in cpu:
     os.environ["OPENBLAS_CORETYPE"] = "SkylakeX" if "avx512f" in cpu else "Haswell"
+if arguments.avx2:
+    os.environ |= {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    os.environ |= {"OPENBLAS_CORETYPE": "Haswell", "FAISS_SIMD_LEVEL": "AVX2"}
 
 sections = [
     importlib.import_module(f"bench.{name}") for name in arguments.sections or (SECTIONS if arguments.full else QUICK)

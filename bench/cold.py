@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.cluster import KMeans
 from superkmeans import SuperKMeans
 
-from bench.measuring import fashion_mnist, mixture, print_header, print_row, public_set, race, sse
+from bench.measuring import mixture, print_header, print_row, public_set, race, sse
 from evermeans import StreamingKMeans
 
 
@@ -40,10 +40,6 @@ def run(setup):
     cases = [("mixture(500,000, d=32, k=100, spread=1)", mixture(500_000, 32, 100, 1), 100)]
     if setup.data:
         cases += [(f"{name}, k={k}", public_set(setup.data, name), k) for name, k in (("birch1", 100), ("letter", 26))]
-    if (images := fashion_mnist()) is not None:
-        cases.append(("Fashion-MNIST, k=256", images, 256))
-    if setup.embeddings:
-        cases.append(("text embeddings, k=1,024", np.load(setup.embeddings), 1024))
     print_header("data", "evermeans", *(title for name in list(FITS)[1:] for title in (name, "its SSE / ours")))
     marks = []
     for name, points, clusters in cases:

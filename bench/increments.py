@@ -9,7 +9,6 @@ from sklearn.cluster import KMeans
 from bench.measuring import (
     by_first_column,
     drifting,
-    fashion_mnist,
     fed,
     mixture,
     print_header,
@@ -74,8 +73,6 @@ def run(setup):
     cases = [("mixture({:,}, d={}, k={}, spread={})".format(*shape), mixture(*shape), shape[2]) for shape in MIXTURES]
     if setup.data:
         cases += [(f"{name}, k={k}", public_set(setup.data, name), k) for name, k in (("shuttle", 7), ("letter", 26))]
-    if setup.full and (images := fashion_mnist()) is not None:
-        cases.append(("Fashion-MNIST, k=256", images, 256))
     if setup.full:
         points, grid = mixture(500_000, 16, 32, 3), np.random.default_rng(0).integers(100, size=(500_000, 2))
         cases += [
