@@ -11,13 +11,13 @@ import numpy as np
 from evermeans.kernels.distance import quick_distance
 from evermeans.kernels.nearest.packing import pack_centers
 from evermeans.kernels.nearest.several import nearest_several
-from evermeans.kernels.runtime.arrays import Doubles, Indices, Points
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, read_only
 from evermeans.kernels.runtime.jit import inline, kernel
 from evermeans.kernels.sphere import unit_centers
 
-FEW_CLUSTERS = 32  # up to here a row is offered every cluster, since a small one can suit it from far off
-RIVALS = 8  # and past that, its nearest
-STEP = 2**15  # rows whose rivals are found at a time
+FEW_CLUSTERS = 32  # up to here a row is offered every cluster
+RIVALS = 8  # and past that, the likeliest
+STEP = 2**12  # rows whose rivals are found at a time
 # In many dimensions, a distance changes by a small share of its centre's move. A round trusts in that, and the next
 # begins by looking at every row.
 LEAST_CAUTION, FEW_COLUMNS = 0.2, 8
@@ -26,20 +26,44 @@ SURELY_LESS = 1 - 2.0**-30  # so that rounding cannot send a row back and forth
 
 
 def move_rows(
-    points: Points, weights: Doubles, labels: Indices, means: Doubles, masses: Doubles, is_spherical: bool, threads: int
+    points: Points,
+    weights: Doubles,
+    labels: Indices,
+    means: Doubles,
+    masses: Doubles,
+    is_spherical: bool,
+    row_error: float,
+    threads: int,
 ) -> float:
-    """Make one round of moves, and return the error that it saved. It changes `labels`, `means` and `masses`."""
+    """Make one round of moves, and return the error that it saved. It changes `labels`, `means` and `masses`.
+
+    `row_error` is about what one row adds to the error.
+    """
     live = np.flatnonzero(masses).astype(np.int32)
     if len(live) <= FEW_CLUSTERS:
         rivals = np.tile(live, (len(points), 1))
     else:
-        packed = pack_centers(unit_centers(means) if is_spherical else means, points.dtype)
-        rivals = np.empty((len(points), RIVALS), np.int32)
-        for part in (slice(start, start + STEP) for start in range(0, len(points), STEP)):
-            rivals[part] = nearest_several(points[part], packed, RIVALS, threads)[0]
+        centers = unit_centers(means) if is_spherical else means
+        holds = masses * np.sqrt((means * means).sum(axis=1)) if is_spherical else masses
+        rivals = _likeliest(points, centers, row_error / np.fmax(holds, weights.mean()), threads)
     caution = max(min(FEW_COLUMNS / points.shape[1], 1), LEAST_CAUTION**2)
     origin = np.zeros((1, points.shape[1]))
     return _move(points, weights, labels, means, masses, is_spherical, origin, rivals, np.zeros(rivals.shape), caution)
+
+
+def _likeliest(points: Points, centers: Doubles, pulls: Doubles, threads: int) -> Indices:
+    """Return each row's RIVALS nearest centres, once each squared distance is less what the row's pull would take off.
+
+    One more column does that, in which the rows are 0 and the centres that give way least lie farthest out.
+    """
+    packed = pack_centers(np.column_stack([centers, np.sqrt(pulls.max() - pulls)]), points.dtype)
+    rivals = np.empty((len(points), RIVALS), np.int32)
+    rows = np.zeros((min(STEP, len(points)), points.shape[1] + 1), points.dtype)
+    for start in range(0, len(points), STEP):
+        some = rows[: len(points) - start]
+        some[:, :-1] = points[start : start + STEP]
+        rivals[start : start + STEP] = nearest_several(read_only(some), packed, RIVALS, threads)[0]
+    return rivals
 
 
 @inline

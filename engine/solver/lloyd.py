@@ -132,11 +132,10 @@ class Solver:
     def _mean_variance(self) -> float:
         """Return the variance of the labelled points, averaged over the columns."""
         masses, means, _ = self.shard.moments.means()
-        if not (live := masses > 0).any():
+        if not masses.any():
             return 0.0
-        weights, means = masses[live, None] / masses.sum(), means[live]
-        between = (weights * (means - (weights * means).sum(axis=0)) ** 2).sum()
-        return float(self.shard.moments.scatters().sum() / masses.sum() + between) / len(means[0])
+        spread = self.shard.moments.scatters().sum() + spread_between(masses, means)
+        return float(spread / masses.sum()) / len(means[0])
 
     def _refill(self, masses: Doubles, means: Doubles) -> Doubles:
         """Give the empty ids, lowest first, the farthest points: one from each cluster, so that none is emptied."""
@@ -158,3 +157,10 @@ class Solver:
         if self.is_spherical or not exact:
             errors = errors_about(centers, means, masses, errors)
         return Clustering(centers, masses, errors, exact)
+
+
+def spread_between(masses: Doubles, means: Doubles) -> float:
+    """Return the weighted squared distance of the clusters' means from the mean of all."""
+    live = masses > 0
+    weights, means = masses[live, None], means[live]
+    return float((weights * (means - (weights / masses.sum() * means).sum(axis=0)) ** 2).sum())

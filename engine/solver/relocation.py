@@ -30,7 +30,7 @@ MOST_POLISHED = 2**27  # values
 LEAST_NOISY, WIDE = 32, 128  # columns; between the two, a model soon has enough rows to outgrow this
 FEW_CLUSTERS, MODEST_WORK = 32, 2**26  # up to here, every trial of such a search is worth going by that rule
 SOON = 1 / 12  # of the rows, after which a small or noisy model searches again
-SOON_GAIN = 0.005  # of the error, that a costly search must have gained for that
+SOON_GAIN = 0.005  # of its stake, that a costly search must have gained for that
 FEW_UPDATES = 3
 LATEST_ROWS = 64  # for each cluster, that show where the stream is going
 
@@ -124,7 +124,7 @@ class Relocator:
         search.run(THOROUGH if trials.polishes else patience)
         if is_small and (is_thorough or not self.forgets):
             search.shake()
-        has_paid = not search.is_costly or search.best.clustering.inertia < search.start.inertia * (1 - SOON_GAIN)
+        has_paid = not search.is_costly or search.start.inertia - search.best.clustering.inertia > SOON_GAIN * search.stake
         self.is_due_soon = is_small or (stays_noisy and has_paid)
         if not worthwhile(search.start, search.best.clustering, clusters):
             if not (is_small or stays_noisy) or search.best.clustering is search.start:

@@ -10,7 +10,7 @@ import numpy as np
 
 from evermeans.kernels.draws import derive_seed, uniforms
 from evermeans.kernels.runtime.arrays import Doubles
-from evermeans.solver.lloyd import Clustering
+from evermeans.solver.lloyd import Clustering, spread_between
 from evermeans.solver.trials import Cuts, Trials, with_ids
 
 QUICK, THOROUGH, FIRST = 3, 8, 12  # failed rounds in a row that end a search; a far miss counts more than once
@@ -20,7 +20,9 @@ SPLIT_JITTER, JOIN_JITTER = 16, 4
 UNPROMISING = 3  # a round is not begun if the cheapest join costs this many times the best cut's gain
 HOPELESS = 6  # joins that cost this many times what the splits gained are not tried
 COSTLY_WORK = 2**26  # points times the centres' values, in one pass over a sample
-LEAST_COSTLY_GAIN = 0.001  # of the error; on real data, costly rounds would go on finding less than this for long
+FAINT = 2  # clusters are faint if the error is over this many times what they explain
+LEAST_COSTLY_GAIN = 0.001  # of the stake; on real data, costly rounds would go on finding less than this for long
+SLIGHT_GAINS = 2  # that end a costly search
 SHAKES = 48  # failed ones in a row that end the shaking
 ROUNDING = 1 - 2.0**-30  # an error must fall below this share of itself to be another's
 
@@ -58,20 +60,23 @@ class Search:
         self.is_costly = is_costly(len(trials.sample.points), centers)
         self.start = trials.settle(with_spares(centers))
         self.best = trials.keep(self.start)
+        # Faint clusters explain little of the spread, so there a slight share of the error is many rows' labels.
+        self.stake = min(self.start.inertia, FAINT * spread_between(self.start.masses, self.start.centers))
 
     def run(self, patience: int) -> None:
         """Go on until that many rounds in a row have failed. A search that finds something becomes thorough.
 
-        In a costly search, a round that gains little counts as failed, though its gain is kept.
+        A costly search also ends once a few rounds have gained little.
         """
         # With many clusters, one misplaced centre matters less and a round costs more.
         most = max(320 // self._clusters, QUICK)
         spares = _spares(self._clusters)
         rounds = 0
         failures = 0
+        slight_gains = 0
         moves = spares
         least_cost = 0.0
-        while failures < min(patience, most) and (best := self.best.clustering).inertia:
+        while failures < min(patience, most) and slight_gains < SLIGHT_GAINS and (best := self.best.clustering).inertia:
             rounds += 1
             seed = derive_seed(self._seed, rounds)
             cuts = self._trials.cuts(self.best, seed)
@@ -82,8 +87,8 @@ class Search:
             trial = self._try(cuts, moves, failures > 0, seed)
             if trial and worthwhile(best, trial, self._clusters, share=0.5):
                 self.best = self._trials.keep(trial)
-                is_slight = self.is_costly and trial.inertia > best.inertia * (1 - LEAST_COSTLY_GAIN)
-                failures = failures + 1 if is_slight else 0
+                slight_gains += self.is_costly and best.inertia - trial.inertia < LEAST_COSTLY_GAIN * self.stake
+                failures = 0
                 patience = max(patience, THOROUGH)
                 continue
             is_near = trial and trial.inertia < best.inertia * (1 + 0.5 / self._clusters)

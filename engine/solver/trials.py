@@ -64,7 +64,7 @@ class Trials:
         self._solver = Solver(self._shard, sample.is_spherical, refills=False)
         first = self._solver.measure(centers)
         self.limits = trial_limits(first)
-        self._trifle = TRIFLE * first.inertia
+        self._first_error = first.inertia
         self._first_labels = self._shard.labels.copy()
 
     def settle(self, centers: Doubles) -> Clustering:
@@ -78,8 +78,10 @@ class Trials:
         points, weights, is_spherical, threads = self.sample
         masses, means, _ = self._solver.sweep(self._solver.centers_of(centers))
         labels, means, masses = self._shard.labels.copy(), means.copy(), masses.copy()
+        row_error = self._first_error / len(points)
         for _ in range(MOST_ITERATIONS):
-            if not move_rows(points, weights, labels, means, masses, is_spherical, threads) > self._trifle:
+            saved = move_rows(points, weights, labels, means, masses, is_spherical, row_error, threads)
+            if not saved > TRIFLE * self._first_error:
                 break
         return self._solver.settle(self._solver.centers_of(means), self.limits)
 

@@ -20,7 +20,7 @@ def test_it_saves_what_it_says_and_stops_where_no_single_move_gains(seed, is_sph
     means, masses = naive.means(points, weights, labels, clusters), np.bincount(labels, weights)
 
     error = naive.partition_error(points, weights, labels, is_spherical)
-    while saved := move_rows(points, weights, labels, means, masses, is_spherical, threads=1):
+    while saved := move_rows(points, weights, labels, means, masses, is_spherical, row_error=1.0, threads=1):
         error -= saved
         assert naive.partition_error(points, weights, labels, is_spherical) == pytest.approx(error)
 
