@@ -18,7 +18,7 @@ from evermeans.solver.stable_ids import IdAnchors, Proposal, Trend
 from evermeans.solver.trials import TOLERANCE, Trials, trial_limits
 
 SURPRISE = 0.01  # of the squared error
-COSTLY_SURPRISE = 0.02  # where a search on wide rows is costly, since real ones pass the other with nothing to find
+COSTLY_SURPRISE = 0.04  # where a search on wide rows is costly, since real ones pass the other with nothing to find
 THOROUGH_TURNOVER = 0.2  # of the rows, between thorough searches
 LARGE_SAMPLE = 2**17  # points; the more a try on all of them costs, the surer the sample should be, up to here
 SECOND_SAMPLE = 4  # times as large as the first
@@ -30,7 +30,7 @@ MOST_POLISHED = 2**27  # values
 LEAST_NOISY, WIDE = 32, 128  # columns; between the two, a model soon has enough rows to outgrow this
 FEW_CLUSTERS, MODEST_WORK = 32, 2**26  # up to here, every trial of such a search is worth going by that rule
 SOON = 1 / 12  # of the rows, after which a small or noisy model searches again
-SOON_GAIN = 0.005  # of its stake, that a costly search must have gained for that
+DUE_GAIN = 0.004  # of its stake; a costly search waits longer, until it may gain about this
 FEW_UPDATES = 3
 LATEST_ROWS = 64  # for each cluster, that show where the stream is going
 
@@ -66,7 +66,7 @@ class Relocator:
     anchors: IdAnchors | None  # kept by models that forget
     has_searched: bool  # for a start, in this increment
     scores: dict[int, float] = field(default_factory=dict)
-    is_due_soon: bool = False
+    early_wait: float = math.inf  # as a share of the rows, where the next search should not wait for them to double
 
     def has_cause(self, clustering: Clustering, baseline: Baseline | None) -> bool:
         """Return whether the rows have changed a lot, or the clusters' errors have grown out of step with them."""
@@ -92,9 +92,13 @@ class Relocator:
         is_thorough = not baseline or self.turnover - baseline.thorough_at >= THOROUGH_TURNOVER * self.rows
         patience = THOROUGH if is_thorough and not self.has_searched else QUICK
         is_grown = not baseline or self.turnover >= baseline.due_at
-        best = self._recount(settled, is_grown) if self.most_clusters else self._move(settled, patience, is_thorough)
+        if self.most_clusters:
+            best = self._recount(settled, is_grown)
+        else:
+            waited = (self.turnover - baseline.searched_at) / self.rows if baseline else 0.0
+            best = self._move(settled, patience, is_thorough, waited)
         thorough_at = self.turnover if is_thorough or not baseline else baseline.thorough_at
-        wait = SOON if self.is_due_soon and not self.forgets else 3 if best is settled else 1
+        wait = min(3 if best is settled else 1, math.inf if self.forgets else self.early_wait)
         due_at = self.turnover + math.ceil(self.rows * wait)
         if baseline and self.most_clusters and not is_grown:
             due_at = baseline.due_at
@@ -103,7 +107,7 @@ class Relocator:
             self.anchors = IdAnchors(best.centers, own_radii(best), self.turnover)
         return best, Baseline(best.errors, best.inertia, best.mass, self.turnover, thorough_at, due_at)
 
-    def _move(self, settled: Clustering, patience: int, is_thorough: bool) -> Clustering:
+    def _move(self, settled: Clustering, patience: int, is_thorough: bool, waited: float) -> Clustering:
         if self.has_searched and not settled.exact:  # all it would find is that the run was cut short
             return settled
         clusters = len(settled.centers)
@@ -124,8 +128,8 @@ class Relocator:
         search.run(THOROUGH if trials.polishes else patience)
         if is_small and (is_thorough or not self.forgets):
             search.shake()
-        has_paid = not search.is_costly or search.start.inertia - search.best.clustering.inertia > SOON_GAIN * search.stake
-        self.is_due_soon = is_small or (stays_noisy and has_paid)
+        if is_small or stays_noisy:
+            self.early_wait = _early_wait(search, waited)
         if not worthwhile(search.start, search.best.clustering, clusters):
             if not (is_small or stays_noisy) or search.best.clustering is search.start:
                 return settled
@@ -214,6 +218,14 @@ def improve_start(solver: Solver, centers: Doubles, most_updates: float, seed: i
     sample = Sample.draw(solver, clustering, _sample_size(solver, clustering.centers), derive_seed(seed, "sample"))
     trials, search = _search(sample, centers, FIRST, seed)
     return trials.proposal(search.best, len(centers)).centers
+
+
+def _early_wait(search: Search, waited: float) -> float:
+    """Return the share of new rows to search again after, given that this search came after that share."""
+    if not search.is_costly:
+        return SOON
+    gain = search.start.inertia - search.best.clustering.inertia
+    return max(SOON, waited * DUE_GAIN * search.stake / gain) if gain > 0 else math.inf
 
 
 def _merit(clustering: Clustering) -> float:

@@ -114,7 +114,7 @@ class Moments:
         if _update_scatters(digits, tops, self._stale, self._means, self._scatters):
             for cluster in np.flatnonzero(self._stale).tolist():
                 terms = _scatter_terms(digits, tops, self._means, cluster)
-                self._scatters[cluster] = max(math.fsum(terms.tolist()), 0.0)
+                self._scatters[cluster] = max(math.fsum(terms[terms != 0].tolist()), 0.0)
                 self._stale[cluster] = 0
         return self._scatters.copy()
 
