@@ -21,8 +21,8 @@ MOST_COLUMNS = 100_000
 MOST_PCA_COLUMNS = 5_000
 MOST_NEAREST = 256  # centres that `nearest` ranks for a row, in time that grows as their square
 MOST_SHARDS = 1024
-MOST_CLUSTERS = 100_000
-MOST_CENTER_VALUES = 50_000_000  # n_clusters times the number of columns
+MOST_CLUSTERS = 2**18
+MOST_CENTER_VALUES = 2**28  # n_clusters times the number of columns
 
 
 @dataclass(eq=False, repr=False)

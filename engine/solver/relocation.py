@@ -9,16 +9,17 @@ import numpy as np
 
 from evermeans.kernels.draws import derive_seed
 from evermeans.kernels.runtime.arrays import Doubles, Longs, read_only
+from evermeans.solver import split_join
 from evermeans.solver.auto_k import CountSearch, count_of
 from evermeans.solver.lloyd import Clustering, Limits, Solver
 from evermeans.solver.radii import own_radii
 from evermeans.solver.sample import Sample, sample_size
-from evermeans.solver.split_join import FIRST, QUICK, THOROUGH, Search, is_costly, with_spares, worthwhile
+from evermeans.solver.split_join import FIRST, QUICK, THOROUGH, Search, with_spares, worthwhile
 from evermeans.solver.stable_ids import IdAnchors, Proposal, Trend
 from evermeans.solver.trials import TOLERANCE, Trials, trial_limits
 
 SURPRISE = 0.01  # of the squared error
-COSTLY_SURPRISE = 0.04  # where a search on wide rows is costly, since real ones pass the other with nothing to find
+COSTLY_SURPRISE = 0.04  # where a search is costly, since real rows pass the other with nothing to find
 THOROUGH_TURNOVER = 0.2  # of the rows, between thorough searches
 LARGE_SAMPLE = 2**17  # points; the more a try on all of them costs, the surer the sample should be, up to here
 SECOND_SAMPLE = 4  # times as large as the first
@@ -31,7 +32,6 @@ LEAST_NOISY, WIDE = 32, 128  # columns; between the two, a model soon has enough
 FEW_CLUSTERS, MODEST_WORK = 32, 2**26  # up to here, every trial of such a search is worth going by that rule
 SOON = 1 / 12  # of the rows, after which a small or noisy model searches again
 DUE_GAIN = 0.004  # of its stake; a costly search waits longer, until it may gain about this
-FEW_UPDATES = 3
 LATEST_ROWS = 64  # for each cluster, that show where the stream is going
 
 
@@ -83,9 +83,8 @@ class Relocator:
         changed = min((self.turnover - baseline.searched_at) * (1 if baseline.only_grown else 2), 2 * self.rows)
         chance = 2 * inertia / self.rows * math.sqrt(changed / clusters)
         surprise = np.maximum(np.abs(clustering.errors - expected), chance).sum() - clusters * chance
-        is_wide = clustering.centers.shape[1] >= LEAST_NOISY
-        is_dear = is_wide and _is_costly(self.solver, clustering.centers)
-        return bool(surprise > (COSTLY_SURPRISE if is_dear else SURPRISE) * inertia)
+        is_costly = is_search_costly(self.solver, clustering.centers)
+        return bool(surprise > (COSTLY_SURPRISE if is_costly else SURPRISE) * inertia)
 
     def relocate(self, settled: Clustering, baseline: Baseline | None) -> tuple[Clustering, Baseline]:
         """Return a better clustering, or else `settled` itself, and a new baseline. The labels match it."""
@@ -97,6 +96,8 @@ class Relocator:
         else:
             waited = (self.turnover - baseline.searched_at) / self.rows if baseline else 0.0
             best = self._move(settled, patience, is_thorough, waited)
+        if self.has_searched and not best.exact and self.limits == Limits():  # a rough start
+            best = self.solver.settle(best.centers, self.limits, are_new=False)
         thorough_at = self.turnover if is_thorough or not baseline else baseline.thorough_at
         wait = min(3 if best is settled else 1, math.inf if self.forgets else self.early_wait)
         due_at = self.turnover + math.ceil(self.rows * wait)
@@ -108,7 +109,7 @@ class Relocator:
         return best, Baseline(best.errors, best.inertia, best.mass, self.turnover, thorough_at, due_at)
 
     def _move(self, settled: Clustering, patience: int, is_thorough: bool, waited: float) -> Clustering:
-        if self.has_searched and not settled.exact:  # all it would find is that the run was cut short
+        if self.has_searched and not (settled.exact or self.limits == Limits()):  # all it would find is that the run was cut short
             return settled
         clusters = len(settled.centers)
         size = _sample_size(self.solver, settled.centers)
@@ -206,13 +207,8 @@ class Relocator:
         return Trend(sample, clustering.centers, is_in_order=not shard.counts.summaries)
 
 
-def improve_start(solver: Solver, centers: Doubles, most_updates: float, seed: int) -> Doubles:
-    """Return better centres for a first increment, found before any time goes into settling all its rows.
-
-    A costly search is left out of a run that is limited to so few updates that it would take most of the time.
-    """
-    if most_updates <= FEW_UPDATES and _is_costly(solver, centers):
-        return centers
+def improve_start(solver: Solver, centers: Doubles, seed: int) -> Doubles:
+    """Return better centres for a first increment, found before any time goes into settling all its rows."""
     clustering = solver.measure(centers)
     seed = derive_seed(seed, "first")
     sample = Sample.draw(solver, clustering, _sample_size(solver, clustering.centers), derive_seed(seed, "sample"))
@@ -239,8 +235,9 @@ def _search(sample: Sample, centers: Doubles, patience: int, seed: int) -> tuple
     return trials, search
 
 
-def _is_costly(solver: Solver, centers: Doubles) -> bool:
-    return is_costly(min(_sample_size(solver, centers), solver.shard.counts.points), centers)
+def is_search_costly(solver: Solver, centers: Doubles) -> bool:
+    """Return whether a search from these centres, on the solver's points, takes a time that matters."""
+    return split_join.is_costly(min(_sample_size(solver, centers), solver.shard.counts.points), centers)
 
 
 def _sample_size(solver: Solver, centers: Doubles) -> int:

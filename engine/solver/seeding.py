@@ -13,12 +13,14 @@ from evermeans.kernels.draws import derive_seed, uniforms
 from evermeans.kernels.runtime.arrays import Doubles, read_only
 from evermeans.parameters import LARGEST_VALUE
 from evermeans.settings import Settings
-from evermeans.solver.lloyd import Clustering, Solver
-from evermeans.solver.relocation import improve_start
+from evermeans.solver.lloyd import Clustering, Limits, Solver
+from evermeans.solver.relocation import improve_start, is_search_costly
 from evermeans.solver.sample import Sample, sample_size
 from evermeans.solver.two_level import two_level_centers, two_level_size
 
 RANDOM_STARTS = 10  # under n_init="auto"
+FEW_UPDATES = 3  # a costly search would take most of the time of a run that is limited to these
+ROUGH_UPDATES = 8
 NO_WEIGHT = "every row's weight is zero, so there is nothing to put a centre on."
 
 
@@ -27,7 +29,8 @@ def first_clustering(
 ) -> Clustering:
     """Return the best of `n_init` runs from fresh centres, with the points labelled to match.
 
-    If it `searches`, drawn centres are first improved on a sample. The solver's `iterations` are the best run's.
+    If it `searches`, drawn centres are first improved on a sample. Where that is costly, the run is left rough, since
+    another search follows and settles it. The solver's `iterations` are the best run's.
     """
     init = settings.init
     clusters = 1 if settings.is_auto else settings.most_clusters
@@ -41,10 +44,14 @@ def first_clustering(
         else:
             centers = given_centers(init, clusters, input_width, projection)
         centers = solver.centers_of(centers)
-        if searches and isinstance(init, str) and np.count_nonzero(~np.isnan(centers[:, 0])) > 1:
-            centers = improve_start(solver, centers, settings.max_iter or math.inf, own_seed)
+        is_searched = searches and isinstance(init, str) and np.count_nonzero(~np.isnan(centers[:, 0])) > 1
+        is_costly = is_searched and is_search_costly(solver, centers)
+        if is_searched and not (is_costly and (settings.max_iter or math.inf) <= FEW_UPDATES):
+            centers = improve_start(solver, centers, own_seed)
         solver.iterations = 0
-        runs.append((solver.converge(centers, settings), solver.iterations))
+        limits = solver.limits(centers, settings)
+        found = solver.settle(centers, Limits(ROUGH_UPDATES) if is_costly and limits == Limits() else limits)
+        runs.append((found, solver.iterations))
     best, solver.iterations = min(runs, key=lambda run: run[0].inertia)
     if best is not runs[-1][0]:
         solver.sweep(best.centers)

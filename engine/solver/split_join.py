@@ -11,6 +11,7 @@ import numpy as np
 from evermeans.kernels.draws import derive_seed, uniforms
 from evermeans.kernels.runtime.arrays import Doubles
 from evermeans.solver.lloyd import Clustering, spread_between
+from evermeans.solver.momentum import LEAST_WIDTH
 from evermeans.solver.trials import Cuts, Trials, with_ids
 
 QUICK, THOROUGH, FIRST = 3, 8, 12  # failed rounds in a row that end a search; a far miss counts more than once
@@ -19,10 +20,10 @@ SPLIT_JITTER, JOIN_JITTER = 16, 4
 
 UNPROMISING = 3  # a round is not begun if the cheapest join costs this many times the best cut's gain
 HOPELESS = 6  # joins that cost this many times what the splits gained are not tried
-COSTLY_WORK = 2**26  # points times the centres' values, in one pass over a sample
+COSTLY_WORK, COSTLY_NARROW_WORK = 2**26, 2**30  # points times the centres' values, in one pass over a sample
 FAINT = 2  # clusters are faint if the error is over this many times what they explain
 LEAST_COSTLY_GAIN = 0.001  # of the stake; on real data, costly rounds would go on finding less than this for long
-SLIGHT_GAINS = 2  # that end a costly search
+COSTLY_UPDATES = 2  # after each move of a costly search, since the next rounds go on settling
 SHAKES = 48  # failed ones in a row that end the shaking
 ROUNDING = 1 - 2.0**-30  # an error must fall below this share of itself to be another's
 
@@ -34,7 +35,7 @@ def worthwhile(before: Clustering, after: Clustering, clusters: int, share: floa
 
 def is_costly(points: int, centers: Doubles) -> bool:
     """Return whether searching for these centres, on a sample of that many points, takes a time that matters."""
-    return points * centers.size >= COSTLY_WORK
+    return points * centers.size >= (COSTLY_WORK if centers.shape[1] >= LEAST_WIDTH else COSTLY_NARROW_WORK)
 
 
 def with_spares(centers: Doubles) -> Doubles:
@@ -60,6 +61,8 @@ class Search:
         self.is_costly = is_costly(len(trials.sample.points), centers)
         self.start = trials.settle(with_spares(centers))
         self.best = trials.keep(self.start)
+        if self.is_costly:
+            trials.limits = trials.limits._replace(iterations=COSTLY_UPDATES)
         # Faint clusters explain little of the spread, so there a slight share of the error is many rows' labels.
         self.stake = min(self.start.inertia, FAINT * spread_between(self.start.masses, self.start.centers))
 
@@ -73,10 +76,10 @@ class Search:
         spares = _spares(self._clusters)
         rounds = 0
         failures = 0
-        slight_gains = 0
+        slight_gains = 2 if patience > QUICK else 1  # that a costly search may yet make
         moves = spares
         least_cost = 0.0
-        while failures < min(patience, most) and slight_gains < SLIGHT_GAINS and (best := self.best.clustering).inertia:
+        while failures < min(patience, most) and slight_gains and (best := self.best.clustering).inertia:
             rounds += 1
             seed = derive_seed(self._seed, rounds)
             cuts = self._trials.cuts(self.best, seed)
@@ -87,7 +90,7 @@ class Search:
             trial = self._try(cuts, moves, failures > 0, seed)
             if trial and worthwhile(best, trial, self._clusters, share=0.5):
                 self.best = self._trials.keep(trial)
-                slight_gains += self.is_costly and best.inertia - trial.inertia < LEAST_COSTLY_GAIN * self.stake
+                slight_gains -= self.is_costly and best.inertia - trial.inertia < LEAST_COSTLY_GAIN * self.stake
                 failures = 0
                 patience = max(patience, THOROUGH)
                 continue
@@ -113,7 +116,8 @@ class Search:
 
     def polish(self) -> None:
         """Go on from the best clustering by Hartigan's rule."""
-        self._keep_if_better(self._trials.polish(self.best.clustering.centers))
+        enough = LEAST_COSTLY_GAIN * self.stake * self.is_costly
+        self._keep_if_better(self._trials.polish(self.best.clustering.centers, enough))
 
     def _keep_if_better(self, found: Clustering) -> bool:
         if is_better := found.inertia < self.best.clustering.inertia * ROUNDING:

@@ -73,15 +73,15 @@ class Trials:
             return self.polish(centers)
         return self._solver.settle(self._solver.centers_of(centers), self.limits)
 
-    def polish(self, centers: Doubles) -> Clustering:
-        """Settle by Hartigan's rule."""
+    def polish(self, centers: Doubles, enough: float = 0.0) -> Clustering:
+        """Settle by Hartigan's rule, until a round of moves saves a trifle, or not `enough`."""
         points, weights, is_spherical, threads = self.sample
         masses, means, _ = self._solver.sweep(self._solver.centers_of(centers))
         labels, means, masses = self._shard.labels.copy(), means.copy(), masses.copy()
         row_error = self._first_error / len(points)
         for _ in range(MOST_ITERATIONS):
             saved = move_rows(points, weights, labels, means, masses, is_spherical, row_error, threads)
-            if not saved > TRIFLE * self._first_error:
+            if not saved > max(TRIFLE * self._first_error, enough):
                 break
         return self._solver.settle(self._solver.centers_of(means), self.limits)
 
