@@ -187,7 +187,7 @@ class Relocator:
         renewed = self.solver.renewed
         prior = IdAnchors(self.prior.centers, own_radii(self.prior), self.turnover) if self.prior else None
         for anchors in filter(None, [prior, self.anchors]):
-            proposal = anchors.welcome(proposal)
+            proposal = anchors.welcome(proposal, self.solver.shard.threads)
         self.solver.renewed = (renewed | proposal.renewed) - (prior.kept_by(proposal.centers) if prior else set())
         if merit(found := self.solver.settle(proposal.centers, self.limits)) > merit(settled):
             return found

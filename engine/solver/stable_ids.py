@@ -7,7 +7,7 @@ import numpy as np
 
 from evermeans.kernels.nearest.assign import nearest_centers
 from evermeans.kernels.nearest.packing import pack_centers
-from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, read_only
 from evermeans.solver.lloyd import Clustering
 from evermeans.solver.sample import Sample
 
@@ -45,19 +45,20 @@ class IdAnchors(NamedTuple):
             np.flatnonzero(((self.centers[:ids] - centers[:ids]) ** 2).sum(axis=1) < self.radii[:ids] ** 2 / 4).tolist()
         )
 
-    def welcome(self, proposal: Proposal) -> Proposal:
+    def welcome(self, proposal: Proposal, threads: int) -> Proposal:
         """Give a cluster that new rows had robbed of its centre its id back, from whichever strayed off with it."""
         centers = proposal.centers.copy()
         waiting = sorted(proposal.renewed)
-        ids = min(len(centers), len(self.centers))
+        anchors = self.centers[: len(centers)]
+        nearest = nearest_centers(read_only(np.nan_to_num(centers)), pack_centers(anchors, centers.dtype), threads)
         renewed = set(waiting)
         while waiting:
             new = waiting.pop()
-            squared = np.nan_to_num(((self.centers[:ids] - centers[new]) ** 2).sum(axis=1), nan=np.inf)
-            old = int(squared.argmin())
-            has_strayed = ((self.centers[old] - centers[old]) ** 2).sum() > self.radii[old] ** 2
-            if squared[old] < self.radii[old] ** 2 / 4 and has_strayed:
+            old = int(nearest[new])
+            to_new, to_old = ((anchors[old] - centers[[new, old]]) ** 2).sum(axis=1)
+            if to_new < self.radii[old] ** 2 / 4 and to_old > self.radii[old] ** 2:
                 centers[[old, new]] = centers[[new, old]]
+                nearest[[old, new]] = nearest[[new, old]]
                 renewed.add(old)
                 waiting.append(new)
         return proposal._replace(centers=centers, renewed=renewed)
