@@ -62,7 +62,7 @@ def cases(table, sets, setup):
 
 
 def by_evermeans(points, clusters, metric, max_iter=None):
-    model = StreamingKMeans(clusters, metric=metric, max_iter=max_iter).fit(points)
+    model = StreamingKMeans(clusters, metric=metric, max_iter=max_iter, memory=None).fit(points)
     assert max_iter or model.exact_
     return model.cluster_centers_
 
@@ -93,18 +93,22 @@ def recall(points, queries, centers):
     return np.take_along_axis(scanned, np.take_along_axis(order.argsort(axis=1), labels[neighbours], 1), 1).mean()
 
 
+def time_to(fit, judged, error, their_time, rounds=1):
+    """The time of the least `max_iter`, up to 3, that reaches a peer's SSE on the judged rows."""
+    for max_iter in 1, 2, 3:
+        (taken,), (centers,) = race(partial(fit, max_iter), rounds=rounds, pause=0.2)
+        if sse(judged, centers) <= error:
+            return f"{taken:.3g} s at {max_iter} ({their_time / taken:.1f}x)"
+    return "not in 3"
+
+
 def fit_row(name, points, clusters, metric):
     points, queries = points[:-QUERIES], points[-QUERIES:]
     rounds = 1 if points.size * clusters > 2e10 else 3
     fits = [partial(fit, points, clusters, metric) for fit in (by_evermeans, by_faiss, by_superkmeans)]
     (own, faiss_time, super_time), centers = race(*fits, rounds=rounds, pause=0.2)
     error, faiss_error, super_error = (sse(points, some) for some in centers)
-    short = "not in 3"
-    for max_iter in 1, 2, 3:
-        if sse(points, (fit := partial(fits[0], max_iter))()) <= super_error:
-            (taken,), _ = race(fit, rounds=rounds)
-            short = f"{taken:.3g} s at {max_iter} ({super_time / taken:.1f}x)"
-            break
+    short = time_to(fits[0], points, super_error, super_time, rounds)
     against_faiss = f"{faiss_time:.3g} s ({faiss_time / own:.1f}x)", f"{faiss_error / error:.3f}"
     recalls = " and ".join(f"{recall(points, queries, some):.3f}" for some in centers[:2])
     print_row(name, f"{own:.3g} s", *against_faiss, f"{super_time:.3g} s", f"{super_error / error:.3f}", short, recalls)

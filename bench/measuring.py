@@ -61,7 +61,7 @@ def sse(points, centers):
     """Over all rows, in float64, and without evermeans."""
     centers, total = np.asarray(centers, np.float64), 0.0
     origin = centers.mean(axis=0)
-    for part in np.array_split(points, 1 + len(points) // 10_000):
+    for part in np.array_split(points, 1 + len(points) * max(len(centers), 1000) // 10**7):
         scores = (part - origin) @ (origin - centers).T + ((centers - origin) ** 2).sum(axis=1) / 2
         total += ((part - centers[scores.argmin(axis=1)]) ** 2).sum()
     return total
