@@ -52,7 +52,8 @@ def mixture(rows: int, width: int, clusters: int) -> Any:
 def bits_of(model: Any, points: Any) -> bytes:
     arrays = model.cluster_centers_, model.cluster_sizes_, model.cluster_radii_, model.labels_
     answers = model.predict(points), model.predict(points[:1]), model.transform(points[:50])
-    return b"".join(array.tobytes() for array in (*arrays, *answers))
+    nearest = *model.nearest(points[:500], n=3), *model.nearest(points[:1], n=3)
+    return b"".join(array.tobytes() for array in (*arrays, *answers, *nearest))
 
 
 def streamed(model: Any, points: Any) -> Any:

@@ -96,7 +96,7 @@ class Relocator:
         else:
             waited = (self.turnover - baseline.searched_at) / self.rows if baseline else 0.0
             best = self._move(settled, patience, is_thorough, waited)
-        if self.has_searched and not best.exact and self.limits == Limits():  # a rough start
+        if not best.exact and self.limits == Limits():  # a rough start
             best = self.solver.settle(best.centers, self.limits, are_new=False)
         thorough_at = self.turnover if is_thorough or not baseline else baseline.thorough_at
         wait = min(3 if best is settled else 1, math.inf if self.forgets else self.early_wait)
@@ -109,7 +109,9 @@ class Relocator:
         return best, Baseline(best.errors, best.inertia, best.mass, self.turnover, thorough_at, due_at)
 
     def _move(self, settled: Clustering, patience: int, is_thorough: bool, waited: float) -> Clustering:
-        if self.has_searched and not (settled.exact or self.limits == Limits()):  # all it would find is that the run was cut short
+        if self.has_searched and not (
+            settled.exact or self.limits == Limits()
+        ):  # all it would find is that the run was cut short
             return settled
         clusters = len(settled.centers)
         size = _sample_size(self.solver, settled.centers)

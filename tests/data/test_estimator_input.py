@@ -117,8 +117,8 @@ def test_bad_parameters_are_refused_by_name(parameters):
 
 
 def test_too_many_centre_values_are_refused_before_any_work():
-    with pytest.raises(ParameterError, match="limit of 50,000,000"):
-        StreamingKMeans(100_000).fit(np.zeros((1, 501)))
+    with pytest.raises(ParameterError, match="limit of 268,435,456"):
+        StreamingKMeans(262_144).fit(np.zeros((1, 1025)))
 
 
 def test_a_model_refuses_another_shape_or_another_k():

@@ -2,10 +2,11 @@
 
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
 
 from evermeans import ParameterError, StreamingKMeans
 from evermeans.kernels.runtime.arrays import read_only
-from evermeans.solver import momentum, two_level
+from evermeans.solver import momentum, seeding, split_join, two_level
 from evermeans.solver.lloyd import Limits, Solver
 from evermeans.solver.sample import Sample
 
@@ -72,6 +73,36 @@ def test_momentum_takes_fewer_passes_to_an_error_that_is_no_higher():
             passes[int(hurries)] += solver.iterations
             errors[int(hurries)] += found.inertia
     assert (passes[1] < passes[0], errors[1] < errors[0]) == (True, True)
+
+
+@pytest.mark.parametrize("increments", [1, 30])
+def test_costly_searches_still_find_every_faint_cluster(increments):
+    rng = np.random.default_rng(0)
+    planted = rng.integers(48, size=4500)
+    points = (rng.normal(0, 0.25, (48, 384))[planted] + rng.normal(size=(4500, 384))).astype(np.float32)
+    model = StreamingKMeans(48)
+    for batch in np.array_split(points, increments):
+        model.partial_fit(batch)
+    assert split_join.is_costly(4096, model.cluster_centers_)
+    assert model.exact_
+    assert adjusted_rand_score(planted, model.predict(points)) > 0.85
+
+
+@pytest.mark.parametrize("options", [{}, {"n_init": 2}, {"metric": "cosine"}, {"outliers": 0.01}], ids=str)
+def test_a_rough_start_is_settled_though_its_search_finds_nothing(options, monkeypatch):
+    monkeypatch.setattr(split_join, "COSTLY_WORK", 0)
+    monkeypatch.setattr(split_join.Search, "run", lambda *_: None)
+    model = StreamingKMeans(12, **options).fit(CROWDED)
+    assert (model.exact_, model.n_iter_ > seeding.ROUGH_UPDATES + 1) == (True, True)
+
+
+@pytest.mark.parametrize(("max_iter", "searches"), [(3, False), (4, True)])
+def test_a_short_fit_leaves_out_a_costly_search(max_iter, searches, monkeypatch):
+    calls = []
+    monkeypatch.setattr(split_join, "COSTLY_WORK", 0)
+    monkeypatch.setattr(split_join.Search, "run", lambda *_: calls.append(1))
+    model = StreamingKMeans(12, max_iter=max_iter).fit(CROWDED)
+    assert (bool(calls), model.n_iter_, model.exact_) == (searches, max_iter + 1, False)
 
 
 @pytest.mark.parametrize("options", [{"relocate": False}, {}], ids=["published", "given centres"])
