@@ -3,8 +3,9 @@
 import numpy as np
 
 from evermeans.kernels.runtime import simd
-from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, WeightedPoints
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Points
 from evermeans.kernels.runtime.jit import inline, kernel
+from evermeans.kernels.runtime.lazy_rows import Rows, Weighted, gathered_weighted, runs
 from evermeans.kernels.runtime.simd import Vector
 from evermeans.kernels.runtime.threads import run_chunks
 
@@ -76,27 +77,27 @@ def pairwise_distances(points: Points, centers: Doubles, threads: int) -> Double
     return distances
 
 
-def own_distances(points: Points, labels: Indices, centers: Doubles, threads: int) -> Doubles:
+def own_distances(points: Rows, labels: Indices, centers: Doubles, threads: int) -> Doubles:
     """Return the squared distance from each point to the centre that its label names, or NaN for a negative label."""
     distances = np.empty(len(points))
-    run_chunks(
-        lambda part: _fill_own(points[part], labels[part], centers, distances[part]),
-        len(points),
-        1 + points.shape[1] / 2,
-        threads,
-    )
+
+    def fill(part: slice) -> None:
+        for some, floats in runs(points, part):
+            _fill_own(floats, labels[some], centers, distances[some])
+
+    run_chunks(fill, len(points), 1 + points.shape[1] / 2, threads)
     return distances
 
 
-def own_errors(weighted: WeightedPoints, rows: Indices, labels: Indices, centers: Doubles, threads: int) -> Doubles:
+def own_errors(weighted: Weighted, rows: Indices, labels: Indices, centers: Doubles, threads: int) -> Doubles:
     """Return those rows' weights times their squared distances to the centres that `labels` gives for them."""
     errors = np.empty(len(rows))
-    run_chunks(
-        lambda part: _fill_errors(weighted.points, weighted.weights, rows[part], labels[part], centers, errors[part]),
-        len(rows),
-        1 + centers.shape[1] / 8,
-        threads,
-    )
+
+    def fill(part: slice) -> None:
+        for some, (floats, weights, _), places in gathered_weighted(weighted, rows[part]):
+            _fill_errors(floats, weights, places, labels[part][some], centers, errors[part][some])
+
+    run_chunks(fill, len(rows), 1 + centers.shape[1] / 8, threads)
     return errors
 
 

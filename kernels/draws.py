@@ -6,8 +6,9 @@ import math
 import numpy as np
 
 from evermeans.kernels.distance import quick_distance
-from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points, WeightedPoints
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points
 from evermeans.kernels.runtime.jit import inline, kernel
+from evermeans.kernels.runtime.lazy_rows import Weighted, part_of, runs
 from evermeans.kernels.runtime.threads import run_chunks
 
 NO_NUMBERS = np.empty(0, np.int64)
@@ -43,7 +44,7 @@ def uniforms(seed: int, count: int) -> Doubles:
 
 
 def sample_rows(
-    weighted: WeightedPoints,
+    weighted: Weighted,
     labels: Indices,
     centers: Doubles,
     per_weight: Doubles,
@@ -63,10 +64,13 @@ def sample_rows(
     def sample_part(part: slice) -> tuple[Indices, Doubles]:
         rows = np.empty(part.stop - part.start, np.int32)
         scaled = np.empty(part.stop - part.start)
-        place = part.start - int(np.searchsorted(outside, part.start))
-        count = _sample(
-            points, weights, labels, numbers, centers, per_weight, per_error, seed, place, part.start, rows, scaled
-        )
+        count = 0
+        for some, floats in runs(points, part):
+            place = some.start - int(outside.searchsorted(some.start))
+            columns = floats, part_of(weights, some), labels[some], part_of(numbers, some)
+            count += _sample(
+                *columns, centers, per_weight, per_error, seed, place, some.start, rows[count:], scaled[count:]
+            )
         return rows[:count].copy(), scaled[:count].copy()
 
     parts = run_chunks(sample_part, len(labels), 3 + points.shape[1] / 6, threads)
@@ -89,7 +93,7 @@ def _sample(
     scaled: Doubles,
 ) -> int:
     count = 0
-    for row in range(first, first + len(rows)):
+    for row in range(len(points)):
         if labels[row] < 0:
             continue
         weight = weights[row] if len(weights) else 1.0
@@ -101,6 +105,6 @@ def _sample(
         # A whole-number stride keeps weighted float32 products exact in one float64, and so quick to sum.
         stride = max(np.floor(1 / chance), 1.0)
         if draw * stride < 1 and not math.isinf(stride):
-            rows[count], scaled[count] = row, weight * stride
+            rows[count], scaled[count] = first + row, weight * stride
             count += 1
     return count

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
+from evermeans.kernels.narrow import times_factor
 from evermeans.kernels.runtime import simd
 from evermeans.kernels.runtime.arrays import Doubles, Points, read_only
 from evermeans.kernels.runtime.jit import kernel
 from evermeans.kernels.runtime.threads import run_chunks
 
 LANES = 8  # the same on every CPU, since it fixes the order of a sum
+NUDGES = 0.0, 2.0**-49, -(2.0**-49), 2.0**-45, -(2.0**-45)  # of a factor
 
 
 def unit_rows(points: Points, threads: int) -> Doubles:
@@ -28,6 +30,34 @@ def unit_centers(means: Doubles) -> Doubles:
     centers = unit_rows(means, threads=1)
     centers[~means.any(axis=1), 0] = 1
     return centers
+
+
+@kernel
+def fit_factors(points: Points, units: Doubles, factors: Doubles) -> bool:
+    """Write the factor that takes each float32 row to its unit row, as that rounds to float32, in every bit.
+
+    One over the length does, but for about one value in a billion that lies at the edge of a rounding. A nudge mends
+    that. It returns False if a row has no such factor.
+    """
+    width = points.shape[1]
+    for row in range(len(points)):
+        products = simd.splat(0.0, LANES)
+        for column in range(0, width, LANES):
+            values = simd.convert(simd.load_first(points, (row, column), width - column, LANES), np.float64)
+            products += values * simd.load_first(units, (row, column), width - column, LANES)
+        length = simd.add_lanes(products) or 1.0
+        for nudge in NUDGES:
+            factors[row] = factor = (1 + nudge) / length
+            misses = 0
+            for column in range(0, width, LANES):
+                found = times_factor(simd.load_first(points, (row, column), width - column, LANES), factor)
+                wanted = simd.convert(simd.load_first(units, (row, column), width - column, LANES), np.float32)
+                misses |= simd.lane_bits(found != wanted)
+            if not misses:
+                break
+        else:
+            return False
+    return True
 
 
 @kernel

@@ -14,6 +14,7 @@ from evermeans.kernels.nearest.packing import pack
 from evermeans.kernels.runtime import simd
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points, WeightedPoints
 from evermeans.kernels.runtime.jit import kernel
+from evermeans.kernels.runtime.lazy_rows import Rows, Weighted, gathered, gathered_weighted
 from evermeans.kernels.runtime.threads import run_chunks
 
 
@@ -29,23 +30,22 @@ def by_group(rows: Indices, groups: Indices, count: int) -> Grouped:
     return Grouped(*_sort(rows, groups, count))
 
 
-def nearest_seeds(points: Points, members: Grouped, seeds: Grouped, threads: int) -> Indices:
+def nearest_seeds(points: Rows, members: Grouped, seeds: Grouped, threads: int) -> Indices:
     """Return, for each member, the place among the seeds of its nearest one. A group with members must have a seed."""
     partners = np.empty(len(members.rows), np.int32)
     centers = points[seeds.rows].astype(np.float64)
     each = len(centers) / max(int(np.count_nonzero(np.diff(seeds.starts))), 1)
-    run_chunks(
-        lambda part: _nearest(points, *members, centers, seeds.starts, part.start, part.stop, partners),
-        len(partners),
-        4 + each * (points.shape[1] + 4) / 120,
-        threads,
-    )
+
+    def pair_part(part: slice) -> None:
+        for some, floats, places in gathered(points, members.rows[part]):
+            starts = members.starts - (part.start + some.start)
+            _nearest(floats, places, starts, centers, seeds.starts, partners[part][some])
+
+    run_chunks(pair_part, len(partners), 4 + each * (points.shape[1] + 4) / 120, threads)
     return partners
 
 
-def summarize(
-    weighted: WeightedPoints, members: Grouped, partners: Indices, seeds: Grouped, threads: int
-) -> WeightedPoints:
+def summarize(weighted: Weighted, members: Grouped, partners: Indices, seeds: Grouped, threads: int) -> WeightedPoints:
     """Return the mean, weight and scatter of each seed's members."""
     all_means = weighted.points[seeds.rows].astype(np.float64)
     summaries = WeightedPoints(all_means, *np.zeros((2, len(seeds.rows))))
@@ -58,7 +58,10 @@ def summarize(
         means = all_means[own]
         weights = summaries.weights[own]
         scatters = summaries.scatters[own]
-        _summarize(*weighted, members.rows[some], partners[some], own.start, means, weights, scatters)
+        shifts = np.zeros((len(means), means.shape[1] + LANES))
+        for step, floats, places in gathered_weighted(weighted, members.rows[some]):
+            _add_members(*floats, places, partners[some][step], own.start, means, shifts, weights, scatters)
+        _move_to_means(means, shifts, weights, scatters)
 
     run_chunks(summarize_part, len(partners), 3 + weighted.points.shape[1] / 4, threads)
     return summaries
@@ -80,19 +83,12 @@ def _sort(rows: Indices, groups: Indices, count: int) -> tuple[Indices, Longs]:
 
 @kernel
 def _nearest(
-    points: Points,
-    rows: Indices,
-    starts: Longs,
-    seeds: Doubles,
-    seed_starts: Longs,
-    first: int,
-    last: int,
-    partners: Indices,
+    points: Points, rows: Indices, starts: Longs, seeds: Doubles, seed_starts: Longs, partners: Indices
 ) -> None:
     height = points.shape[1] + -points.shape[1] % SIDE
     no_margins = np.empty(0, np.float32)
     for group in range(len(starts) - 1):
-        start, stop = max(starts[group], first), min(starts[group + 1], last)
+        start, stop = max(starts[group], 0), min(starts[group + 1], len(rows))
         if start < stop:
             own = seeds[seed_starts[group] : seed_starts[group + 1]]
             negated = np.zeros((len(own) + -len(own) % GROUP, height), np.float32)
@@ -108,23 +104,20 @@ def _nearest(
 
 
 @kernel
-def _summarize(
+def _add_members(
     points: Points,
     weights: Doubles,
     scatters: Doubles,
     rows: Indices,
     partners: Indices,
     first_seed: int,
-    means: Doubles,
+    seeds: Doubles,
+    shifts: Doubles,
     masses: Doubles,
     errors: Doubles,
 ) -> None:
-    """Write each seed's `means`, `masses` and `errors`.
-
-    `means` starts as the seeds. Sums are taken about them, where little cancels.
-    """
+    """Add the rows to their seeds' `shifts`, `masses` and `errors`. Sums about the seeds have little to cancel."""
     width = points.shape[1]
-    shifts = np.zeros((len(means), points.shape[1] + LANES))
     for position in range(len(rows)):
         simd.prefetch(points, (rows[min(position + 8, len(rows) - 1)], 0))
         row = rows[position]
@@ -132,13 +125,18 @@ def _summarize(
         squares = simd.splat(0.0, LANES)
         weight = weights[row] if len(weights) else 1.0
         for column in range(0, width, LANES):
-            offset = offsets_from(points, row, means, seed, column)
+            offset = offsets_from(points, row, seeds, seed, column)
             simd.store(shifts, (seed, column), simd.load(shifts, (seed, column), LANES) + offset * weight)
             squares += offset * offset
         masses[seed] += weight
         errors[seed] += weight * simd.add_lanes(squares) + (scatters[row] if len(scatters) else 0.0)
+
+
+@kernel
+def _move_to_means(means: Doubles, shifts: Doubles, masses: Doubles, errors: Doubles) -> None:
+    """Move `means`, which start as the seeds, to their members' means, and take the `errors` about those."""
     for seed in range(len(means)):
-        for column in range(width if masses[seed] else 0):
+        for column in range(means.shape[1] if masses[seed] else 0):
             shift = shifts[seed, column] / masses[seed]
             means[seed, column] += shift
             errors[seed] = max(errors[seed] - shift * shifts[seed, column], 0.0)

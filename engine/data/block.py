@@ -9,7 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from evermeans.data.arrow import from_numpy
-from evermeans.kernels.runtime.arrays import Doubles, Longs, Points, read_only
+from evermeans.data.row_types import KeptRows, joined_rows, kept_rows, picked, values_of
+from evermeans.kernels.runtime.arrays import Doubles, Longs, read_only
 from evermeans.kernels.sums.value_range import ValueRange, value_range
 
 # What a point may carry, beside its place and its weight.
@@ -28,7 +29,7 @@ ABSENT: Doubles = np.empty(0)  # a column that would hold only its default
 class Block(NamedTuple):
     """A block is some checked points, with their weights, row numbers, metadata and keys."""
 
-    points: Points
+    points: KeptRows
     known_range: ValueRange | None  # of the points, if that has been worked out already
     weights: Doubles  # empty when all are 1
     rows: Longs | range  # rising, in order of arrival
@@ -37,9 +38,9 @@ class Block(NamedTuple):
     parked_at: int | None = None  # the shard that checked the rows, if this only stands in for them
 
     @classmethod
-    def of(cls, points: Points, *rest: Any) -> "Block":
+    def of(cls, points: KeptRows, *rest: Any) -> "Block":
         """Return a block whose range of values is not known yet. `rest` is its fields from `weights` on."""
-        return cls(read_only(points), None, *rest)
+        return cls(_read_only(points), None, *rest)
 
     @classmethod
     def joined(cls, blocks: Sequence["Block"]) -> "Block":
@@ -47,7 +48,7 @@ class Block(NamedTuple):
         if len(blocks) == 1:
             return blocks[0]
         return cls.of(
-            np.concatenate([block.points for block in blocks]),
+            joined_rows([block.points for block in blocks]),
             np.concatenate([block.weights for block in blocks]),
             np.concatenate([block.row_numbers for block in blocks]),
             {name: np.concatenate([block.metadata[name] for block in blocks]) for name in blocks[0].metadata},
@@ -77,7 +78,8 @@ class Block(NamedTuple):
 
     def stand_in(self, place: int) -> "Block":
         """Return the same rows without their points, which stay parked at that place."""
-        return self._replace(points=np.empty((len(self.points), 0)), parked_at=place)
+        no_columns = np.empty((len(self.points), 0), values_of(self.points).dtype)
+        return self._replace(points=kept_rows(no_columns), parked_at=place)
 
     def with_points_from(self, parked: Sequence["Block"]) -> "Block":
         """Return this block or, if it is a stand-in, its rows with their points from the parked blocks."""
@@ -91,16 +93,20 @@ class Block(NamedTuple):
     def copy(self) -> "Block":
         """Return a block that has its own points, weights and metadata."""
         metadata = {name: values.copy() for name, values in self.metadata.items()}
-        return self._replace(points=read_only(self.points.copy()), weights=self.weights.copy(), metadata=metadata)
+        return self._replace(points=_read_only(self.points.copy()), weights=self.weights.copy(), metadata=metadata)
 
     def take(self, places: Longs) -> "Block":
         """Return the points at these rising places."""
         if len(places) == len(self.points):
             return self
         return Block.of(
-            self.points[places],
+            picked(self.points, places),
             self.weights[places] if len(self.weights) else self.weights,
             self.row_numbers[places],
             {name: values[places] for name, values in self.metadata.items()},
             None if self.keys is None else self.keys.take(from_numpy(places)),
         )
+
+
+def _read_only(points: KeptRows) -> KeptRows:
+    return read_only(points) if isinstance(points, np.ndarray) else points

@@ -11,9 +11,11 @@ import pyarrow as pa
 from evermeans.data.columns import Columns
 from evermeans.data.keys import NO_KEY, are_missing, pick, read_keys
 from evermeans.data.missing import ColumnMeans, zero_rows
+from evermeans.data.row_types import KeptRows, joined_rows, picked
 from evermeans.data.times import NO_TIME, describe_time, read_times
 from evermeans.errors import InputError
-from evermeans.kernels.runtime.arrays import Doubles, Flags, Longs, Points, read_only
+from evermeans.kernels.runtime.arrays import Doubles, Flags, Longs, Points
+from evermeans.kernels.runtime.lazy_rows import as_floats
 from evermeans.kernels.sums.value_range import ValueRange, value_range
 from evermeans.parameters import LARGEST_VALUE, LARGEST_WEIGHT, SMALLEST_WEIGHT
 from evermeans.settings import Settings
@@ -53,7 +55,7 @@ class CheckedRows(NamedTuple):
 
     rules: RowRules
     columns: Columns
-    points: Points  # NaN where a value is missing
+    points: KeptRows  # NaN where a value is missing
     known_range: ValueRange | None  # of the points, if that is known and they are whole
     has_gaps: bool  # some row may lack a usable value or, under the cosine metric, a direction
     weights: Doubles | None = None
@@ -68,7 +70,7 @@ class CheckedRows(NamedTuple):
         if len(parts) == 1:
             return first
         return first._replace(
-            points=read_only(np.concatenate([part.points for part in parts])),
+            points=joined_rows([part.points for part in parts]),
             known_range=None,
             has_gaps=any(part.has_gaps for part in parts),
             weights=_end_to_end([part.weights for part in parts]),
@@ -78,7 +80,7 @@ class CheckedRows(NamedTuple):
 
     def take(self, rows: slice | Flags) -> "CheckedRows":
         """Return a run of the rows, or the flagged ones."""
-        points = read_only(self.points[rows])
+        points = picked(self.points, rows)
         keys = self.keys
         if keys is not None:
             keys = keys[rows] if isinstance(rows, slice) else pick(keys, rows)
@@ -100,10 +102,10 @@ class CheckedRows(NamedTuple):
 
     def mended(self, means: ColumnMeans | None) -> tuple["CheckedRows", Flags]:
         """Return the rows that are not skipped, with any gaps filled by these means, and which rows those are."""
-        points = self._with_gaps()
-        gaps = np.isnan(points)
+        points = self.points
+        gaps = np.isnan(self._with_gaps())
         kept = ~_are_skipped(gaps, are_filled=means is not None)
-        if means:
+        if means and gaps[kept].any():
             fill = means.values()
             if len(unfilled := np.argwhere(gaps & np.isnan(fill) & kept[:, None])):
                 row, column = unfilled[0].tolist()
@@ -111,14 +113,15 @@ class CheckedRows(NamedTuple):
                     "the value is missing, and its column has had no number to take a mean of. Skip such rows instead."
                 )
                 raise InputError(cause, row, self.columns.feature_names[column])
-            points = np.where(gaps, fill, points)
+            points = np.where(gaps, fill, as_floats(points))
         return self._replace(points=points, has_gaps=False).take(kept), kept
 
     def _with_gaps(self) -> Points:
         """Return the points with NaN for all that is missing. To the cosine metric, a row of zeros is missing."""
-        if not (self.has_gaps and self.rules.is_spherical and len(rows := zero_rows(self.points))):
-            return self.points
-        points = self.points.copy()
+        points = as_floats(self.points)
+        if not (self.has_gaps and self.rules.is_spherical and len(rows := zero_rows(points))):
+            return points
+        points = points.copy()
         points[rows] = np.nan
         return points
 
@@ -126,7 +129,7 @@ class CheckedRows(NamedTuple):
 def check_rows(
     rules: RowRules,
     columns: Columns,
-    points: Points,
+    points: KeptRows,
     threads: int,
     weights: Doubles | None = None,
     keys: pa.Array | None = None,
@@ -141,7 +144,7 @@ def check_rows(
     found = value_range(points, threads)
     has_gaps = not found.largest <= LARGEST_VALUE
     if has_gaps:
-        faults.append(_value_faults(points, columns, allows_missing=rules.missing != "error"))
+        faults.append(_value_faults(as_floats(points), columns, allows_missing=rules.missing != "error"))
     if rules.is_spherical and len(zeros := zero_rows(points)):
         has_gaps = True
         if rules.missing == "error":

@@ -4,9 +4,12 @@ import math
 
 import numpy as np
 
+from evermeans.data.row_types import KeptRows
+from evermeans.kernels.narrow import NarrowRows
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Points, read_only
+from evermeans.kernels.runtime.lazy_rows import as_floats, runs
 from evermeans.kernels.runtime.threads import run_chunks
-from evermeans.kernels.sphere import unit_rows
+from evermeans.kernels.sphere import fit_factors, unit_rows
 from evermeans.kernels.sums.value_range import value_range
 
 STEP_VALUES = 2**16  # worked on at a time, so that they stay in the cache
@@ -38,6 +41,19 @@ def directions(points: Points, threads: int, rounds: bool) -> Points:
 
     run_chunks(fill, len(points), 8 + points.shape[1], threads)
     return read_only(units)
+
+
+def kept_directions(points: KeptRows, threads: int, rounds: bool) -> KeptRows:
+    """Return rows that read as the `directions` of these. Narrow rows stay narrow, and get a factor each."""
+    if rounds and isinstance(points, NarrowRows):
+        factors = np.empty(len(points))
+
+        def fit(part: slice) -> bool:
+            return all(fit_factors(floats, unit_rows(floats, 1), factors[some]) for some, floats in runs(points, part))
+
+        if all(run_chunks(fit, len(points), 8 + points.shape[1], threads)):
+            return NarrowRows(points.values, factors)
+    return directions(as_floats(points, threads), threads, rounds)
 
 
 def are_same_direction(ones: Doubles, others: Doubles) -> Flags:

@@ -1,14 +1,17 @@
-"""Turns the caller's arrays and Arrow data into matrices of floats."""
+"""Turns the caller's arrays and Arrow data into matrices of floats, or of narrow rows that read as floats."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from evermeans.data.arrow import decoded, to_matrix
 from evermeans.data.columns import Columns, find_columns
 from evermeans.data.frames import is_arrow, read_batches
+from evermeans.data.narrow_input import are_narrow_columns, is_bfloat16_tensor, narrow_values, plain_arrow_values
+from evermeans.data.row_types import KeptRows, joined_rows, kept_rows
 from evermeans.errors import InputError, NotANumberError, printable, quote
 from evermeans.kernels.runtime.arrays import Points, read_only
 from evermeans.parameters import MOST_COLUMNS
@@ -18,11 +21,11 @@ _FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Matrix(NamedTuple):
-    """A matrix is some consecutive rows of the input as floats, whose values are not checked yet."""
+    """A matrix is some consecutive rows of the input, whose values are not checked yet."""
 
     first_row: int  # counted in the input
     columns: Columns
-    points: Points
+    points: KeptRows
     extras: Mapping[str, pa.Array]  # the columns that are not features, such as the key
 
     def extra(self, name: str, advice: str = "Pass a dataframe or an Arrow table that has it.") -> pa.Array:
@@ -32,7 +35,7 @@ class Matrix(NamedTuple):
         return validated(self.extras[name])
 
 
-_Parts: TypeAlias = Iterator[tuple[Columns, Points, Mapping[str, pa.Array]]]
+_Parts: TypeAlias = Iterator[tuple[Columns, NDArray[Any], Mapping[str, pa.Array]]]
 
 
 def read_matrices(
@@ -55,11 +58,11 @@ def read_matrices(
     return _numbered(_from_array(data, known, owner, wanted))
 
 
-def matrix_of(names: tuple[str, ...], arrays: list[pa.Array], known: Columns | None) -> tuple[Columns, Points]:
+def matrix_of(names: tuple[str, ...], arrays: list[pa.Array], known: Columns | None) -> tuple[Columns, KeptRows]:
     """Return the layout and the values of feature columns that a reader has picked out."""
     matrices = list(_numbered(_from_columns(names, arrays, known, "the model", {})))
     parts = [matrix.points for matrix in matrices]
-    return matrices[0].columns, parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return matrices[0].columns, parts[0] if len(parts) == 1 else joined_rows(parts)
 
 
 def agreed_columns(found: Columns, known: Columns | None, owner: str) -> Columns:
@@ -92,14 +95,15 @@ def _numbered(parts: _Parts) -> Iterator[Matrix]:
     first_row = 0
     try:
         for columns, points, extras in parts:
-            yield Matrix(first_row, columns, read_only(points), extras)
+            yield Matrix(first_row, columns, kept_rows(points), extras)
             first_row += len(points)
     except InputError as error:
         raise error.after(first_row) from None
 
 
 def _from_array(data: Any, known: Columns | None, owner: str, wanted: tuple[str, ...]) -> _Parts:
-    if not len(array := _as_array(data)):
+    array, dtype = _as_array(data)
+    if not len(array):
         return
     if array.ndim != 2:
         raise InputError(
@@ -110,14 +114,14 @@ def _from_array(data: Any, known: Columns | None, owner: str, wanted: tuple[str,
         raise InputError(f"found 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")
     named = Columns(len(wanted), wanted, (None,) * len(wanted)) if wanted else None
     columns = agreed_columns(Columns(array.shape[1]), known or named, owner)
-    dtype = np.float32 if np.can_cast(array.dtype, np.float32) else np.float64
-    # Rows that need no conversion cost nothing to hand over, and threads gain from longer blocks.
-    step = _block_rows(array.shape[1]) * (32 if array.dtype == dtype and array.flags.c_contiguous else 1)
+    # Floats that need no conversion cost nothing to hand over, and threads gain from longer blocks.
+    is_free = array.dtype in _FLOATS and array.flags.c_contiguous
+    step = _block_rows(array.shape[1]) * (32 if is_free else 1)
     for start in range(0, len(array), step):
-        yield columns, _as_floats(array[start : start + step], dtype, columns), {}
+        yield columns, _converted(array[start : start + step], dtype, columns), {}
 
 
-def _as_floats(array: Any, dtype: type, columns: Columns) -> Points:
+def _converted(array: Any, dtype: np.dtype[Any], columns: Columns) -> NDArray[Any]:
     try:
         return np.require(array, dtype, ["C", "A", "E"])
     except (TypeError, ValueError, OverflowError) as error:
@@ -160,7 +164,7 @@ def _from_columns(
     for start in range(0, rows, step):
         parts = arrays if rows <= step else [array.slice(start, step) for array in arrays]
         own_extras = {name: column.slice(start, step) for name, column in extras.items()}
-        yield columns, _arrow_matrix(parts, names, lengths), own_extras
+        yield columns, _arrow_values(parts, names, lengths, width), own_extras
 
 
 def _is_list(kind: pa.DataType) -> bool:
@@ -171,21 +175,24 @@ def _block_rows(width: int) -> int:
     return max(BLOCK_VALUES // max(width, 8), 1)
 
 
-def _as_array(data: Any) -> Any:
+def _as_array(data: Any) -> tuple[Any, np.dtype[Any]]:
+    """Return the data as an array, and the dtype in which to take its rows."""
     if hasattr(data, "tocsr"):
         raise InputError("sparse matrices are not supported. Pass X.toarray(), in batches if it is large.")
     if np.ma.isMaskedArray(data):
         data = np.ma.filled(data.astype(np.float64), np.nan)
     try:
-        array = np.asarray(data)
+        array = data if is_bfloat16_tensor(data) else np.asarray(data)
     except ValueError:
         raise InputError("expected rows of equal length.") from None
+    if (values := narrow_values(array)) is not None and values.ndim:
+        return values, values.dtype
     if array.dtype.kind == "c":
         raise InputError("Complex data not supported. Give the real and imaginary parts as columns.")
     if not array.ndim or array.dtype.kind not in "biufOUS":
         found = f"values of type {array.dtype}" if array.ndim else type(data).__name__
         raise InputError(f"expected a 2-D array of real numbers, or Arrow data, found {found}.")
-    return array
+    return array, np.dtype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64)
 
 
 def _is_number(value: Any) -> bool:
@@ -216,6 +223,17 @@ def _vector_length(array: pa.Array, known: int | None) -> int | None:
 
 def _cell(length: int | None) -> str:
     return "a number" if length is None else f"a list of {length:,} numbers" if length else "an empty list"
+
+
+def _arrow_values(
+    arrays: list[pa.Array], names: Sequence[str], lengths: Sequence[int | None], width: int
+) -> NDArray[Any]:
+    """Return the columns as a matrix, which is narrow if they all are."""
+    is_narrow = are_narrow_columns(arrays)
+    if is_narrow and (values := plain_arrow_values(arrays, width)) is not None:
+        return values
+    matrix = _arrow_matrix(arrays, names, lengths)
+    return matrix.astype(np.float16) if is_narrow else matrix  # which holds every byte, and NaN
 
 
 def _arrow_matrix(arrays: list[pa.Array], names: Sequence[str], lengths: Sequence[int | None]) -> Points:

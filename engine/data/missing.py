@@ -5,7 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from evermeans.data.row_types import KeptRows
+from evermeans.kernels.narrow import NarrowRows
 from evermeans.kernels.runtime.arrays import Doubles, Longs, Points, WeightedPoints, read_only
+from evermeans.kernels.runtime.lazy_rows import as_floats
 from evermeans.kernels.sums.moments import Moments
 from evermeans.kernels.sums.value_range import value_range, weight_range
 
@@ -48,9 +51,10 @@ class ColumnMeans(NamedTuple):
         return np.array([total / weight if weight else np.nan for total, weight in pairs])
 
 
-def zero_rows(points: Points) -> Longs:
+def zero_rows(points: KeptRows) -> Longs:
     """Return the places of the rows whose every value is 0."""
-    rows = np.flatnonzero(points[:, 0] == 0)
+    first_column = as_floats(NarrowRows(points.values[:, :1].copy())) if isinstance(points, NarrowRows) else points
+    rows = np.flatnonzero(first_column[:, 0] == 0)
     return rows[~points[rows].any(axis=1)] if len(rows) else rows
 
 

@@ -10,10 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from evermeans.data.batch import Batch, DataBatch, Known
+from evermeans.data.block import Block
 from evermeans.data.frames import is_dataset
+from evermeans.data.row_types import type_of
 from evermeans.errors import ShardError, StateError
 from evermeans.increment.budget import Budget
 from evermeans.increment.snapshot import Snapshot, StreamSnapshot
+from evermeans.kernels.narrow import NarrowRows
 from evermeans.kernels.runtime.threads import available_threads
 from evermeans.settings import Settings
 from evermeans.shard.local import LocalShard
@@ -57,9 +60,10 @@ class Backend:
             return DatasetBatch(self.pool, settings, data, sample_weight, known)
         return DataBatch(settings, data, sample_weight, settings.threads, known, keys)
 
-    def start(self, settings: Settings, width: int) -> Shard:
-        """Make an empty shard for rows of that width, and return it."""
-        layout = {"inputs" if settings.is_projected else "points": "float32"}
+    def start(self, settings: Settings, width: int, first: Block | None) -> Shard:
+        """Make an empty shard for rows of that width, and return it. It is as narrow as the first block."""
+        row_type = type_of(first.points) if first and isinstance(first.points, NarrowRows) else "float32"
+        layout = {"inputs" if settings.is_projected else "points": row_type}
         if settings.forgets or settings.key is not None:  # rows can leave, so their slots will not be their numbers
             layout["rows"] = "int64"
         self.shard = self._new_shard(partial(empty_table, layout, width))

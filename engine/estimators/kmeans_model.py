@@ -39,7 +39,7 @@ class KMeansModel(Model[StreamSnapshot]):
             if not (before and (shard := self.backend.shard)):
                 assert batch.columns
                 settings.check_size(batch.columns.width)
-                shard = self.backend.start(settings, batch.columns.width)
+                shard = self.backend.start(settings, batch.columns.width, first)
             shard.threads = settings.threads
             self._pending = (before,)
             all_blocks = chain([first] if first else [], blocks)

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from evermeans.data.batch import Batch
-from evermeans.data.block import Block
 from evermeans.data.missing import with_skipped
 from evermeans.data.projection import FeatureStats
 from evermeans.errors import InputError
@@ -19,6 +18,7 @@ from evermeans.increment.snapshot import NgacSnapshot, Snapshot
 from evermeans.kernels.draws import derive_seed
 from evermeans.kernels.ngac import close_radii, group
 from evermeans.kernels.runtime.arrays import Doubles, Longs, Points, WeightedPoints, read_only
+from evermeans.kernels.runtime.lazy_rows import as_floats
 from evermeans.report import NgacReport
 from evermeans.settings import Settings
 from evermeans.solver.lloyd import Clustering
@@ -72,7 +72,7 @@ class NgacModel(Model[NgacSnapshot]):
 
 def _take(settings: Settings, before: NgacSnapshot | None, batch: Batch, threads: int) -> NgacSnapshot | None:
     began = time.perf_counter()
-    blocks = batch.blocks(0)
+    blocks = (WeightedPoints(as_floats(block.points, threads), block.row_weights) for block in batch.blocks(0))
     if before is None or before.early:
         if not (fresh := list(blocks)) and before is None:
             return None
@@ -82,8 +82,7 @@ def _take(settings: Settings, before: NgacSnapshot | None, batch: Batch, threads
         state = before
         projection = before.projection
         parts = (
-            WeightedPoints(projection.apply(block.points, threads) if projection else block.points, block.row_weights)
-            for block in blocks
+            block._replace(points=projection.apply(block.points, threads)) if projection else block for block in blocks
         )
     centers = state.clustering.centers
     masses, errors = state.clustering.masses.copy(), state.clustering.errors.copy()
@@ -131,14 +130,14 @@ def _drift(before: Snapshot, after: Clustering, rows: int) -> float:
 
 
 def _fix(
-    settings: Settings, before: NgacSnapshot | None, fresh: list[Block], batch: Batch, threads: int
+    settings: Settings, before: NgacSnapshot | None, fresh: list[WeightedPoints], batch: Batch, threads: int
 ) -> tuple[NgacSnapshot, WeightedPoints]:
     """Return a snapshot with new centroids whose clusters hold just the earlier rows, and the fresh rows' images."""
     columns = batch.columns
     early = [before.early] if before and before.early else []
     assert columns
     settings.check_size(columns.width)
-    parts = early + [WeightedPoints(block.points, block.row_weights) for block in fresh]
+    parts = early + fresh
     clusters = settings.most_clusters
     points = np.concatenate([weighted.points for weighted in parts])
     weights = np.concatenate([weighted.weights for weighted in parts])

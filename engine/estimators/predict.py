@@ -17,6 +17,7 @@ from evermeans.kernels.distance import own_distances, pairwise_distances
 from evermeans.kernels.nearest.assign import nearest_centers
 from evermeans.kernels.nearest.several import nearest_several
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points, read_only
+from evermeans.kernels.runtime.lazy_rows import Rows, as_floats
 from evermeans.solver.radii import RadiusScorer
 
 NONE_SKIPPED = np.empty(0, np.int64)
@@ -56,8 +57,9 @@ class Predictor:
     def nearest_several(self, data: Any, count: int) -> tuple[Indices, Doubles]:
         """Return the ids of each row's `count` nearest centres, and its squared distances to them."""
 
-        def rank(points: Points) -> tuple[Indices, Doubles]:
-            return nearest_several(points, self.snapshot.packed_for(points.dtype), count, self.threads)
+        def rank(points: Rows) -> tuple[Indices, Doubles]:
+            floats = as_floats(points, self.threads)
+            return nearest_several(floats, self.snapshot.packed_for(points.dtype), count, self.threads)
 
         all_labels, all_distances = [], []
         for matrix in self._matrices(data):
@@ -83,7 +85,7 @@ class Predictor:
         parts = map(self._prepared, self._matrices(data))
         return _joined([with_skipped(measure(points), skipped, np.nan) for points, skipped in parts], np.float64)
 
-    def _labelled(self, data: Any) -> Iterator[tuple[Points, Indices, Longs]]:
+    def _labelled(self, data: Any) -> Iterator[tuple[Rows, Indices, Longs]]:
         for matrix in self._matrices(data):
             # The search gives -1 for a value that is not finite, which spares a pass to look for one.
             if not self._embeds and (labels := self._search(matrix.points)).min() >= 0:
@@ -95,14 +97,14 @@ class Predictor:
     def _matrices(self, data: Any) -> Iterator[Matrix]:
         return read_matrices(data, self.snapshot.columns, self.owner)
 
-    def _search(self, points: Points) -> Indices:
+    def _search(self, points: Rows) -> Indices:
         return nearest_centers(points, self.snapshot.packed_for(points.dtype), self.threads)
 
     def _prepared(self, matrix: Matrix) -> tuple[Points, Longs]:
         """Return the rows that are not skipped, checked and in feature space, and the places of those that are."""
         snapshot = self.snapshot
         rules = RowRules(self.missing, snapshot.is_spherical)
-        rows, faults = check_rows(rules, matrix.columns, matrix.points, self.threads)
+        rows, faults = check_rows(rules, matrix.columns, as_floats(matrix.points, self.threads), self.threads)
         skipped = NONE_SKIPPED
         if rows.has_gaps:  # without weights, keys or times, no other rows have faults
             try:
@@ -111,11 +113,12 @@ class Predictor:
             except InputError as error:
                 raise error.after(matrix.first_row) from None
             skipped = np.flatnonzero(~kept)
+        points = as_floats(rows.points)
         if snapshot.projection:
-            return snapshot.projection.apply(rows.points, self.threads), skipped
+            return snapshot.projection.apply(points, self.threads), skipped
         if snapshot.is_spherical:
-            return directions(rows.points, self.threads, snapshot.rounds_directions), skipped
-        return rows.points, skipped
+            return directions(points, self.threads, snapshot.rounds_directions), skipped
+        return points, skipped
 
 
 def _joined(parts: list[NDArray[Any]], dtype: type) -> NDArray[Any]:

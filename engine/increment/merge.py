@@ -8,6 +8,7 @@ from evermeans.data.batch import Batch
 from evermeans.data.block import Block
 from evermeans.data.columns import Columns
 from evermeans.data.projection import Projection
+from evermeans.data.row_types import factors_of, kept_rows, values_of
 from evermeans.errors import ParameterError, quote, quote_all
 from evermeans.increment.forgetting import Forgetting, stamp_column
 from evermeans.increment.snapshot import StreamSnapshot
@@ -69,7 +70,9 @@ class MergeBatch(Batch):
             self.keys += [] if keys is None else [keys]
             rows = range(first_row + self.rows, first_row + self.rows + len(block.points))
             self.rows += len(rows)
-            points = block.points if self._order is None else block.points.take(self._order, axis=1)
+            points = block.points
+            if self._order is not None:
+                points = kept_rows(values_of(points).take(self._order, axis=1), factors_of(points))
             yield Block.of(points, weights, rows, metadata, keys)
 
 

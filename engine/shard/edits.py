@@ -6,10 +6,12 @@ import numpy as np
 import pyarrow as pa
 
 from evermeans.data.block import Block
-from evermeans.data.directions import directions
+from evermeans.data.directions import kept_directions
 from evermeans.data.projection import Projection
+from evermeans.data.row_types import fitted
 from evermeans.kernels.nearest.labels import GONE, HELD
 from evermeans.kernels.runtime.arrays import Doubles, Longs
+from evermeans.kernels.runtime.lazy_rows import as_floats
 from evermeans.shard.growable import GrowingArray
 from evermeans.shard.results import NEVER, Added
 from evermeans.shard.store import PointStore
@@ -28,9 +30,10 @@ def add(
     rows = replaced = unchanged = 0
     for block in blocks:
         if projection:
-            block = Block.of(projection.apply(block.points, store.threads), *block[2:])
+            block = Block.of(projection.apply(as_floats(block.points), store.threads), *block[2:])
         elif to_unit_length:
-            block = Block.of(directions(block.points, store.threads, rounds), *block[2:])
+            points = fitted(block.points, store.table.row_type)
+            block = Block.of(kept_directions(points, store.threads, rounds), *block[2:])
         rows += int(block.row_counts.sum()) if "folded" in block.metadata else len(block.points)
         if block.keys is None:
             store.append(block)
@@ -110,7 +113,7 @@ def _upsert(store: PointStore, block: Block) -> tuple[int, int]:
     for start in range(0, len(known), table.step):
         new = block.take(places := known[start : start + table.step])
         weights = table.view("weights")[slots[places]] if "weights" in table.columns else 1
-        same = (table.view(table.source)[slots[places]] == new.points).all(axis=1) & (weights == new.row_weights)
+        same = (table.given[slots[places]] == as_floats(new.points)).all(axis=1) & (weights == new.row_weights)
         for name, values in new.metadata.items():
             same &= table.view(name)[slots[places]] == values
         is_same[places] = same

@@ -8,6 +8,7 @@ from evermeans.data.block import ABSENT
 from evermeans.data.projection import FeatureStats, Projection
 from evermeans.kernels.nearest.labels import GONE, UNLABELLED
 from evermeans.kernels.runtime.arrays import Indices, WeightedPoints, read_only
+from evermeans.kernels.runtime.lazy_rows import as_floats
 from evermeans.kernels.sums.value_range import value_range
 from evermeans.shard.growable import GrowingArray
 from evermeans.shard.store import PointStore
@@ -18,7 +19,7 @@ def project_new(store: PointStore, projection: Projection) -> None:
     table = store.table
     for start in range(len(table.columns["points"]), len(table), table.step):
         part = slice(start, start + table.step)
-        inputs = table.view("inputs")[part]
+        inputs = table.given[part]
         if (is_gone := store.labels[part] == GONE).any():  # they may lie anywhere in the new space
             inputs = np.where(is_gone[:, None], projection.mean, inputs)
         images = projection.apply(read_only(inputs), store.threads)
@@ -70,4 +71,4 @@ def stats_change(store: PointStore, nothing: FeatureStats) -> FeatureStats:
 
 def _in_input_units(store: PointStore, slots: Indices) -> Iterator[WeightedPoints]:
     for block in store.table.blocks(slots):
-        yield WeightedPoints(block.points, block.weights, block.metadata.get("scatters", ABSENT))
+        yield WeightedPoints(as_floats(block.points), block.weights, block.metadata.get("scatters", ABSENT))

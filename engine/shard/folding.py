@@ -14,6 +14,7 @@ from evermeans.data.projection import FeatureStats, Projection
 from evermeans.kernels.distance import own_errors
 from evermeans.kernels.draws import derive_seed, uniforms
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs, Points, WeightedPoints, read_only
+from evermeans.kernels.runtime.lazy_rows import LazyRows, Rows, WeightedRows
 from evermeans.kernels.summaries import by_group, nearest_seeds, summarize
 from evermeans.shard.feature_space import project_all
 from evermeans.shard.results import HELD_SHARE, Folded, Slicing
@@ -23,6 +24,21 @@ from evermeans.shard.table import PointTable
 FULL = 0.7  # of the room, that summaries may take
 FEWEST, MOST = 64, 512  # summaries for each cluster, where there is room; between them, 1/32 of it
 LEAST_NEW, MOST_NEW = 1 / 16, 1 / 2  # of the seeds
+
+
+class _ScaledRows(LazyRows):
+    """These are rows with each column divided by its scale. All at once, they could take many times the budget."""
+
+    dtype = np.dtype(np.float64)
+
+    def __init__(self, points: Rows, scales: Doubles) -> None:
+        self.shape = points.shape
+        self.itemsize = points.itemsize
+        self._points = points
+        self._scales = scales
+
+    def fill(self, rows: Indices, floats: Points) -> None:
+        np.divide(self._points[rows], self._scales, floats)
 
 
 def fold(
@@ -42,7 +58,7 @@ def _summarize(
     weighted = table.weighted_points
     slots = store.slots(0)
     threads = store.threads
-    given = read_only(table.view(table.source))
+    given = table.given
     folded = PointTable.empty(given.shape[1], {table.source: "float64"})
     if not len(slots):  # one of several shards
         store.adopt(folded, slots)
@@ -64,9 +80,7 @@ def _summarize(
     whole = weighted
     if projection and table.source == "inputs" and projection.axes is not None and not projection.is_spherical:
         # The components may yet turn, so neighbours are chosen by all the columns.
-        scaled = np.zeros(given.shape)  # a row that is gone may lie anywhere
-        np.divide(given, projection.scales, scaled, where=(store.labels >= 0)[:, None])
-        whole = weighted._replace(points=read_only(scaled))
+        whole = weighted._replace(points=_ScaledRows(given, projection.scales))
     is_seed[_survivors(whole, old, np.flatnonzero(is_seed), groups, count, quota - len(new), seed, threads)] = True
     is_seed[new] = True
 
@@ -75,7 +89,7 @@ def _summarize(
     means, weights, scatters = summarize(weighted, members, partners, seeds, threads)
     residuals = []
     if projection and table.source == "inputs":
-        means = summarize(WeightedPoints(given, weighted.weights), members, partners, seeds, threads).points
+        means = summarize(WeightedRows(given, weighted.weights), members, partners, seeds, threads).points
         nothing = FeatureStats.of_nothing(given.shape[1], projection.axes is not None).about_mean()
         residuals.append(nothing.extended(_residuals(table, members.rows, means, partners)))
     counts = np.maximum(table.view("folded")[members.rows], 1) if store.counts.summaries else None
@@ -99,7 +113,7 @@ def _residuals(table: PointTable, slots: Indices, means: Points, partners: Indic
     weights = table.view("weights")
     for start in range(0, len(slots), table.step):
         some = slots[start : start + table.step]
-        offsets = table.view("inputs")[some] - means[partners[start : start + table.step]]
+        offsets = table.given[some] - means[partners[start : start + table.step]]
         yield WeightedPoints(read_only(offsets), weights[some] if len(weights) else weights)
 
 
@@ -116,14 +130,7 @@ def _new_seeds(
 
 
 def _survivors(
-    weighted: WeightedPoints,
-    old: Indices,
-    fixed: Longs,
-    groups: Indices,
-    count: int,
-    quota: int,
-    seed: int,
-    threads: int,
+    weighted: WeightedRows, old: Indices, fixed: Longs, groups: Indices, count: int, quota: int, seed: int, threads: int
 ) -> Indices:
     """Return at most `quota` of the old summaries. Each round prices a third against the rest, by Ward's criterion."""
     while (excess := len(old) - quota) > 0:

@@ -110,10 +110,6 @@ class GrowingArray:
         vars(self).update(vars(GrowingArray(row.base, *self.row_shape)))
         return memory
 
-    def as_type(self, dtype: DTypeLike) -> "GrowingArray":
-        """Return this array if it has that type, and else a converted copy."""
-        return self if self._row.base == dtype else self.filled(dtype, self._length, self.view(), *self.row_shape)
-
     def take(self, rows: NDArray[Any], step: int) -> "GrowingArray":
         """Return a new array of these rows, which are copied `step` at a time."""
         taken = GrowingArray(self._row.base, *self.row_shape)

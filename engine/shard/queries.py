@@ -40,11 +40,12 @@ def farthest_points(store: PointStore, centers: Doubles, is_spherical: bool) -> 
     ids = len(centers)
     best = FarthestPoints(np.arange(ids), np.zeros(ids), np.zeros(ids, np.int64), np.zeros(centers.shape))
     for part in (slice(start, start + step) for start in range(0, len(points), step)):
-        found = np.nan_to_num(own_distances(points[part], store.labels[part], centers, store.threads), copy=False)
+        floats = points[part]
+        found = np.nan_to_num(own_distances(floats, store.labels[part], centers, store.threads), copy=False)
         if len(weights):
             found[weights[part] == 0] = 0
         if is_spherical:  # a row at the mean is projected to zeros, which give a centre no direction
-            found[zero_rows(points[part])] = 0
+            found[zero_rows(floats)] = 0
         labels = np.maximum(store.labels[part], 0)
         earlier = best.distances[labels]
         np.maximum.at(best.distances, labels, found)
@@ -88,7 +89,7 @@ def far_rows(store: PointStore, among: Among, score: Callable[[Points, int], Dou
     scores = np.empty(len(slots))
     for start in range(0, len(slots), table.step):
         part = slice(start, start + table.step)
-        scores[part] = score(read_only(table.view("points")[slots[part]]), store.threads)
+        scores[part] = score(read_only(table.weighted_points.points[slots[part]]), store.threads)
     return FarRows(table.row_numbers(slots[scores > least]), scores[scores > least], candidates)
 
 

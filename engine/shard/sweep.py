@@ -11,7 +11,8 @@ from evermeans.kernels.nearest.bounds import OWN, Bounds, follow, group_shape, u
 from evermeans.kernels.nearest.discard_set import DiscardSet
 from evermeans.kernels.nearest.labels import GONE, relabel
 from evermeans.kernels.nearest.packing import PackedCenters, pack_centers, repacked
-from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, Singles
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Singles
+from evermeans.kernels.runtime.lazy_rows import Rows
 from evermeans.shard.growable import GrowingArray
 
 STEP = 2**18  # points relabelled at a time
@@ -21,7 +22,7 @@ FRAME_MOVES = 16  # of the centres, for which they are packed about one origin
 class SweepArrays(NamedTuple):
     """This is all that a sweeper sees of a store. Between sweeps the arrays only grow at their end."""
 
-    points: Points
+    points: Rows
     labels: Indices  # which the sweeper writes, but for those that are HELD or GONE
     on_moved: Callable[[Indices, Indices, Indices], None]  # takes rising slots, and their old and new labels
     spare_bytes: Callable[[], float]  # that caches may yet take
@@ -108,7 +109,7 @@ class CpuSweeper:
         return had_bounds
 
     def _bounds(self, arrays: SweepArrays, packed: PackedCenters) -> Bounds | None:
-        groups, size = group_shape(len(packed.centers), len(packed.centers[0]), packed.origin.itemsize)
+        groups, size = group_shape(len(packed.centers), len(packed.centers[0]), arrays.points.itemsize)
         if not groups:
             return None
         earlier = self._packed

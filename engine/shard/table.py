@@ -7,13 +7,28 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evermeans.data.block import ABSENT, Block
+from evermeans.data.row_types import (
+    ROW_DTYPES,
+    TYPE_NAMES,
+    KeptRows,
+    factors_of,
+    fitted,
+    joint_row_type,
+    kept_rows,
+    picked,
+    type_of,
+    values_of,
+)
 from evermeans.errors import InputError
-from evermeans.kernels.runtime.arrays import Indices, Longs, Points, WeightedPoints, read_only
+from evermeans.kernels.narrow import NARROW_DTYPES, NarrowRows
+from evermeans.kernels.runtime.arrays import Indices, Longs
+from evermeans.kernels.runtime.lazy_rows import WeightedRows, runs
 from evermeans.parameters import MOST_ROWS
 from evermeans.shard.growable import GrowingArray
 from evermeans.shard.key_index import KeyColumn
 
 DEFAULTS = {"weights": 1.0, "scatters": 0.0, "folded": 0}  # and a point's row number is its slot
+POINT_COLUMNS = {"inputs", "points", "factors"}  # the last is for narrow rows under the cosine metric
 
 
 class PointTable:
@@ -28,18 +43,28 @@ class PointTable:
     def empty(cls, width: int, layout: Mapping[str, str]) -> "PointTable":
         """Return a table with no points.
 
-        `layout` has the dtype of "inputs" or "points", and of any column that is there from the start.
+        `layout` has the type of "inputs" or "points", and of any column that is there from the start.
         """
         source = "inputs" if "inputs" in layout else "points"
-        table = cls(source, GrowingArray(layout[source], width))
+        table = cls(source, GrowingArray(ROW_DTYPES[layout[source]], width))
         table.columns |= {name: GrowingArray(dtype) for name, dtype in layout.items() if name != source}
         return table
 
     @property
     def layout(self) -> dict[str, str]:
-        """Return each column's dtype. The images are left out, since they follow from the inputs."""
-        names = sorted(self.columns.keys() - {"points"} | {self.source})
-        return {name: self.view(name).dtype.name for name in names}
+        """Return each column's type. Images and factors are left out, since they come with the rows."""
+        others = {name: self.view(name).dtype.name for name in self.columns.keys() - POINT_COLUMNS}
+        return dict(sorted((others | {self.source: self.row_type}).items()))
+
+    @property
+    def row_type(self) -> str:
+        """Return the name of the type that the rows are kept in."""
+        return TYPE_NAMES[self.view(self.source).dtype]
+
+    @property
+    def given(self) -> KeptRows:
+        """Return a view of the points as they were given: the inputs, if it has those."""
+        return kept_rows(self.view(self.source), self.view("factors"))
 
     def __len__(self) -> int:
         return len(self.columns[self.source])
@@ -64,9 +89,10 @@ class PointTable:
         return max(min(2**18, 2**22 // self.columns[self.source].row_shape[0]), 1)
 
     @property
-    def weighted_points(self) -> WeightedPoints:
+    def weighted_points(self) -> WeightedRows:
         """Return views of the points in feature space, their weights and their scatters."""
-        return WeightedPoints(read_only(self.columns["points"].view()), self.view("weights"), self.view("scatters"))
+        points = kept_rows(self.columns["points"].view(), self.view("factors"))
+        return WeightedRows(points, self.view("weights"), self.view("scatters"))
 
     def view(self, name: str) -> NDArray[Any]:
         """Return a view of that column, or an empty array if the table has none."""
@@ -81,7 +107,7 @@ class PointTable:
         return int(np.searchsorted(self.view("rows"), row)) if "rows" in self.columns else min(max(row, 0), len(self))
 
     def extend(self, block: Block, fits_float32: bool = False, threads: int = 1) -> None:
-        """Copy a block in at the end. The points stay float32 for as long as all blocks fit that."""
+        """Copy a block in at the end. The rows keep their type for as long as all blocks fit that."""
         count = len(block.points)
         length = len(self)
         if length + count > MOST_ROWS:
@@ -93,14 +119,37 @@ class PointTable:
         for name in given.keys() - columns.keys():
             earlier = np.arange(length) if name == "rows" else DEFAULTS.get(name, 0)
             columns[name] = GrowingArray.filled(given[name].dtype, length, earlier)
-        for name in columns.keys() - {"inputs", "points"}:
+        for name in columns.keys() - POINT_COLUMNS:
             columns[name].extend(count, given[name] if name in given else DEFAULTS[name])
         if block.keys is not None:
             self.keys = KeyColumn() if self.keys is None else self.keys
             self.keys.extend(block.keys)
-        if not fits_float32:
-            columns[self.source] = columns[self.source].as_type(np.float64)
-        columns[self.source].extend(count, block.points, threads)
+        points = fitted(block.points, self.row_type)
+        needed = type_of(points) if isinstance(points, NarrowRows) else "float32" if fits_float32 else "float64"
+        if needed != self.row_type and (joint := joint_row_type([self.row_type, needed])) != self.row_type:
+            self._widen(joint, threads)
+        self._append(fitted(points, self.row_type), threads)
+
+    def _widen(self, row_type: str, threads: int) -> None:
+        """Put in new columns of the rows in that type, so that a rollback still finds the old ones."""
+        points = self.given
+        self.columns[self.source] = GrowingArray(ROW_DTYPES[row_type], points.shape[1])
+        self.columns.pop("factors", None)
+        for start in range(0, len(points), self.step):
+            self._append(fitted(picked(points, slice(start, start + self.step)), row_type), threads)
+
+    def _append(self, points: KeptRows, threads: int) -> None:
+        """Copy in points that are in the table's type if that is narrow, and else in any type whose values it holds."""
+        column = self.columns[self.source]
+        if self.row_type not in NARROW_DTYPES:
+            for _, floats in runs(points, slice(0, len(points))):
+                column.extend(len(floats), floats, threads)
+            return
+        if len(factors := factors_of(points)) and "factors" not in self.columns:
+            self.columns["factors"] = GrowingArray.filled(np.float64, len(column), 1)
+        if "factors" in self.columns:
+            self.columns["factors"].extend(len(points), factors if len(factors) else 1)
+        column.extend(len(points), values_of(points), threads)
 
     def truncate(self, length: int) -> None:
         """Keep at most that many points."""
@@ -112,11 +161,9 @@ class PointTable:
     def block(self, slots: Indices) -> Block:
         """Return these points as they were given. They may be views, which last only until the table changes."""
         part = _as_index(slots)
-        metadata = {
-            name: column.view()[part] for name, column in self.columns.items() if name not in ("inputs", "points")
-        }
+        metadata = {name: column.view()[part] for name, column in self.columns.items() if name not in POINT_COLUMNS}
         metadata.pop("rows", None)
-        points: Points = self.view(self.source)[part]
+        points = picked(self.given, part)
         weights = metadata.pop("weights", ABSENT)
         keys = self.keys.take(slots) if self.keys is not None else None
         return Block.of(points, weights, self.row_numbers(slots), metadata, keys)

@@ -8,6 +8,7 @@ import numpy as np
 
 from evermeans.data.block import Block
 from evermeans.data.projection import Projection
+from evermeans.data.row_types import joint_row_type
 from evermeans.kernels.runtime.arrays import Doubles, Longs
 from evermeans.shard.edits import hold
 from evermeans.shard.feature_space import project_all
@@ -43,8 +44,10 @@ def joined_exports(exports: Sequence[ExportedRows], threads: int) -> ExportedRow
 
 
 def joint_layout(layouts: Sequence[dict[str, str]]) -> dict[str, str]:
-    """Return a layout that has room for all of these. Where they differ on the points, float64 sorts last."""
-    return dict(sorted(column for layout in layouts for column in layout.items()))
+    """Return a layout that has room for all of these."""
+    joint = dict(sorted(column for layout in layouts for column in layout.items()))
+    source = "inputs" if "inputs" in joint else "points"
+    return joint | {source: joint_row_type(layout[source] for layout in layouts)}
 
 
 def table_of(blocks: Iterable[Block], layout: dict[str, str], width: int, threads: int) -> PointTable:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from evermeans.data.block import COLUMN_TYPES
+from evermeans.data.row_types import ROW_DTYPES
 from evermeans.errors import MissingExtraError, ShardError, StateError
 from evermeans.increment.batch_ids import BatchIds
 from evermeans.increment.snapshot import StreamSnapshot
@@ -83,7 +84,5 @@ def _decode(folder: StateFolder, manifest: Manifest, files: dict[str, pa.Buffer]
 def _check_layout(layout: dict[str, str], snapshot: StreamSnapshot) -> None:
     source = "inputs" if snapshot.projection and not snapshot.progress.is_space_fixed else "points"
     dtypes = {name: np.dtype(kind).name for name, kind in COLUMN_TYPES.items()}
-    fits = layout[source] in ("float32", "float64") and all(
-        dtypes[name] == layout[name] for name in layout.keys() - {source}
-    )
+    fits = layout[source] in ROW_DTYPES and all(dtypes[name] == layout[name] for name in layout.keys() - {source})
     require(fits, "its rows have the wrong columns")

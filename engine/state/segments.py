@@ -12,10 +12,12 @@ import pyarrow as pa
 
 from evermeans.data.arrow import from_numpy, to_numpy
 from evermeans.data.block import COLUMN_TYPES, Block
+from evermeans.data.row_types import ROW_DTYPES, factors_of, kept_rows, values_of
 from evermeans.data.times import LATEST
 from evermeans.distributed.placement import own_part
+from evermeans.kernels.narrow import NO_FACTORS
 from evermeans.kernels.nearest.labels import GONE
-from evermeans.kernels.runtime.arrays import Indices, Longs, read_only
+from evermeans.kernels.runtime.arrays import Indices, Longs
 from evermeans.kernels.sums.value_range import value_range
 from evermeans.parameters import LARGEST_VALUE, LARGEST_WEIGHT, MOST_ROWS
 from evermeans.shard.store import PointStore
@@ -29,6 +31,7 @@ MOST_SMALL = 16  # segments in a row, or lists
 MOST_GONE = 1 / 3  # of a segment
 FIRST_ROW = -(2**62)  # below the number of any row or summary
 LARGEST = {"weights": LARGEST_WEIGHT * 2.0**64, "scatters": np.inf, "folded": 2**62, "ordinals": 2**62, "times": LATEST}
+POINT_TYPES = [pa.from_numpy_dtype(dtype) for dtype in ROW_DTYPES.values()]
 
 Lane: TypeAlias = dict[str, Any]
 
@@ -162,7 +165,9 @@ def _read_lane(
 
 
 def _as_batch(block: Block, has_numbers: bool) -> pa.RecordBatch:
-    columns = {"point": pa.FixedSizeListArray.from_arrays(from_numpy(block.points.reshape(-1)), block.points.shape[1])}
+    values = values_of(block.points)
+    columns = {"point": pa.FixedSizeListArray.from_arrays(from_numpy(values.reshape(-1)), values.shape[1])}
+    columns |= {"factors": from_numpy(factors)} if len(factors := factors_of(block.points)) else {}
     columns |= {"rows": from_numpy(block.row_numbers)} if has_numbers else {}
     columns |= {"weights": from_numpy(block.weights)} if len(block.weights) else {}
     columns |= {name: from_numpy(values) for name, values in block.metadata.items()}
@@ -171,11 +176,12 @@ def _as_batch(block: Block, has_numbers: bool) -> pa.RecordBatch:
 
 def _as_block(batch: pa.RecordBatch, first_row: int, width: int, layout: dict[str, str], threads: int) -> Block:
     columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-    if any(column.null_count for column in columns.values()):
-        raise ValueError("it has nulls")
     values = columns.pop("point").flatten()
+    if values.null_count or any(column.null_count for column in batch.columns):
+        raise ValueError("it has nulls")
     keys = columns.pop("key", None)
-    if values.type not in (pa.float32(), pa.float64()) or (keys is not None and keys.type != pa.large_string()):
+    factors = to_numpy(columns.pop("factors"), 0).astype(float, casting="no") if "factors" in columns else NO_FACTORS
+    if values.type not in POINT_TYPES or (keys is not None and keys.type != pa.large_string()):
         raise ValueError("its columns have the wrong types")
     metadata: dict[str, Any] = {
         name: to_numpy(column, 0).astype(COLUMN_TYPES[name], casting="no") for name, column in columns.items()
@@ -186,7 +192,7 @@ def _as_block(batch: pa.RecordBatch, first_row: int, width: int, layout: dict[st
     for name, numbers in metadata.items():
         if not ((numbers >= (-LATEST if name == "times" else 0)) & (numbers < LARGEST[name])).all():
             raise ValueError(f"its {name} are out of range")
-    points = read_only(to_numpy(values, np.nan).reshape(len(batch), width))
+    points = kept_rows(to_numpy(values, 0).reshape(len(batch), width), factors)
     block = Block(points, value_range(points, threads), metadata.pop("weights", np.empty(0)), rows, metadata, keys)
     if not block.value_range(threads).largest <= LARGEST_VALUE:
         raise ValueError("its values are out of range")

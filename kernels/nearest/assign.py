@@ -20,6 +20,7 @@ from evermeans.kernels.nearest.verify import precision, settle_row
 from evermeans.kernels.runtime import simd
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, Singles
 from evermeans.kernels.runtime.jit import kernel
+from evermeans.kernels.runtime.lazy_rows import Rows, gathered
 from evermeans.kernels.runtime.threads import LEAST_SHARE_NS, run_chunks
 
 FIRST_ROWS = np.arange(2**16, dtype=np.int32)
@@ -29,8 +30,10 @@ TWO_TILES = 2 * TILE
 ALL_LANES = -1 if TILE == 64 else 2**TILE - 1
 
 
-def nearest_centers(points: Points, packed: PackedCenters, threads: int) -> Indices:
+def nearest_centers(points: Rows, packed: PackedCenters, threads: int) -> Indices:
     """Return each point's nearest centre: the lowest id on a tie, and -1 if no distance is finite."""
+    if not isinstance(points, np.ndarray):
+        return assign(points, np.arange(len(points), dtype=np.int32), packed, NO_MARGINS, threads)
     labels = np.empty(len(points), np.int32)
     if are_few(points, packed):
         assign_each(points, *packed, labels)
@@ -49,7 +52,7 @@ def nearest_centers(points: Points, packed: PackedCenters, threads: int) -> Indi
 
 
 def assign(
-    points: Points, rows: Indices, packed: PackedCenters, margins: Singles, threads: int, bounds: Bounds | None = None
+    points: Rows, rows: Indices, packed: PackedCenters, margins: Singles, threads: int, bounds: Bounds | None = None
 ) -> Indices:
     """Return the nearest centres of points[rows].
 
@@ -57,12 +60,13 @@ def assign(
     `bounds`, if given, are written too.
     """
     labels = np.empty(len(rows), np.int32)
-    run_chunks(
-        lambda part: assign_rows(points, rows[part], *packed, labels[part], margins[part], bounds),
-        len(rows),
-        row_ns_for(packed),
-        threads,
-    )
+
+    def label_part(part: slice) -> None:
+        for some, floats, places in gathered(points, rows[part]):
+            own_bounds = bounds and (bounds, rows[part][some])
+            assign_rows(floats, places, *packed, labels[part][some], margins[part][some], own_bounds)
+
+    run_chunks(label_part, len(rows), row_ns_for(packed), threads)
     return labels
 
 
@@ -91,12 +95,12 @@ def assign_rows(
     codes: Codes | None,
     labels: Indices,
     margins: Singles,
-    bounds: Bounds | None,
+    bounds: tuple[Bounds, Indices] | None,
 ) -> None:
     """Write the nearest centres of points[rows] to `labels`, a tile at a time.
 
-    It also writes `margins`, unless that is empty, and `bounds`, unless that is None. The arguments from `centers` to
-    `codes` are the fields of `PackedCenters`.
+    It also writes `margins`, unless that is empty, and `bounds`, unless that is None. Those come with each row's slot
+    in them. The arguments from `centers` to `codes` are the fields of `PackedCenters`.
     """
     width = points.shape[1]
     height = negated.shape[1]
@@ -159,6 +163,5 @@ def assign_rows(
         if bounds is not None:
             label = simd.load_first(labels, start, filled, TILE)
             shrink = 1 / (1 + 3 * rounding)
-            record_tile(
-                bounds, rows[start : start + filled], label, nearest_at_most, scores, norm - error, shrink, tile
-            )
+            slots = bounds[1][start : start + filled]
+            record_tile(bounds[0], slots, label, nearest_at_most, scores, norm - error, shrink, tile)

@@ -17,6 +17,7 @@ from evermeans.kernels.nearest.packing import PackedCenters
 from evermeans.kernels.runtime import simd
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, Singles
 from evermeans.kernels.runtime.jit import inline, kernel
+from evermeans.kernels.runtime.lazy_rows import Rows, gathered
 from evermeans.kernels.runtime.simd import Vector
 from evermeans.kernels.runtime.threads import run_chunks
 
@@ -39,11 +40,12 @@ class Bounds(NamedTuple):
 def group_shape(clusters: int, width: int, itemsize: int) -> tuple[int, int]:
     """Return how many groups of centres to keep bounds for, and their size, or zeros if bounds would not pay.
 
-    The bounds then take up to a quarter of the memory that the rows do.
+    The bounds then take up to a quarter of the memory that float32 or float64 rows do, and a third of narrow rows'.
     """
-    if width < LEAST_WIDTH or clusters * width < LEAST_VALUES or clusters < 2 * SIDE:
+    most_groups = width * itemsize // (16 if itemsize > 2 else 12) // SIDE * SIDE
+    if width < LEAST_WIDTH or clusters * width < LEAST_VALUES or clusters < 2 * SIDE or not most_groups:
         return 0, 0
-    size = -(-clusters // (width * itemsize // 16 // SIDE * SIDE))
+    size = -(-clusters // most_groups)
     return -(-clusters // (size * SIDE)) * SIDE, size
 
 
@@ -76,13 +78,7 @@ def follow(bounds: Bounds, before: Doubles, after: Doubles, scale: float) -> Non
 
 
 def unproven(
-    points: Points,
-    rows: Indices,
-    labels: Indices,
-    packed: PackedCenters,
-    bounds: Bounds,
-    margins: Singles,
-    threads: int,
+    points: Rows, rows: Indices, labels: Indices, packed: PackedCenters, bounds: Bounds, margins: Singles, threads: int
 ) -> Indices:
     """Return the places among `rows` of those whose label may not hold, and write the others' `margins`."""
     places = np.empty(len(rows), np.int32)
@@ -90,8 +86,11 @@ def unproven(
     frame = packed.negated, packed.origin, packed.scale, most_groups // bounds.group_size
 
     def prove_part(part: slice) -> Indices:
-        count = _prove(points, rows, part.start, part.stop, labels, bounds, *frame, margins, places[part])
-        return places[part.start : part.start + count]
+        doubted = places[part][: _prove(rows, part.start, part.stop, labels, bounds, margins, places[part])]
+        bounded = doubted[margins[doubted] > -np.inf]
+        for some, floats, float_rows in gathered(points, rows[bounded]):
+            _prove_by_reading(floats, float_rows, rows, bounded[some], labels, bounds, *frame, margins)
+        return doubted[~(margins[doubted] > 0)]
 
     parts = run_chunks(prove_part, len(rows), 10 + points.shape[1] / 16 + bounds.lower.shape[1] / 16, threads)
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -135,22 +134,11 @@ def record_tile(
 
 @kernel
 def _prove(
-    points: Points,
-    rows: Indices,
-    start: int,
-    stop: int,
-    labels: Indices,
-    bounds: Bounds,
-    negated: Singles,
-    origin: Points,
-    scale: float,
-    most_groups: int,
-    margins: Singles,
-    places: Indices,
+    rows: Indices, start: int, stop: int, labels: Indices, bounds: Bounds, margins: Singles, places: Indices
 ) -> int:
     """List in `places` those of rows[start:stop] whose label the bounds cannot prove, and return how many.
 
-    It makes three passes, each over what the last could not prove, so that each can fetch its memory ahead.
+    It makes two passes, the second over what the first could not prove, so that it can fetch its memory ahead.
     """
     outer, lower, center_travel, group_travel, _ = bounds
     count = 0
@@ -171,19 +159,31 @@ def _prove(
             margins[place] = _margin(bounds, row, labels[row])
         places[count] = place
         count += not margins[place] > 0
-
-    waiting, count = count, 0
-    shifted = np.empty((1, negated.shape[1]), np.float32)
-    groups = np.empty(lower.shape[1], np.int32)
-    for turn in range(waiting):
-        place = places[turn]
-        row, later = rows[place], rows[places[min(turn + 1, waiting - 1)]]
-        if margins[place] > -np.inf:
-            error = math.sqrt(shift_row(points, row, origin, scale, shifted, later)) * 2.0**-21 + UNDERFLOW**0.5
-            margins[place] = _tighten(bounds, row, labels[row], shifted, error, negated, groups, most_groups)
-        places[count] = place
-        count += not margins[place] > 0
     return count
+
+
+@kernel
+def _prove_by_reading(
+    floats: Points,
+    float_rows: Indices,
+    rows: Indices,
+    places: Indices,
+    labels: Indices,
+    bounds: Bounds,
+    negated: Singles,
+    origin: Points,
+    scale: float,
+    most_groups: int,
+    margins: Singles,
+) -> None:
+    """Tighten the bounds of rows[places], whose values are floats[float_rows], and write their `margins`."""
+    shifted = np.empty((1, negated.shape[1]), np.float32)
+    groups = np.empty(bounds.lower.shape[1], np.int32)
+    for turn in range(len(places)):
+        row, later = rows[places[turn]], float_rows[min(turn + 1, len(places) - 1)]
+        norm = shift_row(floats, float_rows[turn], origin, scale, shifted, later)
+        error = math.sqrt(norm) * 2.0**-21 + UNDERFLOW**0.5
+        margins[places[turn]] = _tighten(bounds, row, labels[row], shifted, error, negated, groups, most_groups)
 
 
 @inline

@@ -353,12 +353,17 @@ def starting_sums(first_two: int, last_two: int) -> int:
 
 @_operation
 def convert(_: Any, vector: Any, dtype: Any) -> _Typed:
-    """Return the same numbers as another NumPy type: floats from anything, or integers from whole floats."""
+    """Return the same numbers as another NumPy type: floats from anything, or integers from whole floats.
+
+    It also widens integers. It takes every integer as signed.
+    """
     result = _VectorType(dtype.instance_type, vector.lanes)
 
     def emit(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
         if vector.is_float != result.is_float:
             return (builder.sitofp if result.is_float else builder.fptosi)(values[0], result.llvm)
+        if not vector.is_float:
+            return builder.sext(values[0], result.llvm)
         return (builder.fpext if vector.bits < result.bits else builder.fptrunc)(values[0], result.llvm)
 
     return result(vector, dtype), emit

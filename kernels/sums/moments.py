@@ -9,8 +9,9 @@ import math
 import numpy as np
 
 from evermeans.kernels.runtime import simd
-from evermeans.kernels.runtime.arrays import Bytes, Doubles, Indices, Longs, WeightedPoints, aligned_zeros
+from evermeans.kernels.runtime.arrays import Bytes, Doubles, Indices, Longs, aligned_zeros
 from evermeans.kernels.runtime.jit import inline, kernel
+from evermeans.kernels.runtime.lazy_rows import Weighted
 from evermeans.kernels.runtime.simd import Vector
 from evermeans.kernels.runtime.threads import run_chunks
 from evermeans.kernels.sums import limbs
@@ -24,6 +25,7 @@ from evermeans.kernels.sums.accumulate import (
     move_points,
 )
 from evermeans.kernels.sums.limbs import LANES, LimbTable
+from evermeans.kernels.sums.moves import moves_in_steps
 from evermeans.kernels.sums.value_range import ValueRange
 
 NEAR_UNDERFLOW = 2.0**-900
@@ -63,7 +65,7 @@ class Moments:
         """Make room for scatters in this range. Call it before any point that has one is moved in."""
         self.tables[2].cover(*_exponents(scatters))
 
-    def move(self, weighted: WeightedPoints, rows: Indices, old: Indices, new: Indices, threads: int) -> None:
+    def move(self, weighted: Weighted, rows: Indices, old: Indices, new: Indices, threads: int) -> None:
         """Move those rows out of clusters `old` and into `new`. A negative label is no cluster."""
         tops = self._tops()
         self._found = None
@@ -73,7 +75,8 @@ class Moments:
             digits = self._digits()
             if part.start and threads > 1:
                 digits = tuple(aligned_zeros(table.shape, np.int64) for table in digits)
-            move_points(*weighted, rows[part], old[part], new[part], digits, tops, self.value_high, self._stale)
+            for floats, moves in moves_in_steps(weighted, rows[part], old[part], new[part], len(self._stale)):
+                move_points(*floats, *moves, digits, tops, self.value_high, self._stale)
             return digits
 
         for digits in run_chunks(move_part, len(rows), 6 + weighted.points.shape[1] / 2, threads, least_rows):

@@ -1,5 +1,6 @@
 """Finds, in one pass over new numbers, what storing and summing them will take."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from evermeans.kernels.runtime import simd
 from evermeans.kernels.runtime.arrays import Doubles, Points, read_only
 from evermeans.kernels.runtime.jit import kernel
+from evermeans.kernels.runtime.lazy_rows import Rows, runs
 from evermeans.kernels.runtime.threads import run_chunks
 
 LANES = simd.REGISTER_LANES
@@ -26,23 +28,32 @@ class ValueRange(NamedTuple):
         return ValueRange(max(self.largest, other.largest), min(self.finest, other.finest), fits)
 
 
+ZEROS = ValueRange(largest=0.0, finest=np.inf, fits_float32=True)
 ONES = ValueRange(largest=1.0, finest=1.0, fits_float32=True)
 
 
-def value_range(values: Points, threads: int = 1) -> ValueRange:
-    """Return the range of all the numbers in an array of any shape."""
+def value_range(values: Rows, threads: int = 1) -> ValueRange:
+    """Return the range of all the numbers in lazy rows, or in an array of any shape."""
+    if not isinstance(values, np.ndarray):
+
+        def part_range(part: slice) -> ValueRange:
+            return _overall([value_range(floats) for _, floats in runs(values, part)])
+
+        return _overall(run_chunks(part_range, len(values), 0.4 * values.shape[1], threads))
     flat = read_only(values.reshape(-1))
     if threads == 1 or len(flat) < 2**18:
         return ValueRange(*_value_range(flat))
-    largest, finest, fits = zip(
-        *run_chunks(lambda part: _value_range(flat[part]), len(flat), 0.35, threads), strict=True
-    )
-    return ValueRange(float(np.max(largest)), min(finest), all(fits))
+    return _overall(run_chunks(lambda part: _value_range(flat[part]), len(flat), 0.35, threads))
 
 
 def weight_range(weights: Doubles) -> ValueRange:
     """Return the range of the weights. An empty array means that all are 1."""
     return value_range(weights) if len(weights) else ONES
+
+
+def _overall(ranges: Sequence[tuple[float, float, bool]]) -> ValueRange:
+    largest, finest, fits = zip(ZEROS, *ranges, strict=True)
+    return ValueRange(float(np.max(largest)), min(finest), all(fits))
 
 
 @kernel

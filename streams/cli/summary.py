@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from evermeans.data.row_types import KeptRows
 from evermeans.errors import quote
 from evermeans.estimators.base import Estimator
 from evermeans.kernels.runtime.arrays import Points
@@ -58,7 +59,7 @@ class Summary:
         for rows in batch.checked.parts:
             self._add_to_sample(rows.points)
 
-    def _add_to_sample(self, points: Points) -> None:
+    def _add_to_sample(self, points: KeptRows) -> None:
         picked = points[-self._sampled_rows % self._stride :: self._stride]
         if len(picked) or self._sample is None:
             self._sample = np.concatenate([picked] if self._sample is None else [self._sample, picked])

@@ -13,8 +13,10 @@ import pyarrow as pa
 from evermeans.data.checks import CheckedRows, Fault, RowRules, check_rows
 from evermeans.data.columns import Columns
 from evermeans.data.features import matrix_of
+from evermeans.data.row_types import KeptRows
 from evermeans.errors import InputError
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Points, read_only
+from evermeans.kernels.runtime.lazy_rows import as_floats
 from evermeans.streams.pipeline.text_columns import as_given, is_text, type_of_keys
 from evermeans.streams.readers.csv import TOTALS
 from evermeans.streams.readers.piece import Piece, Rows
@@ -77,7 +79,7 @@ class Screen:
                 self.keyless_row = _if_keyless(piece, [first, *others], self.rules.key, source)
 
         if checked.has_gaps:
-            gaps = np.isnan(checked.points[usable]).sum(axis=0).tolist()
+            gaps = np.isnan(as_floats(checked.points)[usable]).sum(axis=0).tolist()
             self.missing_cells += Counter(dict(zip(checked.columns.feature_names, gaps, strict=True)))
         if self.rules.weight_column is not None:
             self.missing_cells += Counter({self.rules.weight_column: lack_weights})
@@ -99,7 +101,8 @@ class Screen:
         weights = None
         if (name := rules.weight_column) is not None:
             one_number = Columns(1, (name,), (None,))
-            weights = self._matrix(one_number.names, piece.numbers[features:], one_number)[1][:, 0].astype(float)
+            _, column = self._matrix(one_number.names, piece.numbers[features:], one_number)
+            weights = as_floats(column)[:, 0].astype(float)
         keys = None if rules.key is None else as_given(piece, piece.key_and_time[0], rules.key)
         times = None if rules.time_column is None else as_given(piece, piece.key_and_time[-1], rules.time_column)
         checked, faults = check_rows(rules, self.columns, points, 1, weights, keys, times)
@@ -111,11 +114,15 @@ class Screen:
             checked = checked._replace(key_type=key_type)
         return checked, heapq.merge(unparsed, rounded, faults, key=attrgetter("row"))
 
-    def _matrix(self, names: tuple[str, ...], arrays: list[pa.Array], known: Columns | None) -> tuple[Columns, Points]:
+    def _matrix(
+        self, names: tuple[str, ...], arrays: list[pa.Array], known: Columns | None
+    ) -> tuple[Columns, KeptRows]:
         columns, points = matrix_of(names, arrays, known)
         if len(self.missing_values):
-            points = np.where(self._are_named_missing(points, arrays, columns), np.nan, points)
-        return columns, read_only(points)
+            floats = as_floats(points)
+            if (gaps := self._are_named_missing(floats, arrays, columns)).any():
+                points = read_only(np.where(gaps, np.nan, floats))
+        return columns, points
 
     def _are_named_missing(self, points: Points, arrays: list[pa.Array], columns: Columns) -> Flags:
         """Return which cells hold a value given with --na, rounded as their own column would have rounded it."""

@@ -12,6 +12,7 @@ from evermeans.data.checks import CheckedRows, RowRules
 from evermeans.errors import InputError
 from evermeans.estimators.base import Estimator
 from evermeans.kernels.runtime.arrays import Flags, Longs, Points
+from evermeans.kernels.runtime.lazy_rows import as_floats
 from evermeans.streams.options import ReadOptions
 from evermeans.streams.pipeline.bad_rows import Screen, Screened
 from evermeans.streams.readers.dispatch import read_input
@@ -57,7 +58,7 @@ class InputBatch:
     @cached_property
     def points(self) -> Points:
         """Return the usable rows' features, with NaN where they are missing."""
-        return CheckedRows.joined(self.checked.parts).points
+        return as_floats(CheckedRows.joined(self.checked.parts).points)
 
     @property
     def keys(self) -> pa.Array:
