@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evermeans.kernels.runtime import simd
-from evermeans.kernels.runtime.arrays import CACHE_LINE, Bytes, Doubles, Indices, Points, read_only
+from evermeans.kernels.runtime.arrays import Bytes, Doubles, Indices, Points, read_only
 from evermeans.kernels.runtime.jit import inline, kernel
 from evermeans.kernels.runtime.lazy_rows import LazyRows, part_of
 from evermeans.kernels.runtime.simd import Vector
@@ -67,30 +67,52 @@ def times_factor(values: Vector, factor: float) -> Vector:
 @kernel
 def _widen(data: Bytes, code: int, factors: Doubles, rows: Indices, floats: Points) -> None:
     """Write those rows of `data`, which are the bytes of the type with that code, to `floats`."""
-    width = floats.shape[1]
-    rest = width % LANES
     for place in range(len(rows)):
         row, later = rows[place], rows[min(place + AHEAD, len(rows) - 1)]
-        for byte in range(0, data.shape[1], CACHE_LINE):
-            simd.prefetch(data, (later, byte))
-        factor = factors[row] if len(factors) else 1.0
-        # The last few columns go apart, since only AVX-512 is quick to load part of a vector of bytes.
-        for column in range(0, width - rest, LANES):
-            simd.store(floats, (place, column), _load(data, code, factor, row, column, LANES))
-        if rest:
-            simd.store_first(floats, (place, width - rest), rest, _load(data, code, factor, row, width - rest, rest))
+        # With the type as a constant, each call compiles to a loop that does only that type's work.
+        if code == UINT8:
+            _widen_row(data, UINT8, row, later, floats, place)
+        elif code == INT8:
+            _widen_row(data, INT8, row, later, floats, place)
+        elif code == FLOAT16:
+            _widen_row(data, FLOAT16, row, later, floats, place)
+        else:
+            _widen_row(data, BFLOAT16, row, later, floats, place)
+        if len(factors):
+            simd.prefetch(factors, later)
+            _scale_row(floats, place, factors[row])
 
 
 @inline
-def _load(data: Bytes, code: int, factor: float, row: int, column: int, count: int) -> Vector:
+def _widen_row(data: Bytes, code: int, row: int, later: int, floats: Points, place: int) -> None:
+    width = floats.shape[1]
+    rest = width % LANES
+    for column in range(0, width - rest, LANES):
+        simd.prefetch(data, (later, column if code <= INT8 else 2 * column))
+        simd.store(floats, (place, column), _load(data, code, row, column, LANES))
+    if rest:  # apart, since only AVX-512 is quick to load part of a vector of bytes
+        simd.prefetch(data, (later, data.shape[1] - 1))
+        simd.store_first(floats, (place, width - rest), rest, _load(data, code, row, width - rest, rest))
+
+
+@inline
+def _scale_row(floats: Points, place: int, factor: float) -> None:
+    width = floats.shape[1]
+    rest = width % LANES
+    for column in range(0, width - rest, LANES):
+        simd.store(floats, (place, column), times_factor(simd.load(floats, (place, column), LANES), factor))
+    last = simd.load_first(floats, (place, width - rest), rest, LANES)
+    simd.store_first(floats, (place, width - rest), rest, times_factor(last, factor))
+
+
+@inline
+def _load(data: Bytes, code: int, row: int, column: int, count: int) -> Vector:
     if code <= INT8:
         whole = simd.convert(simd.load_first(data, (row, column), count, LANES), np.int32)
-        values = simd.convert(whole if code == INT8 else whole & 0xFF, np.float32)
-    else:
-        pairs = simd.reinterpret(simd.load_first(data, (row, 2 * column), 2 * count, PAIR_BYTES), np.int16)
-        bits = simd.convert(pairs, np.int32)
-        values = _from_float16(bits) if code == FLOAT16 else simd.reinterpret(bits << 16, np.float32)
-    return values if factor == 1 else times_factor(values, factor)
+        return simd.convert(whole if code == INT8 else whole & 0xFF, np.float32)
+    pairs = simd.reinterpret(simd.load_first(data, (row, 2 * column), 2 * count, PAIR_BYTES), np.int16)
+    bits = simd.convert(pairs, np.int32)
+    return _from_float16(bits) if code == FLOAT16 else simd.reinterpret(bits << 16, np.float32)
 
 
 @inline

@@ -124,11 +124,11 @@ class PointTable:
         if block.keys is not None:
             self.keys = KeyColumn() if self.keys is None else self.keys
             self.keys.extend(block.keys)
-        points = fitted(block.points, self.row_type)
+        points = fitted(block.points, row_type := self.row_type)
         needed = type_of(points) if isinstance(points, NarrowRows) else "float32" if fits_float32 else "float64"
-        if needed != self.row_type and (joint := joint_row_type([self.row_type, needed])) != self.row_type:
-            self._widen(joint, threads)
-        self._append(fitted(points, self.row_type), threads)
+        if needed != row_type and (joint := joint_row_type([row_type, needed])) != row_type:
+            self._widen(row_type := joint, threads)
+        self._append(points, row_type, threads)
 
     def _widen(self, row_type: str, threads: int) -> None:
         """Put in new columns of the rows in that type, so that a rollback still finds the old ones."""
@@ -136,12 +136,12 @@ class PointTable:
         self.columns[self.source] = GrowingArray(ROW_DTYPES[row_type], points.shape[1])
         self.columns.pop("factors", None)
         for start in range(0, len(points), self.step):
-            self._append(fitted(picked(points, slice(start, start + self.step)), row_type), threads)
+            self._append(picked(points, slice(start, start + self.step)), row_type, threads)
 
-    def _append(self, points: KeptRows, threads: int) -> None:
-        """Copy in points that are in the table's type if that is narrow, and else in any type whose values it holds."""
+    def _append(self, points: KeptRows, row_type: str, threads: int) -> None:
+        """Copy points into the rows' column, which has that type and holds their values."""
         column = self.columns[self.source]
-        if self.row_type not in NARROW_DTYPES:
+        if row_type not in NARROW_DTYPES:
             for _, floats in runs(points, slice(0, len(points))):
                 column.extend(len(floats), floats, threads)
             return
@@ -149,7 +149,7 @@ class PointTable:
             self.columns["factors"] = GrowingArray.filled(np.float64, len(column), 1)
         if "factors" in self.columns:
             self.columns["factors"].extend(len(points), factors if len(factors) else 1)
-        column.extend(len(points), values_of(points), threads)
+        column.extend(len(points), values_of(fitted(points, row_type)), threads)
 
     def truncate(self, length: int) -> None:
         """Keep at most that many points."""

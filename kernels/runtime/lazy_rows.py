@@ -1,6 +1,5 @@
 """Lets kernels read rows that are not kept as floats, by working out a few at a time."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -14,16 +13,16 @@ STEP_VALUES = 2**17  # worked out at a time, so that they are still in the cache
 STEP_MULTIPLE = 64  # whole tiles
 
 
-class LazyRows(ABC):
+class LazyRows:
     """Stands for a matrix of floats. Indexing it by rows works those out, and gives them as an array."""
 
     shape: tuple[int, ...]
     dtype: np.dtype[np.floating]  # of the floats
     itemsize: int  # the bytes that a value is kept in
 
-    @abstractmethod
     def fill(self, rows: Indices, floats: Points) -> None:
         """Write these rows to `floats`."""
+        raise NotImplementedError
 
     def __len__(self) -> int:
         return self.shape[0]

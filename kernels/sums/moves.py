@@ -1,6 +1,7 @@
 """Cuts the moves of lazy rows into steps, in an order that keeps them quick to sum."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
+from typing import cast
 
 import numpy as np
 
@@ -14,13 +15,14 @@ Moves = tuple[Indices, Indices, Indices]  # rows, and their old and new clusters
 
 def moves_in_steps(
     weighted: Weighted, rows: Indices, old: Indices, new: Indices, clusters: int
-) -> Iterator[tuple[WeightedPoints, Moves]]:
-    """Yield floats, and moves of their rows, that together change the sums as the given moves do."""
+) -> Iterable[tuple[WeightedPoints, Moves]]:
+    """Return floats, and moves of their rows, that together change the sums as the given moves do."""
     points = weighted.points
-    if isinstance(points, LazyRows) and step_rows(points.shape[1]) < min(len(rows), LEAST_RUN * clusters):
+    if not isinstance(points, LazyRows):
+        return [(cast(WeightedPoints, weighted), (rows, old, new))]
+    if step_rows(points.shape[1]) < min(len(rows), LEAST_RUN * clusters):
         rows, old, new = _by_cluster(rows, old, new)
-    for some, floats, places in gathered_weighted(weighted, rows):
-        yield floats, (places, old[some], new[some])
+    return ((floats, (places, old[some], new[some])) for some, floats, places in gathered_weighted(weighted, rows))
 
 
 def _by_cluster(rows: Indices, old: Indices, new: Indices) -> Moves:
