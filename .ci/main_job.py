@@ -78,6 +78,8 @@ def library_results() -> Results:
         "small": (StreamingKMeans(6), narrow[::40]),
         "random start": (StreamingKMeans(6, init="random"), narrow),
         "cosine": (StreamingKMeans(6, metric="cosine"), narrow),
+        "uint8": (StreamingKMeans(6), (4 * narrow + 128).clip(0, 255).astype(np.uint8)),
+        "float16 cosine": (StreamingKMeans(6, metric="cosine"), wide[:, :21].astype(np.float16)),
         "scale": (StreamingKMeans(6, scale=True), narrow),
         "folded": (StreamingKMeans(6, memory="100kB"), narrow),
         "window": (StreamingKMeans(6, window=3000, outliers=0.01, tol=1e-4), narrow),

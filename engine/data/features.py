@@ -185,13 +185,15 @@ def _as_array(data: Any) -> tuple[Any, np.dtype[Any]]:
         array = data if is_bfloat16_tensor(data) else np.asarray(data)
     except ValueError:
         raise InputError("expected rows of equal length.") from None
-    if (values := narrow_values(array)) is not None and values.ndim:
-        return values, values.dtype
+    if (values := narrow_values(array)) is not None:
+        array = values
     if array.dtype.kind == "c":
         raise InputError("Complex data not supported. Give the real and imaginary parts as columns.")
     if not array.ndim or array.dtype.kind not in "biufOUS":
         found = f"values of type {array.dtype}" if array.ndim else type(data).__name__
         raise InputError(f"expected a 2-D array of real numbers, or Arrow data, found {found}.")
+    if values is not None:
+        return array, array.dtype
     return array, np.dtype(np.float32 if np.can_cast(array.dtype, np.float32) else np.float64)
 
 

@@ -12,12 +12,13 @@ from evermeans.data.arrow import decoded, to_numpy
 from evermeans.kernels.narrow import NARROW_DTYPES
 
 _ARROW_TYPES = pa.uint8(), pa.int8(), pa.float16()
+_WRAPPERS = pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.DictionaryType
 
 
 def is_bfloat16_tensor(data: Any) -> bool:
     """Return whether the data is a PyTorch tensor of the one narrow type that it will not hand to NumPy."""
     torch = sys.modules.get("torch")  # whoever has a tensor has imported it
-    return bool(torch and isinstance(data, torch.Tensor) and data.dtype is torch.bfloat16 and data.ndim)
+    return bool(torch and isinstance(data, torch.Tensor) and data.dtype is torch.bfloat16)
 
 
 def narrow_values(array: Any) -> NDArray[Any] | None:
@@ -30,7 +31,8 @@ def narrow_values(array: Any) -> NDArray[Any] | None:
 
 def are_narrow_columns(arrays: Sequence[pa.Array]) -> bool:
     """Return whether all these columns of numbers, or of lists of numbers, have narrow types."""
-    return all(getattr(array.type, "value_type", array.type) in _ARROW_TYPES for array in arrays)
+    kinds = (array.type for array in arrays)
+    return all((kind.value_type if isinstance(kind, _WRAPPERS) else kind) in _ARROW_TYPES for kind in kinds)
 
 
 def plain_arrow_values(arrays: Sequence[pa.Array], width: int) -> NDArray[Any] | None:

@@ -57,10 +57,11 @@ def picked(points: KeptRows, rows: slice | NDArray[Any]) -> KeptRows:
 
 
 def joined_rows(parts: Sequence[KeptRows]) -> KeptRows:
-    """Return rows that have no factors end to end, in a type that holds them all."""
-    name = joint_row_type(map(type_of, parts))
-    alike = [values_of(fitted(part, name)) if name in NARROW_DTYPES else as_floats(part) for part in parts]
-    return kept_rows(np.concatenate(alike))
+    """Return the rows end to end, in a type that holds them all. Of narrow parts, all have factors or none."""
+    if (name := joint_row_type(map(type_of, parts))) not in NARROW_DTYPES:
+        return read_only(np.concatenate([as_floats(part) for part in parts]))
+    values = np.concatenate([values_of(fitted(part, name)) for part in parts])
+    return NarrowRows(values, np.concatenate([factors_of(part) for part in parts]))
 
 
 def fitted(points: KeptRows, name: str) -> KeptRows:

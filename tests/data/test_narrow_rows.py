@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from evermeans import NGAC, InputError, StreamingKMeans, load
 from evermeans.kernels.runtime import lazy_rows
+from evermeans.shard.table import PointTable
 
 from support.pretend_ray import pretend_ray
 from support.samples import SEEDS, feed, fingerprint, keyed_table, mixture, weights_for
@@ -86,6 +87,7 @@ def test_rows_wide_enough_for_bounds(dtype, metric):
 @pytest.mark.parametrize("dtype", TYPES)
 def test_keys_merging_pickling_and_saving_keep_the_bits_and_the_type(dtype, metric, shards, tmp_path, monkeypatch):
     pretend_ray(monkeypatch)
+    monkeypatch.setattr(PointTable, "step", 70)  # so that a merge brings several blocks
 
     def learn(points):
         model, other = (StreamingKMeans(5, metric=metric, key="id", shards=shards) for _ in range(2))
@@ -230,7 +232,7 @@ def test_a_bfloat16_tensor_is_read_by_its_bits(monkeypatch):
 
     monkeypatch.setitem(sys.modules, "torch", SimpleNamespace(Tensor=Tensor, bfloat16=BFLOAT16, int16=np.int16))
     points = narrow(BFLOAT16)
-    model = StreamingKMeans(3).fit(Tensor(values=points, dtype=BFLOAT16, ndim=2))
+    model = StreamingKMeans(3).fit(Tensor(values=points, dtype=BFLOAT16))
     assert (fingerprint(model), stored_type(model)) == (fingerprint(StreamingKMeans(3).fit(points)), "bfloat16")
 
 

@@ -31,3 +31,19 @@ def test_a_factor_gives_each_unit_row_in_every_bit_at_any_magnitude():
 
     assert kept.nbytes == values.nbytes + 8 * len(values)
     assert kept[:].tobytes() == directions(read_only(values.astype(np.float32)), 1, rounds=True).tobytes()
+
+
+def test_a_value_at_the_edge_of_a_rounding_gets_a_nudged_factor():
+    row = np.array([[0.25439453125, 1.109375, 0.57666015625, 11.3671875]])
+    unit = directions(read_only(row), 1, rounds=True)
+    assert (np.float32(row * (1 / np.linalg.norm(row))) != unit).any()
+
+    kept = kept_directions(NarrowRows(row.astype(np.float16)), 1, rounds=True)
+
+    assert (kept.nbytes, kept[:].tobytes()) == (16, unit.tobytes())
+
+
+def test_rows_that_no_factor_fits_become_float32(monkeypatch):
+    monkeypatch.setattr("evermeans.data.directions.fit_factors", lambda *_: False)
+    kept = kept_directions(NarrowRows(np.array([[3, 4]], np.uint8)), 1, rounds=True)
+    assert kept.tobytes() == np.float32([0.6, 0.8]).tobytes()

@@ -341,7 +341,7 @@ def test_a_state_of_every_format_opens_whole_and_goes_on(tmp_path):
         assert model.partial_fit(pa.table(expected["next"]), batch_id="first").report_.duplicate
         model.partial_fit(pa.table(expected["next"])).save(folder)
         assert load(folder).n_samples_seen_ == expected["seen"] + 2
-    assert len(list(tmp_path.iterdir())) >= 10
+    assert len(list(tmp_path.iterdir())) >= 11
 
 
 def test_a_long_history_is_thinned_and_still_adds_up():
