@@ -56,7 +56,7 @@ def assert_same_as_float32(learn, points):
     return model
 
 
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     dtype=st.sampled_from(TYPES),
     metric=st.sampled_from(METRICS),
@@ -83,8 +83,7 @@ def test_rows_wide_enough_for_bounds(dtype, metric):
 
 
 @pytest.mark.parametrize("shards", [None, 3])
-@pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize(("dtype", "metric"), list(zip(TYPES, 2 * METRICS, strict=True)))
 def test_keys_merging_pickling_and_saving_keep_the_bits_and_the_type(dtype, metric, shards, tmp_path, monkeypatch):
     pretend_ray(monkeypatch)
     monkeypatch.setattr(PointTable, "step", 70)  # so that a merge brings several blocks

@@ -146,6 +146,16 @@ def test_far_rows_of_a_dataset_are_held_as_in_one_process(tmp_path):
     assert model.report_.held == 72
 
 
+@pytest.mark.parametrize("key", [None, "id"])
+def test_a_dataset_of_narrow_rows_stays_narrow(key):
+    points = (10 * POINTS[:3000]).astype(np.int8)
+    keys = {key: np.arange(3000)} if key else {}
+    options = {"metric": "cosine", "key": key, "init": points[:12], "relocate": False}
+    model = StreamingKMeans(12, shards=2, **options).fit(dataset_of(table_of(points, **keys)))
+    assert_same(model, StreamingKMeans(12, **options).fit(table_of(points.astype(np.float32), **keys)))
+    assert model._model.backend.shard.export().layout["points"] == "int8"
+
+
 def test_a_shard_without_rows_folds_and_saves_with_the_others(tmp_path):
     model = StreamingKMeans(2, shards=2, scale=True, memory="8kB").partial_fit(POINTS[:256])
     assert not model.exact_
