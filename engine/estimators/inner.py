@@ -108,7 +108,8 @@ class Inner:
             return NumberedPoints(np.empty(0, np.int64), np.empty((0, width)), np.empty(0))
         with self._model.in_step() as (snapshot, shard):
             clustering = snapshot.clustering
-            return shard.sample(clustering.centers, chances_for_map(clustering.masses, size), 0.0, 0)
+            drawn = shard.sample(clustering.centers, chances_for_map(clustering.masses, size), 0.0, 0)
+            return drawn._replace(points=drawn.points.copy())
 
     def late_times(self, times: Longs) -> tuple[Longs, str]:
         """Return which of the next increment's times would be refused for lying far ahead of the rest, and why."""

@@ -103,7 +103,10 @@ class Shard(Protocol):
         """Take every point out of its cluster."""
 
     def sample(self, centers: Doubles, per_weight: Doubles, per_error: float, seed: int) -> NumberedPoints:
-        """Return points whose weights make them stand for all those in clusters, drawn as `sample_rows` says."""
+        """Return points whose weights make them stand for all those in clusters, drawn as `sample_rows` says.
+
+        They may be a view, which lasts only until the points change.
+        """
 
     def farthest(self, centers: Doubles, count: int, is_spherical: bool) -> Doubles:
         """Return up to `count` points that have weight and lie off their centres, farthest first, one a cluster."""

@@ -30,7 +30,8 @@ def sample(
     numbers = table.view("rows") if by_number and "rows" in table.columns else NO_NUMBERS
     weighted = table.weighted_points
     slots, weights = sample_rows(weighted, store.labels, centers, per_weight, per_error, seed, store.threads, numbers)
-    return NumberedPoints(table.row_numbers(slots), weighted.points[slots], weights)
+    points = weighted.points[:] if len(slots) == len(table) else weighted.points[slots]
+    return NumberedPoints(table.row_numbers(slots), points, weights)
 
 
 def farthest_points(store: PointStore, centers: Doubles, is_spherical: bool) -> FarthestPoints:

@@ -47,7 +47,7 @@ def nearest_centers(points: Rows, packed: PackedCenters, threads: int) -> Indice
             some = slice(start, min(start + len(FIRST_ROWS), part.stop))
             assign_rows(points[some], FIRST_ROWS[: some.stop - start], *packed, labels[some], NO_MARGINS, None)
 
-    run_chunks(label_part, len(points), row_ns, threads)
+    run_chunks(label_part, len(points), row_ns, threads, least_rows_for(packed))
     return labels
 
 
@@ -66,7 +66,7 @@ def assign(
             own_bounds = bounds and (bounds, rows[part][some])
             assign_rows(floats, places, *packed, labels[part][some], margins[part][some], own_bounds)
 
-    run_chunks(label_part, len(rows), row_ns_for(packed), threads)
+    run_chunks(label_part, len(rows), row_ns_for(packed), threads, least_rows_for(packed))
     return labels
 
 
@@ -74,6 +74,11 @@ def are_few(points: Points, packed: PackedCenters) -> bool:
     """Return whether a tile would be so empty that it is quicker to screen these points one at a time."""
     width: float = points.shape[1] / 4 if packed.codes else points.shape[1]
     return len(points) * (width + 100) < FEW_ROWS * (width + 8)
+
+
+def least_rows_for(packed: PackedCenters) -> int:
+    """Return how many rows a chunk needs, to be worth the fresh memory for a tile's scores."""
+    return 1 + len(packed.centers) // 128
 
 
 def row_ns_for(packed: PackedCenters) -> float:

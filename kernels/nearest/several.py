@@ -3,7 +3,7 @@
 import numpy as np
 
 from evermeans.kernels.distance import LANES
-from evermeans.kernels.nearest.assign import ALL_LANES, TWO_TILES, are_few, row_ns_for
+from evermeans.kernels.nearest.assign import ALL_LANES, TWO_TILES, are_few, least_rows_for, row_ns_for
 from evermeans.kernels.nearest.few_rows import screen_row
 from evermeans.kernels.nearest.float32 import SIDE, TILE, UNDERFLOW, load_tile, score_tile, shift_row, squared_norms
 from evermeans.kernels.nearest.int8 import Codes, bound_tile
@@ -35,7 +35,8 @@ def nearest_several(points: Points, packed: PackedCenters, count: int, threads: 
         scratch = aligned_zeros((2 * height + (GROUPS + 1) * count + padded, TILE), np.float32)
         _rank_rows(points[part], *packed, scratch, labels[part], distances[part])
 
-    run_chunks(rank_part, len(points), row_ns_for(packed) + count * (10 + height / 8), threads, least_rows=4 * TILE)
+    row_ns = row_ns_for(packed) + count * (10 + height / 8)
+    run_chunks(rank_part, len(points), row_ns, threads, max(4 * TILE, least_rows_for(packed)))
     return labels, distances
 
 
