@@ -25,6 +25,8 @@ LARGE_SAMPLE = 2**17  # points; the more a try on all of them costs, the surer t
 SECOND_SAMPLE = 4  # times as large as the first
 ANCHOR_TURNOVER = 6  # times the rows, after which an id's old place is forgotten
 SMALL_ROWS, SMALL_WORK = 512, 2**16  # points, and those times the centres' values: searching costs next to nothing
+SMALL_WIDE_WORK = 2**22  # up to here, wide rows are shaken too, if less
+SHAKES, WIDE_SHAKES = 48, 12  # failed ones in a row that end the shaking
 NARROW = 16  # rows in a cluster for each column, past which a row's pull on its own centre is of no account
 NOISY_SHARE = 0.12  # of the rows, that lean on this pull; from here on, searches go by Hartigan's rule
 MOST_POLISHED = 2**27  # values
@@ -130,7 +132,9 @@ class Relocator:
         trials.polishes = stays_noisy and is_thorough and clusters <= FEW_CLUSTERS and work <= MODEST_WORK
         search.run(THOROUGH if trials.polishes else patience)
         if is_small and (is_thorough or not self.forgets):
-            search.shake()
+            search.shake(SHAKES)
+        elif is_thorough and settled.centers.shape[1] >= WIDE and work <= SMALL_WIDE_WORK:
+            search.shake(WIDE_SHAKES)
         if is_small or stays_noisy:
             self.early_wait = _early_wait(search, waited)
         if not worthwhile(search.start, search.best.clustering, clusters):

@@ -24,7 +24,6 @@ COSTLY_WORK, COSTLY_NARROW_WORK = 2**26, 2**30  # points times the centres' valu
 FAINT = 2  # clusters are faint if the error is over this many times what they explain
 LEAST_COSTLY_GAIN = 0.001  # of the stake; on real data, costly rounds would go on finding less than this for long
 COSTLY_UPDATES = 2  # after each move of a costly search, since the next rounds go on settling
-SHAKES = 48  # failed ones in a row that end the shaking
 ROUNDING = 1 - 2.0**-30  # an error must fall below this share of itself to be another's
 
 
@@ -98,12 +97,12 @@ class Search:
             failures += 1 if is_near or moves > 1 else 2
             moves = (moves // 2 if moves > 4 else moves - 1) or min(spares, 1 + rounds % 3)
 
-    def shake(self) -> None:
-        """Move one to three centres to random rows, and keep what lowers the error, until that fails many times."""
+    def shake(self, patience: int) -> None:
+        """Move one to three centres to random rows, and keep what lowers the error, until that many in a row fail."""
         points = self._trials.sample.points
         best = self.best.clustering
         shakes = failures = 0
-        while failures < SHAKES:
+        while failures < patience:
             shakes += 1
             draws = uniforms(derive_seed(self._seed, "shake", shakes), 2 * (1 + shakes % 3))
             centers = best.centers.copy()
