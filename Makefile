@@ -4,7 +4,7 @@ SOURCES := $(sort $(shell find engine kernels streams -name '*.py'))
 # A strict editable install links each file, so it is redone when the list of files changes.
 INSTALLED := build/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo test test-ray test-installs lint bench bench-full chart papers clean
+.PHONY: install demo test test-cpus test-ray test-installs lint bench bench-full chart papers clean
 
 install: $(INSTALLED)
 
@@ -26,6 +26,9 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+test-cpus: install
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 tests/cpus
 
 test-ray: install .venv/extra-test-ray
 	$(BIN)/pytest tests/distributed

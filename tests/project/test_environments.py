@@ -1,14 +1,10 @@
-"""Other CPUs, awkward cache folders, other releases of Numba and Ray, and the built package."""
+"""Awkward cache folders, other releases of Numba and Ray, and the built package."""
 
-import os
-import platform
 import runpy
 import shutil
-import subprocess
 import sys
 import tarfile
 import zipfile
-from pathlib import Path
 from types import ModuleType
 from unittest.mock import Mock
 
@@ -16,9 +12,9 @@ import pytest
 
 from evermeans import ShardError
 from evermeans.distributed.session import connect
-from evermeans.kernels.runtime.jit import TARGET
 
-ROOT = Path(__file__).parents[2]
+from support.interpreter import ROOT, python
+
 FIT = """
 from evermeans import StreamingKMeans
 print(sorted(StreamingKMeans(2).fit([[0], [2], [10], [12]]).cluster_centers_[:, 0].tolist()))
@@ -40,50 +36,6 @@ NUMBA_WITHOUT = {
     "_cache": RENAME_DISPATCHERS_CACHE,
     "rtsys": "del numba.core.runtime.rtsys",
 }
-DIGEST = """
-import hashlib, sys
-sys.path.insert(0, "tests")
-from support.samples import fingerprint, mixture, np
-from evermeans import StreamingKMeans
-points, model = mixture(12_000, 50, 150, 0.5) * np.float64(1.1), StreamingKMeans(150)
-for batch in np.array_split(points, 2):
-    model.partial_fit(batch)
-print(hashlib.sha256(repr(fingerprint(model)).encode()).hexdigest())
-"""
-CPUS = {
-    "generic": {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""},
-    "avx2": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"},
-    "avxvnni": {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+avxvnni"},
-    "bounds checked": {"NUMBA_BOUNDSCHECK": "1"},
-}
-
-
-def python(*arguments, **environment):
-    done = subprocess.run(
-        [sys.executable, *arguments], env=os.environ | environment, cwd=ROOT, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout.strip()
-
-
-def skip_unless_this_cpu_runs(settings):
-    features = settings.get("NUMBA_CPU_FEATURES", "")
-    if not set(filter(None, features.split(","))) <= set(TARGET[2].split(",")):
-        pytest.skip(f"this {platform.machine()} CPU cannot run {features}")
-
-
-@pytest.mark.parametrize("cpu", CPUS)
-def test_kernels_compiled_another_way_match_their_twins_and_give_the_same_bits(cpu):
-    skip_unless_this_cpu_runs(CPUS[cpu])
-    python("-m", "pytest", "-q", "-p", "no:cacheprovider", "tests/kernels", **CPUS[cpu])
-    assert python("-c", DIGEST, **CPUS[cpu]) == python("-c", DIGEST)
-
-
-def test_int8_bounds_hold_with_avx512_and_no_vnni():
-    settings = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+avx512f,+avx512bw"}
-    skip_unless_this_cpu_runs(settings)
-    test = "tests/kernels/test_nearest.py::test_int8_bounds_enclose_every_score"
-    assert "skipped" not in python("-m", "pytest", "-q", "-p", "no:cacheprovider", test, **settings)
 
 
 def test_no_writable_cache(tmp_path):
