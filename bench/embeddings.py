@@ -13,7 +13,7 @@ from evermeans import StreamingKMeans
 
 # A set, how many of its rows, k, and the metric. Only the first of each list is in a quick run.
 STREAMS = [
-    ("sentences", 20_000, 256, "cosine"),
+    ("sentences", 20_000, 128, "cosine"),
     ("words", 50_000, 200, "euclidean"),
     ("Fashion-MNIST", 60_000, 256, "euclidean"),
 ]
