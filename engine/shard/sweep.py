@@ -7,10 +7,11 @@ import numpy as np
 
 from evermeans.kernels.distance import are_same
 from evermeans.kernels.nearest.assign import assign
-from evermeans.kernels.nearest.bounds import OWN, Bounds, follow, group_shape, unproven
+from evermeans.kernels.nearest.bounds import OWN, Bounds, center_moves, follow, group_shape, unproven
 from evermeans.kernels.nearest.discard_set import DiscardSet
+from evermeans.kernels.nearest.far_movers import far_move
 from evermeans.kernels.nearest.labels import GONE, relabel
-from evermeans.kernels.nearest.packing import PackedCenters, pack_centers, repacked
+from evermeans.kernels.nearest.packing import PackedCenters, pack_centers, repacked, some_of
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Singles
 from evermeans.kernels.runtime.lazy_rows import Rows
 from evermeans.shard.growable import GrowingArray
@@ -76,16 +77,16 @@ class CpuSweeper:
             packed = pack_centers(centers, arrays.points.dtype)
         elif have_moved:
             packed = repacked(packed, centers)
-        bounds = self._bounds(arrays, packed)
 
         discard_set = self._discard_set
         discard_set.reserve(slots)
+        rows = discard_set.suspects(centers) if have_moved else None
+        if examines_all := have_moved and rows is None:
+            swept = slots
+            rows = _not_gone(arrays.labels)
+        bounds = self._bounds(arrays, packed, rows if examines_all else None)
         examined = 0
-        if have_moved:
-            rows = discard_set.suspects(centers)
-            if rows is None:
-                swept = slots
-                rows = _not_gone(arrays.labels)
+        if rows is not None:
             discard_set.nest(rows, relabel_rows(arrays, rows, packed, bounds), packed.scale, centers)
             examined = len(rows)
         if swept < slots:
@@ -108,7 +109,7 @@ class CpuSweeper:
         self._bound_store = None
         return had_bounds
 
-    def _bounds(self, arrays: SweepArrays, packed: PackedCenters) -> Bounds | None:
+    def _bounds(self, arrays: SweepArrays, packed: PackedCenters, all_rows: Indices | None) -> Bounds | None:
         groups, size = group_shape(len(packed.centers), len(packed.centers[0]), arrays.points.itemsize)
         if not groups:
             return None
@@ -117,7 +118,7 @@ class CpuSweeper:
         if not self._bound_store and arrays.spare_bytes() > 1.5 * slots * 4 * (groups + 2):  # so that they last a while
             self._bound_store = BoundStore(len(packed.centers), groups, size)
             earlier = None
-        return self._bound_store.under(packed, earlier, slots) if self._bound_store else None
+        return self._bound_store.under(packed, earlier, arrays, all_rows) if self._bound_store else None
 
 
 class BoundStore:
@@ -134,18 +135,31 @@ class BoundStore:
         """Return the memory that it takes."""
         return self.outer.nbytes + self._lower.nbytes
 
-    def under(self, packed: PackedCenters, earlier: PackedCenters | None, slots: int) -> Bounds:
-        """Return the bounds of that many slots, now that the centres have moved from the earlier ones."""
-        if more := slots - len(self.outer):
+    def under(
+        self, packed: PackedCenters, earlier: PackedCenters | None, arrays: SweepArrays, all_rows: Indices | None
+    ) -> Bounds:
+        """Return the points' bounds, now that the centres have moved from the earlier ones.
+
+        A sweep that will examine `all_rows` gives them, and they may then be scored against the centres that moved far.
+        """
+        if more := len(arrays.labels) - len(self.outer):
             self.outer.extend(more, (np.inf, 0))
             self._lower.extend(more, None)
         bounds = Bounds(self.outer.view(), self._lower.view(), *self._travel, self._group_size)
-        if not earlier or earlier.scale != packed.scale:
-            bounds.outer[:, OWN] = np.inf
-            bounds.group_travel[:] = 0
-            bounds.center_travel[:] = np.where(np.isnan(packed.centers[:, 0]), np.inf, 0)
-        elif packed is not earlier:
-            follow(bounds, earlier.centers, packed.centers, packed.scale)
+        if packed is earlier:
+            return bounds
+        if earlier and earlier.scale == packed.scale:
+            moves = center_moves(earlier.centers, packed.centers, packed.scale)
+            far = np.inf if all_rows is None else far_move(bounds, arrays.labels, moves)
+            if far is not None:
+                follow(bounds, moves, far)
+                if all_rows is not None and len(ids := np.flatnonzero(moves > far).astype(np.int32)):
+                    margins, among = np.empty(len(all_rows), np.float32), (ids, arrays.labels[all_rows])
+                    assign(arrays.points, all_rows, some_of(packed, ids), margins, arrays.threads, bounds, among)
+                return bounds
+        bounds.outer[:, OWN] = np.inf
+        bounds.group_travel[:] = 0
+        bounds.center_travel[:] = np.where(np.isnan(packed.centers[:, 0]), np.inf, 0)
         return bounds
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evermeans.kernels.nearest.bounds import Bounds, record_tile
+from evermeans.kernels.nearest.bounds import Bounds, Meeting, record_tile
 from evermeans.kernels.nearest.few_rows import assign_each
 from evermeans.kernels.nearest.float32 import (
     SIDE,
@@ -52,22 +52,29 @@ def nearest_centers(points: Rows, packed: PackedCenters, threads: int) -> Indice
 
 
 def assign(
-    points: Rows, rows: Indices, packed: PackedCenters, margins: Singles, threads: int, bounds: Bounds | None = None
+    points: Rows,
+    rows: Indices,
+    packed: PackedCenters,
+    margins: Singles,
+    threads: int,
+    bounds: Bounds | None = None,
+    among: tuple[Indices, Indices] | None = None,
 ) -> Indices:
     """Return the nearest centres of points[rows].
 
     `margins` (len(rows),) gets a lower bound on how much farther the next centre is, times `packed.scale`. The rows'
-    `bounds`, if given, are written too.
+    `bounds`, if given, are written too. If only some centres are packed, `among` is their ids and the rows' labels.
     """
-    labels = np.empty(len(rows), np.int32)
+    nearest = np.empty(len(rows), np.int32)
+    ids, labels = among or (np.arange(len(packed.centers) if bounds else 0, dtype=np.int32), nearest)
 
     def label_part(part: slice) -> None:
         for some, floats, places in gathered(points, rows[part]):
-            own_bounds = bounds and (bounds, rows[part][some])
-            assign_rows(floats, places, *packed, labels[part][some], margins[part][some], own_bounds)
+            meeting = bounds and Meeting(bounds, rows[part][some], ids, labels[part][some])
+            assign_rows(floats, places, *packed, nearest[part][some], margins[part][some], meeting)
 
     run_chunks(label_part, len(rows), row_ns_for(packed), threads, least_rows_for(packed))
-    return labels
+    return nearest
 
 
 def are_few(points: Points, packed: PackedCenters) -> bool:
@@ -100,12 +107,12 @@ def assign_rows(
     codes: Codes | None,
     labels: Indices,
     margins: Singles,
-    bounds: tuple[Bounds, Indices] | None,
+    meeting: Meeting | None,
 ) -> None:
     """Write the nearest centres of points[rows] to `labels`, a tile at a time.
 
-    It also writes `margins`, unless that is empty, and `bounds`, unless that is None. Those come with each row's slot
-    in them. The arguments from `centers` to `codes` are the fields of `PackedCenters`.
+    It also writes `margins`, unless that is empty, and the bounds of the `meeting`, unless that is None. The arguments
+    from `centers` to `codes` are the fields of `PackedCenters`.
     """
     width = points.shape[1]
     height = negated.shape[1]
@@ -165,8 +172,5 @@ def assign_rows(
                 )
                 if len(margins):
                     margins[start + lane] = exact_margin
-        if bounds is not None:
-            label = simd.load_first(labels, start, filled, TILE)
-            shrink = 1 / (1 + 3 * rounding)
-            slots = bounds[1][start : start + filled]
-            record_tile(bounds[0], slots, label, nearest_at_most, scores, norm - error, shrink, tile)
+        if meeting is not None:
+            record_tile(meeting, start, labels, nearest_at_most, scores, norm - error, 1 / (1 + 3 * rounding), tile)

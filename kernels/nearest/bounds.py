@@ -37,6 +37,15 @@ class Bounds(NamedTuple):
     group_size: int
 
 
+class Meeting(NamedTuple):
+    """Says which rows are scored against which centres, so that their bounds can be written."""
+
+    bounds: Bounds
+    slots: Indices
+    ids: Indices  # rising; unless these are all the centres, the rows' bounds already hold for the rest
+    labels: Indices  # that the rows have afterwards
+
+
 def group_shape(clusters: int, width: int, itemsize: int) -> tuple[int, int]:
     """Return how many groups of centres to keep bounds for, and their size, or zeros if bounds would not pay.
 
@@ -50,28 +59,34 @@ def group_shape(clusters: int, width: int, itemsize: int) -> tuple[int, int]:
 
 
 @kernel
-def follow(bounds: Bounds, before: Doubles, after: Doubles, scale: float) -> None:
-    """Add the centres' moves to their travel in `bounds`. A centre that is born may be near any row."""
+def center_moves(before: Doubles, after: Doubles, scale: float) -> Doubles:
+    """Return how far each centre has moved: infinity if it is new, and NaN if it is dead."""
+    moves = np.empty(len(after))
+    for center in range(len(after)):
+        is_new = math.isnan(before[center, 0]) and not math.isnan(after[center, 0])
+        moves[center] = np.inf if is_new else math.sqrt(quick_distance(after, center, before, center)) * scale
+    return moves
+
+
+@kernel
+def follow(bounds: Bounds, moves: Doubles, far: float) -> None:
+    """Add the centres' moves to their travel in `bounds`. Every row must then meet those that moved beyond `far`."""
     outer, lower, center_travel, group_travel, size = bounds
     longest = 0.0
     for group in range(lower.shape[1]):
         group_move = 0.0
-        has_birth = False
-        for center in range(group * size, min((group + 1) * size, len(after))):
-            move = math.sqrt(quick_distance(after, center, before, center)) * scale
-            if move > 0:
-                center_travel[center] = (center_travel[center] + move + UNDERFLOW) * UP
-                group_move = max(group_move, move + UNDERFLOW)
-            elif math.isnan(after[center, 0]):
+        for center in range(group * size, min((group + 1) * size, len(moves))):
+            move = moves[center]
+            if math.isnan(move):
                 center_travel[center] = np.inf  # which voids the bounds of all its rows
-            elif math.isnan(before[center, 0]):
-                center_travel[center] = 0
-                has_birth = True
-        if has_birth:
+            elif move > 0:
+                center_travel[center] = (center_travel[center] + move + UNDERFLOW) * UP if move < np.inf else 0
+                group_move = max(group_move, move + UNDERFLOW if move <= far else 0.0)
+        if group_move == np.inf:  # a new centre may be near any row
             for row in range(len(lower)):
                 lower[row, group] = 0
                 outer[row, RIVAL] = 0
-        if group_move:
+        elif group_move:
             group_travel[group] = (group_travel[group] + group_move) * UP
             longest = max(longest, group_move)
     group_travel[-1] = (group_travel[-1] + longest) * UP
@@ -98,38 +113,52 @@ def unproven(
 
 @inline
 def record_tile(
-    bounds: Bounds,
-    rows: Indices,
-    label: Vector,
-    own: Vector,
+    meeting: Meeting,
+    start: int,
+    nearest: Indices,
+    reach: Vector,
     scores: Singles,
     base: Vector,
     shrink: float,
     spare: Singles,
 ) -> None:
-    """Write the `bounds` of a tile's rows from their scores, using `spare` as scratch.
+    """Write the bounds of the meeting's tile of rows from `start` on, using `spare` as scratch.
 
-    (base + 2·score)·shrink must be at most the squared distance.
+    Each row is within `reach` of its `nearest` of the meeting's centres. (base + 2·score)·shrink must be at most the
+    squared distance.
     """
-    outer, lower, center_travel, group_travel, size = bounds
+    (outer, lower, center_travel, group_travel, size), slots, ids, labels = meeting
+    rows = slots[start : start + TILE]
+    are_all = len(ids) == len(center_travel)
+    label = simd.load_first(labels, start, len(rows), TILE)
     overall = far = simd.splat(np.float32(WIDEST_MARGIN), TILE)
+    place = 0
     for first in range(0, lower.shape[1], SIDE):
+        for lane in range(len(rows)):
+            simd.prefetch(lower, (rows[lane], first))
         for group in range(first, first + SIDE):
             least = far
-            for center in range(group * size, min((group + 1) * size, len(center_travel))):
-                least = simd.smaller(simd.where(label == center, far, simd.load(scores, (center, 0), TILE)), least)
+            while place < len(ids) and ids[place] < (group + 1) * size:
+                least = simd.smaller(simd.where(label == ids[place], far, simd.load(scores, (place, 0), TILE)), least)
+                place += 1
             least = simd.sqrt(simd.larger((base + least + least) * shrink, 0))
             overall = simd.smaller(least, overall)
             simd.store(spare, (group - first, 0), (least + group_travel[group]) * DOWN)
         for first_lane in range(0, len(rows), SIDE):
             simd.transpose_square(spare, (0, first_lane))
             for lane in range(first_lane, min(first_lane + SIDE, len(rows))):
-                simd.store(lower, (rows[lane], first), simd.load(spare, (lane - first_lane, first_lane), SIDE))
-    simd.store(spare, (OWN, 0), own)
+                line = simd.load(spare, (lane - first_lane, first_lane), SIDE)
+                line = line if are_all else simd.smaller(simd.load(lower, (rows[lane], first), SIDE), line)
+                simd.store(lower, (rows[lane], first), line)
+    simd.store(spare, (OWN, 0), reach)
     simd.store(spare, (RIVAL, 0), (overall + group_travel[-1]) * DOWN)
     for lane in range(len(rows)):
-        outer[rows[lane], OWN] = spare[OWN, lane] * UP - center_travel[simd.lane(label, lane)] * DOWN
-        outer[rows[lane], RIVAL] = spare[RIVAL, lane]
+        row, center = rows[lane], ids[nearest[start + lane]]
+        outer[row, RIVAL] = spare[RIVAL, lane] if are_all else min(outer[row, RIVAL], spare[RIVAL, lane])
+        if are_all or (center == labels[start + lane] and outer[row, OWN] < np.inf):
+            outer[row, OWN] = spare[OWN, lane] * UP - center_travel[center] * DOWN
+        elif labels[start + lane] >= 0 and spare[OWN, lane] < outer[row, OWN] + center_travel[labels[start + lane]]:
+            outer[row, OWN] = np.inf  # its label is likely to change, and a proof would be wasted
 
 
 @kernel

@@ -1,14 +1,15 @@
 """Lays centres out for the screens: about a nearby origin, scaled by a power of two, in float32 and int8."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evermeans.kernels.nearest.float32 import GROUP, SIDE
 from evermeans.kernels.nearest.int8 import Codes, encode_centers
 from evermeans.kernels.runtime import simd
-from evermeans.kernels.runtime.arrays import Doubles, Points, Singles, aligned_zeros
+from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, Singles, aligned_zeros
 from evermeans.kernels.runtime.jit import inline, kernel
 
 LANES = 8
@@ -46,6 +47,22 @@ def repacked(packed: PackedCenters, centers: Doubles) -> PackedCenters:
     return PackedCenters(
         centers, negated, half_norms, origin, scale, codes and encode_centers(negated, len(centers[0]))
     )
+
+
+def some_of(packed: PackedCenters, ids: Indices) -> PackedCenters:
+    """Return just these centres, packed as they were."""
+    centers, negated, half_norms, origin, scale, codes = packed
+    padded = np.concatenate([ids, ids[:1].repeat(-len(ids) % GROUP)])
+    half_norms = half_norms[padded]
+    half_norms[len(ids) :] = np.inf
+    if codes:
+        words, starts = _lines(codes.words, padded), codes.starts.take(padded, axis=1)
+        codes = Codes(words, starts, codes.steps[padded], codes.norms[padded], codes.relative_error)
+    return PackedCenters(centers[ids], _lines(negated, padded), half_norms, origin, scale, codes)
+
+
+def _lines(matrix: NDArray[Any], ids: Indices) -> NDArray[Any]:
+    return matrix.take(ids, axis=0, out=aligned_zeros((len(ids), matrix.shape[1]), matrix.dtype.type), mode="clip")
 
 
 @kernel

@@ -1,5 +1,7 @@
 """The nearest centre, beside a naive search. test_environments.py runs the kernels' tests again for other CPUs."""
 
+from unittest import mock
+
 import numba
 import numpy as np
 import pytest
@@ -14,7 +16,8 @@ from evermeans.kernels.nearest.int8 import bound_tile
 from evermeans.kernels.nearest.packing import pack_centers, repacked
 from evermeans.kernels.runtime import simd
 from evermeans.kernels.runtime.arrays import read_only
-from evermeans.shard.sweep import BoundStore
+from evermeans.shard import sweep
+from evermeans.shard.sweep import BoundStore, SweepArrays
 
 from support import naive
 from support.samples import SEEDS, mixture, point_sets, some_centers
@@ -124,14 +127,24 @@ def wander(centers, points, rng):
     return centers
 
 
-@settings(max_examples=60)
-@given(point_sets(st.integers(100, 250), st.integers(96, 140)), st.integers(32, 70), SEEDS)
+def arrays_of(points, labels):
+    return SweepArrays(points, labels, on_moved=None, spare_bytes=None, threads=2)
+
+
+@settings(max_examples=90)
+@given(point_sets(st.integers(100, 250), st.integers(96, 140)), st.integers(32, 130), SEEDS)
 def test_bounds_keep_a_label_only_where_it_holds_and_by_no_more_than_its_margin(points, count, seed):
     rng, points, rows = np.random.default_rng(seed), read_only(points), np.arange(len(points), dtype=np.int32)
     packed, earlier = pack_centers(some_centers(points, count, seed), points.dtype), None
     store, labels = BoundStore(count, 32, -(-count // 32)), np.full(len(points), -1, np.int32)
+
+    def any_far_move(bounds, labels, moves):
+        return rng.choice([0, np.inf, *rng.choice(np.nan_to_num(moves, posinf=0), 2)])
+
     for _ in range(8):
-        bounds, margins = store.under(packed, earlier, len(points)), np.empty(len(points), np.float32)
+        with mock.patch.object(sweep, "far_move", any_far_move if seed % 4 else sweep.far_move):
+            bounds = store.under(packed, earlier, arrays_of(points, labels), rows)
+        margins = np.empty(len(points), np.float32)
         places = unproven(points, rows, labels, packed, bounds, margins, 2)
         labels[places], margins[places] = assign(points, places, packed, margins[places], 2, bounds), 0
 
@@ -141,13 +154,18 @@ def test_bounds_keep_a_label_only_where_it_holds_and_by_no_more_than_its_margin(
         packed, earlier = repacked(packed, wander(packed.centers, points, rng)), packed
 
 
-def test_bounds_spare_nearly_every_row_after_a_small_move():
-    points, rows, margins = read_only(mixture(2000, 128, 64, 1)), np.arange(2000, dtype=np.int32), np.empty(2000, "f")
-    before, store = pack_centers(points[:64] * 0.9 + np.zeros(128), points.dtype), BoundStore(64, 32, 2)
-    labels = assign(points, rows, before, margins, 1, store.under(before, None, 2000))
-    after = repacked(before, before.centers * 1.001)
+@pytest.mark.parametrize(("growth", "jumps"), [(1.001, 0), (1, 32)])
+def test_bounds_spare_most_rows_after_small_moves_or_a_few_long_ones(growth, jumps):
+    points, rows, margins = read_only(mixture(4000, 128, 64, 1)), np.arange(4000, dtype=np.int32), np.empty(4000, "f")
+    before, store = pack_centers(points[:512] * 0.9 + np.zeros(128), points.dtype), BoundStore(512, 32, 16)
+    arrays = arrays_of(points, np.full(4000, -1, np.int32))
+    arrays.labels[:] = assign(points, rows, before, margins, 1, store.under(before, None, arrays, rows))
+    centers = before.centers * growth
+    centers[: 16 * jumps : 16] = points[len(points) - jumps :]  # one in each group
+    after = repacked(before, centers)
+    bounds = store.under(after, before, arrays, rows)
 
-    assert len(unproven(points, rows, labels, after, store.under(after, before, 2000), margins, 1)) < 100
+    assert len(unproven(points, rows, arrays.labels, after, bounds, margins, 1)) < 600
 
 
 @pytest.mark.parametrize("row_size", [1e-44, 1e-20, 1, 3e38])
