@@ -15,27 +15,28 @@ from evermeans.kernels.runtime.jit import kernel
 PROBED_ROWS = 48
 SHARES = 0.0, 1 / 4, 1 / 2, 3 / 4, 7 / 8, 15 / 16  # of the centres that moved, which may be left to the bounds
 # What a row costs, where scoring it against one more centre in a tile costs 1.
-TILE_COST, READ_COST, LONE_CENTER_COST = 130, 250, 40
+TILE_COST, READ_COST, LONE_CENTER_COST = 130, 100, 12
+WEAR = 2.5  # times its cost, since a move that is left to the bounds makes later proofs harder too
 WORTHWHILE = 0.85  # of the cost of meeting every centre, since rows that change their label do that as well
 
 
 def far_move(bounds: Bounds, labels: Indices, moves: Doubles) -> float | None:
     """Return the move beyond which a centre is best met directly, or None if the rows had best meet them all."""
-    far = _cheapest(bounds, labels, moves, np.sort(np.append(0, moves[moves > 0])))
-    return far if far >= 0 else None
+    far, cost = _cheapest(bounds, labels, moves, np.sort(np.append(0, moves[moves > 0])))
+    return far if cost < WORTHWHILE * (TILE_COST + len(moves)) else None
 
 
 @kernel
-def _cheapest(bounds: Bounds, labels: Indices, moves: Doubles, steps: Doubles) -> float:
-    """Try some of the `steps`, which are 0 and then the moves in rising order. Return the best, or -1 if none pays."""
-    best, least = np.inf, _proof_cost(bounds, labels, moves, np.inf)
+def _cheapest(bounds: Bounds, labels: Indices, moves: Doubles, steps: Doubles) -> tuple[float, float]:
+    """Try some of the `steps`, which are 0 and then the moves in rising order. Return the best, and a row's cost."""
+    best, tile, proof = np.inf, 0.0, _proof_cost(bounds, labels, moves, np.inf)
     for share in SHARES:
-        far = steps[int(share * len(steps))]
-        cost = TILE_COST + (1 - share) * len(steps)
-        if cost < least and far < np.inf:
-            cost += _proof_cost(bounds, labels, moves, far)
-            best, least = (far, cost) if cost < least else (best, least)
-    return best if least < WORTHWHILE * (TILE_COST + len(moves)) else -1.0
+        far, its_tile = steps[int(share * len(steps))], TILE_COST + (1 - share) * len(steps)
+        if far < np.inf and its_tile < min(tile + WEAR * proof, WORTHWHILE * (TILE_COST + len(moves))):
+            its_proof = _proof_cost(bounds, labels, moves, far)
+            if its_tile + WEAR * its_proof < tile + WEAR * proof:
+                best, tile, proof = far, its_tile, its_proof
+    return best, tile + proof
 
 
 @kernel
@@ -54,9 +55,12 @@ def _proof_cost(bounds: Bounds, labels: Indices, moves: Doubles, far: float) -> 
         if label < 0 or not outer[row, OWN] < np.inf or math.isnan(moves[label]):
             total += whole
             continue
-        own = outer[row, OWN] + center_travel[label] + (moves[label] if moves[label] <= far else 0)
-        spoilt = 0
+        own = outer[row, OWN] + center_travel[label]
+        least, spoilt = np.inf, 0
         for group in range(lower.shape[1]):
-            spoilt += lower[row, group] - group_travel[group] - travel[group] <= own
-        total += READ_COST + min(spoilt * size * LONE_CENTER_COST, whole) if spoilt else 0
+            bound = lower[row, group] - group_travel[group] - travel[group]
+            least = min(least, bound)
+            spoilt += bound <= own
+        if least <= own + (moves[label] if moves[label] <= far else 0):
+            total += READ_COST + min(spoilt * size * LONE_CENTER_COST, whole)
     return total / PROBED_ROWS
