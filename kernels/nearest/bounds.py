@@ -21,7 +21,7 @@ from evermeans.kernels.runtime.lazy_rows import Rows, gathered
 from evermeans.kernels.runtime.simd import Vector
 from evermeans.kernels.runtime.threads import run_chunks
 
-LEAST_WIDTH, LEAST_VALUES = 96, 40_000  # of the centres; below these, scoring a tile is as quick as keeping bounds
+LEAST_WIDTH, LEAST_VALUES = 64, 16_000  # of the centres; below these, scoring a tile is as quick as keeping bounds
 UP, DOWN = 1 + 2.0**-21, 1 - 2.0**-21  # past the rounding of a few float32 steps
 OWN, RIVAL = 0, 1
 AHEAD = 4  # rows whose memory is fetched early
