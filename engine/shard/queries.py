@@ -9,6 +9,7 @@ from evermeans.data.missing import zero_rows
 from evermeans.kernels.distance import own_distances
 from evermeans.kernels.draws import NO_NUMBERS, sample_rows
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points, read_only
+from evermeans.kernels.runtime.lazy_rows import as_floats, copy_of
 from evermeans.shard.key_index import INDEX_BYTES
 from evermeans.shard.protocol import Among
 from evermeans.shard.results import SLOT_BYTES, FarRows, FarthestPoints, NumberedPoints
@@ -30,7 +31,8 @@ def sample(
     numbers = table.view("rows") if by_number and "rows" in table.columns else NO_NUMBERS
     weighted = table.weighted_points
     slots, weights = sample_rows(weighted, store.labels, centers, per_weight, per_error, seed, store.threads, numbers)
-    points = weighted.points[:] if len(slots) == len(table) else weighted.points[slots]
+    is_all = len(slots) == len(table)
+    points = as_floats(weighted.points, store.threads) if is_all else copy_of(weighted.points, slots, store.threads)
     return NumberedPoints(table.row_numbers(slots), points, weights)
 
 

@@ -16,7 +16,7 @@ from evermeans.solver.radii import own_radii
 from evermeans.solver.sample import Sample, sample_size
 from evermeans.solver.split_join import FIRST, QUICK, THOROUGH, Search, with_spares, worthwhile
 from evermeans.solver.stable_ids import IdAnchors, Proposal, Trend
-from evermeans.solver.trials import TOLERANCE, Trials, trial_limits
+from evermeans.solver.trials import TOLERANCE, Trials, self_held_share, trial_limits
 
 SURPRISE = 0.01  # of the squared error
 COSTLY_SURPRISE = 0.04  # where a search is costly, since real rows pass the other with nothing to find
@@ -118,13 +118,14 @@ class Relocator:
         clusters = len(settled.centers)
         size = _sample_size(self.solver, settled.centers)
         trend = self._trend(settled)
-        trials = self._trials(settled, size)
+        sample = self._sample(settled, size)
         points = self.solver.shard.counts.points
         work = points * settled.centers.size
         is_small = points <= SMALL_ROWS and work <= SMALL_WORK
-        is_noisy = not is_small and self._is_noisy(trials, settled)
+        is_noisy = not is_small and self._is_noisy(sample, settled)
         if is_noisy and points > size:  # a sample's rows would pull harder than the real ones
-            trials = self._trials(settled, size := max(MOST_POLISHED // settled.centers.shape[1], size))
+            sample = self._sample(settled, size := max(MOST_POLISHED // settled.centers.shape[1], size))
+        trials = Trials(sample, with_spares(settled.centers))
         search = Search(trials, settled.centers, self.seed)
         if is_small or is_noisy:
             search.polish()
@@ -162,21 +163,20 @@ class Relocator:
             proposal = proposal._replace(centers=proposed.centers)
         return self._try(settled, proposal, _merit)
 
-    def _trials(self, settled: Clustering, size: int) -> Trials:
-        sample = Sample.draw(self.solver, settled, size, derive_seed(self.seed, "sample"))
-        return Trials(sample, settled.centers if self.most_clusters else with_spares(settled.centers))
+    def _sample(self, settled: Clustering, size: int) -> Sample:
+        return Sample.draw(self.solver, settled, size, derive_seed(self.seed, "sample"))
 
-    def _is_noisy(self, trials: Trials, settled: Clustering) -> bool:
+    def _is_noisy(self, sample: Sample, settled: Clustering) -> bool:
         if settled.centers.shape[1] < LEAST_NOISY or self.rows > NARROW * settled.centers.size:
             return False
-        return trials.self_held_share(settled, settled.mass / self.rows) >= NOISY_SHARE
+        return self_held_share(sample, settled, settled.mass / self.rows) >= NOISY_SHARE
 
     def _recount(self, settled: Clustering, is_thorough: bool) -> Clustering:
         assert self.most_clusters
         size = max(
             _sample_size(self.solver, settled.centers), 32 * min(self.most_clusters, 4 * count_of(settled) + 128)
         )
-        trials = self._trials(settled, size)
+        trials = Trials(self._sample(settled, size), settled.centers)
         hidden_error = self.solver.shard.hidden_error() if self.solver.shard.counts.summaries else 0.0
         count = CountSearch(trials, self.rows, self.most_clusters, hidden_error, self.seed)
         start = trials.keep(trials.settle(settled.centers))

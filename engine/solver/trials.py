@@ -85,25 +85,6 @@ class Trials:
                 break
         return self._solver.settle(self._solver.centers_of(means), self.limits)
 
-    def self_held_share(self, clustering: Clustering, row_weight: float) -> float:
-        """Estimate the share of the rows whose margin is under twice what their pull on two centres accounts for.
-
-        The clustering is of all the rows, and `row_weight` is what one of those weighs.
-        """
-        points, weights, is_spherical, threads = self.sample
-        live = clustering.masses > 0
-        step = -(-len(points) // min(PROBED_ROWS, PROBED_DISTANCES // len(live)))
-        squared = pairwise_distances(read_only(points[::step].copy()), clustering.centers[live], threads)
-        across = squared * (1 - squared / 4) if is_spherical else squared  # a unit centre can only turn
-        sizes = np.maximum(self._join_masses(clustering)[live] / row_weight, 1)
-        own = np.arange(len(squared)), squared.argmin(axis=1)
-        staying = squared[own] + 3 * across[own] / sizes[own[1]]
-        # A cluster of one stray row draws every row. Among large clusters, that is for a split and a join to mend.
-        least_size = sizes.mean() if 4 * sizes.mean() > points.shape[1] else 1
-        leaving = squared - across / (np.maximum(sizes, least_size) + 1)
-        leaving[own] = np.inf
-        return float(np.average(leaving.min(axis=1) < staying, weights=weights[::step]))
-
     def keep(self, clustering: Clustering) -> Trial:
         """Return the trial of this clustering, which must be the last that was settled."""
         labels = self._shard.labels.copy()
@@ -122,22 +103,19 @@ class Trials:
             np.divide(2 * gains, np.sqrt(squared_lengths) + np.sqrt(squared_lengths + widths), gains, where=widths > 0)
         return Cuts(gains, halves)
 
-    def _join_masses(self, clustering: Clustering) -> Doubles:
-        """Return each cluster's weight in a join: its mass or, for the cosine, the length of its rows' sum."""
-        masses = clustering.masses
-        return np.maximum(masses - clustering.errors / 2, masses * 2.0**-30) if self.sample.is_spherical else masses
-
     def cheapest_join(self, clustering: Clustering) -> float:
         """Return the error that the cheapest join would add."""
         families = np.arange(len(clustering.masses), dtype=np.int32)
-        costs = cheapest_merges(clustering.centers, self._join_masses(clustering), families, self.sample.threads)[1]
+        costs = cheapest_merges(
+            clustering.centers, _join_masses(clustering, self.sample.is_spherical), families, self.sample.threads
+        )[1]
         return float(costs.min())
 
     def join(
         self, clustering: Clustering, surplus: int, families: Indices, jitter: Doubles | float
     ) -> tuple[Doubles, float]:
         """Join that many pairs from different families, cheapest first. Return the centres and the added error."""
-        masses = self._join_masses(clustering)
+        masses = _join_masses(clustering, self.sample.is_spherical)
         total = 0.0
         joined = set[int]()
         centers = np.where(masses[:, None] > 0, clustering.centers, np.nan)
@@ -156,6 +134,32 @@ class Trials:
     def proposal(self, trial: Trial, ids: int, trend: Trend | None = None) -> Proposal:
         """Return the trial's centres under that many ids, matched to the first centres' ids."""
         return match_ids(self.sample, self._first_labels, trial.clustering, trial.labels, ids, trend)
+
+
+def self_held_share(sample: Sample, clustering: Clustering, row_weight: float) -> float:
+    """Estimate the share of the rows whose margin is under twice what their pull on two centres accounts for.
+
+    The clustering is of all the rows, and `row_weight` is what one of those weighs.
+    """
+    points, weights, is_spherical, threads = sample
+    live = clustering.masses > 0
+    step = -(-len(points) // min(PROBED_ROWS, PROBED_DISTANCES // len(live)))
+    squared = pairwise_distances(read_only(points[::step].copy()), clustering.centers[live], threads)
+    across = squared * (1 - squared / 4) if is_spherical else squared  # a unit centre can only turn
+    sizes = np.maximum(_join_masses(clustering, is_spherical)[live] / row_weight, 1)
+    own = np.arange(len(squared)), squared.argmin(axis=1)
+    staying = squared[own] + 3 * across[own] / sizes[own[1]]
+    # A cluster of one stray row draws every row. Among large clusters, that is for a split and a join to mend.
+    least_size = sizes.mean() if 4 * sizes.mean() > points.shape[1] else 1
+    leaving = squared - across / (np.maximum(sizes, least_size) + 1)
+    leaving[own] = np.inf
+    return float(np.average(leaving.min(axis=1) < staying, weights=weights[::step]))
+
+
+def _join_masses(clustering: Clustering, is_spherical: bool) -> Doubles:
+    """Return each cluster's weight in a join: its mass or, for the cosine, the length of its rows' sum."""
+    masses = clustering.masses
+    return np.maximum(masses - clustering.errors / 2, masses * 2.0**-30) if is_spherical else masses
 
 
 def with_ids(centers: Doubles, ids: int) -> Doubles:

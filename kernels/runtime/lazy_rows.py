@@ -50,11 +50,22 @@ Weighted: TypeAlias = WeightedPoints | WeightedRows
 
 def as_floats(points: Rows, threads: int = 1) -> Points:
     """Return all the rows as an array. Lazy rows take new memory for it, so they should be few."""
-    if isinstance(points, np.ndarray):
-        return points
-    rows = np.arange(len(points), dtype=np.int32)
-    floats = np.empty(points.shape, points.dtype)
-    run_chunks(lambda part: points.fill(rows[part], floats[part]), len(rows), 2 + points.shape[1] / 8, threads)
+    return (
+        points if isinstance(points, np.ndarray) else copy_of(points, np.arange(len(points), dtype=np.int32), threads)
+    )
+
+
+def copy_of(points: Rows, rows: Indices, threads: int) -> Points:
+    """Return points[rows] as a new array."""
+    floats = np.empty((len(rows), points.shape[1]), points.dtype)
+
+    def fill(part: slice) -> None:
+        if isinstance(points, np.ndarray):
+            points.take(rows[part], axis=0, out=floats[part], mode="clip")  # the default mode would copy twice
+        else:
+            points.fill(rows[part], floats[part])
+
+    run_chunks(fill, len(rows), 2 + points.shape[1] / 8, threads)
     return read_only(floats)
 
 
