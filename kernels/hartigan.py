@@ -40,30 +40,36 @@ def move_rows(
     `row_error` is about what one row adds to the error.
     """
     live = np.flatnonzero(masses).astype(np.int32)
-    if len(live) <= FEW_CLUSTERS:
-        rivals = np.tile(live, (len(points), 1))
-    else:
-        centers = unit_centers(means) if is_spherical else means
-        holds = masses * np.sqrt((means * means).sum(axis=1)) if is_spherical else masses
-        rivals = _likeliest(points, centers, row_error / np.fmax(holds, weights.mean()), threads)
     caution = max(min(FEW_COLUMNS / points.shape[1], 1), LEAST_CAUTION**2)
-    origin = np.zeros((1, points.shape[1]))
-    return _move(points, weights, labels, means, masses, is_spherical, origin, rivals, np.zeros(rivals.shape), caution)
+    if len(live) <= FEW_CLUSTERS:
+        rivals, due = np.tile(live, (len(points), 1)), np.zeros((len(points), len(live)))
+    else:
+        lengths = (means * means).sum(axis=1)
+        centers = unit_centers(means) if is_spherical else means
+        holds = masses * np.sqrt(lengths) if is_spherical else masses
+        rivals, due = _likeliest(points, centers, row_error / np.fmax(holds, weights.mean()), threads)
+        _first_due(weights, labels, masses, lengths, is_spherical, rivals, due, caution)
+    return _move(
+        points, weights, labels, means, masses, is_spherical, np.zeros((1, len(means[0]))), rivals, due, caution
+    )
 
 
-def _likeliest(points: Points, centers: Doubles, pulls: Doubles, threads: int) -> Indices:
-    """Return each row's RIVALS nearest centres, once each squared distance is less what the row's pull would take off.
+def _likeliest(points: Points, centers: Doubles, pulls: Doubles, threads: int) -> tuple[Indices, Doubles]:
+    """Return each row's RIVALS likeliest centres, and their squared distances.
 
-    One more column does that, in which the rows are 0 and the centres that give way least lie farthest out.
+    Those are the nearest, once each is less what the row's pull would take off. One more column does that, in which the
+    rows are 0 and the centres that give way least lie farthest out.
     """
-    packed = pack_centers(np.column_stack([centers, np.sqrt(pulls.max() - pulls)]), points.dtype)
-    rivals = np.empty((len(points), RIVALS), np.int32)
+    handicaps = pulls.max() - pulls
+    packed = pack_centers(np.column_stack([centers, np.sqrt(handicaps)]), points.dtype)
+    rivals, distances = np.empty((len(points), RIVALS), np.int32), np.empty((len(points), RIVALS))
     rows = np.zeros((min(STEP, len(points)), points.shape[1] + 1), points.dtype)
     for start in range(0, len(points), STEP):
-        some = rows[: len(points) - start]
-        some[:, :-1] = points[start : start + STEP]
-        rivals[start : start + STEP] = nearest_several(read_only(some), packed, RIVALS, threads)[0]
-    return rivals
+        part, some = slice(start, start + STEP), rows[: len(points) - start]
+        some[:, :-1] = points[part]
+        rivals[part], distances[part] = nearest_several(read_only(some), packed, RIVALS, threads)
+        distances[part] -= handicaps[rivals[part]]
+    return rivals, distances
 
 
 @inline
@@ -80,6 +86,39 @@ def _added_error(
     share = weight / mass
     growth = share * (mean_length + row_length * (1 + share) - distance)
     return 2 * (weight - mass * growth / (math.sqrt(max(mean_length + growth, 0.0)) + math.sqrt(mean_length)))
+
+
+@inline
+def _wait(cost: float, freed: float, weight: float, caution: float) -> float:
+    """Return the travel after which a move that would cost and free these errors is worth judging again."""
+    gap = max(math.sqrt(max(cost, 0.0)) - math.sqrt(max(freed, 0.0)), 0.0)
+    return gap * gap / (weight * caution)
+
+
+@kernel
+def _first_due(
+    weights: Doubles,
+    labels: Indices,
+    masses: Doubles,
+    lengths: Doubles,
+    is_spherical: bool,
+    rivals: Indices,
+    due: Doubles,
+    caution: float,
+) -> None:
+    """Turn the rivals' squared distances in `due` into waits, so that a row which is to stay is not read again."""
+    for row in range(len(rivals)):
+        own, weight, freed = labels[row], weights[row], np.inf
+        for place in range(rivals.shape[1]):
+            other, distance = rivals[row, place], due[row, place]
+            if is_spherical:  # from the unit centre to the mean
+                distance = 1 + lengths[other] - math.sqrt(lengths[other]) * (2 - distance)
+            change = -weight if other == own else weight
+            due[row, place] = _added_error(masses[other], change, distance, lengths[other], 1.0, is_spherical)
+            if other == own:
+                freed, due[row, place] = -due[row, place], np.inf
+        for place in range(rivals.shape[1]):
+            due[row, place] = _wait(due[row, place], freed, weight, caution)
 
 
 @inline
@@ -138,8 +177,7 @@ def _move(
                 elif travelled >= due[row, place]:
                     distance = quick_distance(points, row, means, other)
                     cost = _added_error(masses[other], weight, distance, lengths[other], row_length, is_spherical)
-                    gap = math.sqrt(max(cost, 0.0)) - math.sqrt(max(freed, 0.0))
-                    due[row, place] = travelled + gap * gap / (weight * caution)
+                    due[row, place] = travelled + _wait(cost, freed, weight, caution)
                     if cost < least:
                         best, least, best_distance = other, cost, distance
             if best != own:

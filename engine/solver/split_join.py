@@ -23,6 +23,8 @@ HOPELESS = 6  # joins that cost this many times what the splits gained are not t
 COSTLY_WORK, COSTLY_NARROW_WORK = 2**26, 2**30  # points times the centres' values, in one pass over a sample
 FAINT = 2  # clusters are faint if the error is over this many times what they explain
 LEAST_COSTLY_GAIN = 0.001  # of the stake; on real data, costly rounds would go on finding less than this for long
+POLISH_DECAY = 3  # a round of Hartigan's moves saves at least this many times what the next would
+BOLD_CLUSTERS = 512  # from here on a round moves twice the share of them, since few rounds are run
 COSTLY_UPDATES = 2  # after each move of a costly search, since the next rounds go on settling
 ROUNDING = 1 - 2.0**-30  # an error must fall below this share of itself to be another's
 
@@ -43,7 +45,7 @@ def with_spares(centers: Doubles) -> Doubles:
 
 
 def _spares(clusters: int) -> int:
-    return min(max(4, clusters // 16), (clusters + 1) // 2)
+    return min(max(4, clusters // (16 if clusters < BOLD_CLUSTERS else 8)), (clusters + 1) // 2)
 
 
 def _jitter(most: float, seed: int, count: int) -> Doubles:
@@ -115,7 +117,7 @@ class Search:
 
     def polish(self) -> None:
         """Go on from the best clustering by Hartigan's rule."""
-        enough = LEAST_COSTLY_GAIN * self.stake * self.is_costly
+        enough = POLISH_DECAY * LEAST_COSTLY_GAIN * self.stake * self.is_costly
         self._keep_if_better(self._trials.polish(self.best.clustering.centers, enough))
 
     def _keep_if_better(self, found: Clustering) -> bool:
