@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evermeans.kernels.nearest.bounds import Bounds, Meeting, record_tile
+from evermeans.kernels.nearest.bounds import Bounds, Meeting, record_own, record_tile
 from evermeans.kernels.nearest.few_rows import assign_each
 from evermeans.kernels.nearest.float32 import (
     SIDE,
@@ -16,6 +16,7 @@ from evermeans.kernels.nearest.float32 import (
 )
 from evermeans.kernels.nearest.int8 import Codes, bound_tile, refine_tile
 from evermeans.kernels.nearest.packing import PackedCenters
+from evermeans.kernels.nearest.shares import are_many, assign_in_shares, shares_of
 from evermeans.kernels.nearest.verify import precision, settle_row
 from evermeans.kernels.runtime import simd
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, Singles
@@ -32,7 +33,7 @@ ALL_LANES = -1 if TILE == 64 else 2**TILE - 1
 
 def nearest_centers(points: Rows, packed: PackedCenters, threads: int) -> Indices:
     """Return each point's nearest centre: the lowest id on a tie, and -1 if no distance is finite."""
-    if not isinstance(points, np.ndarray):
+    if not isinstance(points, np.ndarray) or (are_many(packed) and not are_few(points, packed)):
         return assign(points, np.arange(len(points), dtype=np.int32), packed, NO_MARGINS, threads)
     labels = np.empty(len(points), np.int32)
     if are_few(points, packed):
@@ -67,11 +68,18 @@ def assign(
     """
     nearest = np.empty(len(rows), np.int32)
     ids, labels = among or (np.arange(len(packed.centers) if bounds else 0, dtype=np.int32), nearest)
+    shares = shares_of(packed)
 
     def label_part(part: slice) -> None:
         for some, floats, places in gathered(points, rows[part]):
-            meeting = bounds and Meeting(bounds, rows[part][some], ids, labels[part][some])
-            assign_rows(floats, places, *packed, nearest[part][some], margins[part][some], meeting)
+            found, own_margins = nearest[part][some], margins[part][some]
+            meeting = bounds and Meeting(bounds, rows[part][some], ids, labels[part][some], np.empty(len(found), "f"))
+            if shares:
+                assign_in_shares(assign_rows, floats, places, packed, shares, found, own_margins, meeting)
+            else:
+                assign_rows(floats, places, *packed, found, own_margins, meeting)
+            if meeting:
+                record_own(meeting, found)
 
     run_chunks(label_part, len(rows), row_ns_for(packed), threads, least_rows_for(packed))
     return nearest
@@ -173,4 +181,4 @@ def assign_rows(
                 if len(margins):
                     margins[start + lane] = exact_margin
         if meeting is not None:
-            record_tile(meeting, start, labels, nearest_at_most, scores, norm - error, 1 / (1 + 3 * rounding), tile)
+            record_tile(meeting, start, nearest_at_most, scores, norm - error, 1 / (1 + 3 * rounding), tile)

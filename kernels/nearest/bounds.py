@@ -43,7 +43,8 @@ class Meeting(NamedTuple):
     bounds: Bounds
     slots: Indices
     ids: Indices  # rising; unless these are all the centres, the rows' bounds already hold for the rest
-    labels: Indices  # that the rows have afterwards
+    labels: Indices  # whose distances the lower bounds leave out
+    reaches: Singles  # gets an upper bound on the distance to the nearest of these centres
 
 
 def group_shape(clusters: int, width: int, itemsize: int) -> tuple[int, int]:
@@ -113,21 +114,13 @@ def unproven(
 
 @inline
 def record_tile(
-    meeting: Meeting,
-    start: int,
-    nearest: Indices,
-    reach: Vector,
-    scores: Singles,
-    base: Vector,
-    shrink: float,
-    spare: Singles,
+    meeting: Meeting, start: int, reach: Vector, scores: Singles, base: Vector, shrink: float, spare: Singles
 ) -> None:
-    """Write the bounds of the meeting's tile of rows from `start` on, using `spare` as scratch.
+    """Write the lower bounds and reaches of the meeting's tile of rows from `start` on, using `spare` as scratch.
 
-    Each row is within `reach` of its `nearest` of the meeting's centres. (base + 2·score)·shrink must be at most the
-    squared distance.
+    (base + 2·score)·shrink must be at most the squared distance.
     """
-    (outer, lower, center_travel, group_travel, size), slots, ids, labels = meeting
+    (outer, lower, center_travel, group_travel, size), slots, ids, labels, reaches = meeting
     rows = slots[start : start + TILE]
     are_all = len(ids) == len(center_travel)
     label = simd.load_first(labels, start, len(rows), TILE)
@@ -150,14 +143,21 @@ def record_tile(
                 line = simd.load(spare, (lane - first_lane, first_lane), SIDE)
                 line = line if are_all else simd.smaller(simd.load(lower, (rows[lane], first), SIDE), line)
                 simd.store(lower, (rows[lane], first), line)
-    simd.store(spare, (OWN, 0), reach)
-    simd.store(spare, (RIVAL, 0), (overall + group_travel[-1]) * DOWN)
+    simd.store_first(reaches, start, len(rows), reach)
+    simd.store(spare, (0, 0), (overall + group_travel[-1]) * DOWN)
     for lane in range(len(rows)):
-        row, center = rows[lane], ids[nearest[start + lane]]
-        outer[row, RIVAL] = spare[RIVAL, lane] if are_all else min(outer[row, RIVAL], spare[RIVAL, lane])
-        if are_all or (center == labels[start + lane] and outer[row, OWN] < np.inf):
-            outer[row, OWN] = spare[OWN, lane] * UP - center_travel[center] * DOWN
-        elif labels[start + lane] >= 0 and spare[OWN, lane] < outer[row, OWN] + center_travel[labels[start + lane]]:
+        outer[rows[lane], RIVAL] = spare[0, lane] if are_all else min(outer[rows[lane], RIVAL], spare[0, lane])
+
+
+@kernel
+def record_own(meeting: Meeting, nearest: Indices) -> None:
+    """End a meeting, in which each row had that place among the ids `nearest` to it, by writing the OWN bounds."""
+    (outer, _, center_travel, _, _), slots, ids, labels, reaches = meeting
+    for place in range(len(slots)):
+        row, label, center = slots[place], labels[place], ids[nearest[place]]
+        if len(ids) == len(center_travel) or (center == label and outer[row, OWN] < np.inf):
+            outer[row, OWN] = reaches[place] * UP - center_travel[center] * DOWN
+        elif label >= 0 and reaches[place] < outer[row, OWN] + center_travel[label]:
             outer[row, OWN] = np.inf  # its label is likely to change, and a proof would be wasted
 
 

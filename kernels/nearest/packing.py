@@ -61,6 +61,16 @@ def some_of(packed: PackedCenters, ids: Indices) -> PackedCenters:
     return PackedCenters(centers[ids], _lines(negated, padded), half_norms, origin, scale, codes)
 
 
+def run_of(packed: PackedCenters, first: int, count: int) -> PackedCenters:
+    """Return a view of up to that many centres from the `first` on. Both are multiples of GROUP."""
+    centers, negated, half_norms, origin, scale, codes = packed
+    run = slice(first, first + count)
+    if codes:
+        starts = np.ascontiguousarray(codes.starts[:, run])
+        codes = Codes(codes.words[run], starts, codes.steps[run], codes.norms[run], codes.relative_error)
+    return PackedCenters(centers[run], negated[run], half_norms[run], origin, scale, codes)
+
+
 def _lines(matrix: NDArray[Any], ids: Indices) -> NDArray[Any]:
     return matrix.take(ids, axis=0, out=aligned_zeros((len(ids), matrix.shape[1]), matrix.dtype.type), mode="clip")
 

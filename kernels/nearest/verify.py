@@ -52,6 +52,10 @@ def settle_row(
         elif distance < second:
             second = distance
     rival = min(math.sqrt(second) * scale, math.sqrt(ruled_out / (1 + 3 * rounding)))
-    # Leave room for the rounding of later float64 distances, and of the margin itself.
-    margin = rival * (1 - rounding * 2.0**-26) - math.sqrt(nearest) * scale
-    return label, min(margin * (1 - 2.0**-20) - UNDERFLOW, WIDEST_MARGIN)
+    return label, safe_margin(math.sqrt(nearest) * scale, rival, rounding)
+
+
+@inline
+def safe_margin(own: float, rival: float, rounding: float) -> float:
+    """Return the gap between two distances, less room for its own rounding and that of later float64 distances."""
+    return min((rival * (1 - rounding * 2.0**-26) - own) * (1 - 2.0**-20) - UNDERFLOW, WIDEST_MARGIN)

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evermeans.kernels.distance import own_distances, pairwise_distances
+from evermeans.kernels.nearest import shares
 from evermeans.kernels.nearest.assign import assign, nearest_centers
 from evermeans.kernels.nearest.bounds import unproven
 from evermeans.kernels.nearest.float32 import TILE
@@ -48,6 +49,13 @@ def test_labels_match_the_naive_search_and_margins_are_lower_bounds(points, coun
 @given(point_sets(st.integers(100, 400), st.integers(40, 131)), st.integers(175, 260), SEEDS)
 def test_wide_rows_with_many_centres_match_too(points, count, seed):
     check_search(points, some_centers(points, count, seed))
+
+
+@settings(max_examples=100)
+@given(point_sets(st.integers(30, 200), st.sampled_from([2, 9, 100])), st.integers(17, 90), SEEDS)
+def test_centres_screened_in_shares_match_too(points, count, seed):
+    with mock.patch.object(shares, "SHARE", 8):
+        check_search(points, some_centers(points, count, seed))
 
 
 @pytest.mark.parametrize(("width", "count"), [(3, 16), (64, 256)])
@@ -131,7 +139,14 @@ def arrays_of(points, labels):
     return SweepArrays(points, labels, on_moved=None, spare_bytes=None, threads=2)
 
 
-@settings(max_examples=90)
+@pytest.fixture(params=["together", "in shares"])
+def screened(request, monkeypatch):
+    if request.param == "in shares":
+        monkeypatch.setattr(shares, "SHARE", 12)
+
+
+@pytest.mark.usefixtures("screened")
+@settings(max_examples=60)
 @given(point_sets(st.integers(100, 250), st.integers(96, 140)), st.integers(32, 130), SEEDS)
 def test_bounds_keep_a_label_only_where_it_holds_and_by_no_more_than_its_margin(points, count, seed):
     rng, points, rows = np.random.default_rng(seed), read_only(points), np.arange(len(points), dtype=np.int32)
@@ -154,6 +169,7 @@ def test_bounds_keep_a_label_only_where_it_holds_and_by_no_more_than_its_margin(
         packed, earlier = repacked(packed, wander(packed.centers, points, rng)), packed
 
 
+@pytest.mark.usefixtures("screened")
 @pytest.mark.parametrize(("growth", "jumps"), [(1.001, 0), (1, 32)])
 def test_bounds_spare_most_rows_after_small_moves_or_a_few_long_ones(growth, jumps):
     points, rows, margins = read_only(mixture(4000, 128, 64, 1)), np.arange(4000, dtype=np.int32), np.empty(4000, "f")
