@@ -60,7 +60,7 @@ def _likeliest(points: Points, centers: Doubles, pulls: Doubles, threads: int) -
     Those are the nearest, once each is less what the row's pull would take off. One more column does that, in which the
     rows are 0 and the centres that give way least lie farthest out.
     """
-    handicaps = pulls.max() - pulls
+    handicaps = pulls.max() - pulls  # what that column adds to each squared distance
     packed = pack_centers(np.column_stack([centers, np.sqrt(handicaps)]), points.dtype)
     rivals, distances = np.empty((len(points), RIVALS), np.int32), np.empty((len(points), RIVALS))
     rows = np.zeros((min(STEP, len(points)), points.shape[1] + 1), points.dtype)
@@ -106,9 +106,16 @@ def _first_due(
     due: Doubles,
     caution: float,
 ) -> None:
-    """Turn the rivals' squared distances in `due` into waits, so that a row which is to stay is not read again."""
+    """Turn the rivals' squared distances in `due` into costs, and those into waits.
+
+    A row that is to stay is then not read again.
+    """
     for row in range(len(rivals)):
         own, weight, freed = labels[row], weights[row], np.inf
+        if not weight < masses[own] * SURELY_LESS:  # it cannot leave until others join it
+            for place in range(rivals.shape[1]):
+                due[row, place] = 0
+            continue
         for place in range(rivals.shape[1]):
             other, distance = rivals[row, place], due[row, place]
             if is_spherical:  # from the unit centre to the mean

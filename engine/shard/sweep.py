@@ -7,11 +7,11 @@ import numpy as np
 
 from evermeans.kernels.distance import are_same
 from evermeans.kernels.nearest.assign import assign
-from evermeans.kernels.nearest.bounds import OWN, Bounds, center_moves, follow, group_shape, unproven
+from evermeans.kernels.nearest.bounds import OWN, Bounds, add_travel, center_moves, group_shape, unproven
 from evermeans.kernels.nearest.discard_set import DiscardSet
-from evermeans.kernels.nearest.far_movers import far_move
+from evermeans.kernels.nearest.far_movers import far_limit
 from evermeans.kernels.nearest.labels import GONE, relabel
-from evermeans.kernels.nearest.packing import PackedCenters, pack_centers, repacked, some_of
+from evermeans.kernels.nearest.packing import PackedCenters, pack_centers, repacked, subset
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Singles
 from evermeans.kernels.runtime.lazy_rows import Rows
 from evermeans.shard.growable import GrowingArray
@@ -118,7 +118,7 @@ class CpuSweeper:
         if not self._bound_store and arrays.spare_bytes() > 1.5 * slots * 4 * (groups + 2):  # so that they last a while
             self._bound_store = BoundStore(len(packed.centers), groups, size)
             earlier = None
-        return self._bound_store.under(packed, earlier, arrays, all_rows) if self._bound_store else None
+        return self._bound_store.follow(packed, earlier, arrays, all_rows) if self._bound_store else None
 
 
 class BoundStore:
@@ -135,10 +135,10 @@ class BoundStore:
         """Return the memory that it takes."""
         return self.outer.nbytes + self._lower.nbytes
 
-    def under(
+    def follow(
         self, packed: PackedCenters, earlier: PackedCenters | None, arrays: SweepArrays, all_rows: Indices | None
     ) -> Bounds:
-        """Return the points' bounds, now that the centres have moved from the earlier ones.
+        """Bring the points' bounds up with the centres' moves from the earlier ones, and return them.
 
         A sweep that will examine `all_rows` gives them, and they may then be scored against the centres that moved far.
         """
@@ -150,14 +150,14 @@ class BoundStore:
             return bounds
         if earlier and earlier.scale == packed.scale:
             moves = center_moves(earlier.centers, packed.centers, packed.scale)
-            far = np.inf if all_rows is None else far_move(bounds, arrays.labels, moves)
-            if far is not None:
-                follow(bounds, moves, far)
-                if all_rows is not None and len(ids := np.flatnonzero(moves > far).astype(np.int32)):
+            limit = np.inf if all_rows is None else far_limit(bounds, all_rows, arrays.labels, moves)
+            if limit is not None:
+                add_travel(bounds, moves, limit)
+                if all_rows is not None and len(ids := np.flatnonzero(moves > limit).astype(np.int32)):
                     margins, among = np.empty(len(all_rows), np.float32), (ids, arrays.labels[all_rows])
-                    assign(arrays.points, all_rows, some_of(packed, ids), margins, arrays.threads, bounds, among)
+                    assign(arrays.points, all_rows, subset(packed, ids), margins, arrays.threads, bounds, among)
                 return bounds
-        bounds.outer[:, OWN] = np.inf
+        bounds.outer[:, OWN] = np.inf  # start afresh, with a full pass
         bounds.group_travel[:] = 0
         bounds.center_travel[:] = np.where(np.isnan(packed.centers[:, 0]), np.inf, 0)
         return bounds

@@ -16,7 +16,7 @@ from evermeans.kernels.nearest.float32 import (
 )
 from evermeans.kernels.nearest.int8 import Codes, bound_tile, refine_tile
 from evermeans.kernels.nearest.packing import PackedCenters
-from evermeans.kernels.nearest.shares import are_many, assign_in_shares, shares_of
+from evermeans.kernels.nearest.sections import are_many, assign_in_sections, sections_of
 from evermeans.kernels.nearest.verify import precision, settle_row
 from evermeans.kernels.runtime import simd
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Points, Singles
@@ -68,14 +68,15 @@ def assign(
     """
     nearest = np.empty(len(rows), np.int32)
     ids, labels = among or (np.arange(len(packed.centers) if bounds else 0, dtype=np.int32), nearest)
-    shares = shares_of(packed)
+    sections = sections_of(packed)
 
     def label_part(part: slice) -> None:
         for some, floats, places in gathered(points, rows[part]):
             found, own_margins = nearest[part][some], margins[part][some]
-            meeting = bounds and Meeting(bounds, rows[part][some], ids, labels[part][some], np.empty(len(found), "f"))
-            if shares:
-                assign_in_shares(assign_rows, floats, places, packed, shares, found, own_margins, meeting)
+            reaches = np.empty(len(found) if bounds else 0, np.float32)
+            meeting = bounds and Meeting(bounds, rows[part][some], ids, not among, labels[part][some], reaches)
+            if sections:
+                assign_in_sections(assign_rows, floats, places, packed, sections, found, own_margins, meeting)
             else:
                 assign_rows(floats, places, *packed, found, own_margins, meeting)
             if meeting:

@@ -42,8 +42,9 @@ class Meeting(NamedTuple):
 
     bounds: Bounds
     slots: Indices
-    ids: Indices  # rising; unless these are all the centres, the rows' bounds already hold for the rest
-    labels: Indices  # whose distances the lower bounds leave out
+    ids: Indices  # rising
+    is_whole: bool  # the bounds are written afresh; otherwise they already hold for the other centres
+    labels: Indices  # that the lower bounds leave out; in a whole meeting, the array that gets the nearest centres
     reaches: Singles  # gets an upper bound on the distance to the nearest of these centres
 
 
@@ -61,7 +62,10 @@ def group_shape(clusters: int, width: int, itemsize: int) -> tuple[int, int]:
 
 @kernel
 def center_moves(before: Doubles, after: Doubles, scale: float) -> Doubles:
-    """Return how far each centre has moved: infinity if it is new, and NaN if it is dead."""
+    """Return how far each centre has moved: infinity if it is new, and NaN if it is dead.
+
+    No real move overflows, since values past LARGEST_VALUE are refused.
+    """
     moves = np.empty(len(after))
     for center in range(len(after)):
         is_new = math.isnan(before[center, 0]) and not math.isnan(after[center, 0])
@@ -70,8 +74,8 @@ def center_moves(before: Doubles, after: Doubles, scale: float) -> Doubles:
 
 
 @kernel
-def follow(bounds: Bounds, moves: Doubles, far: float) -> None:
-    """Add the centres' moves to their travel in `bounds`. Every row must then meet those that moved beyond `far`."""
+def add_travel(bounds: Bounds, moves: Doubles, limit: float) -> None:
+    """Add the centres' moves to their travel in `bounds`. Every row must then meet those beyond the `limit`."""
     outer, lower, center_travel, group_travel, size = bounds
     longest = 0.0
     for group in range(lower.shape[1]):
@@ -82,7 +86,7 @@ def follow(bounds: Bounds, moves: Doubles, far: float) -> None:
                 center_travel[center] = np.inf  # which voids the bounds of all its rows
             elif move > 0:
                 center_travel[center] = (center_travel[center] + move + UNDERFLOW) * UP if move < np.inf else 0
-                group_move = max(group_move, move + UNDERFLOW if move <= far else 0.0)
+                group_move = max(group_move, move + UNDERFLOW if move <= limit else 0.0)
         if group_move == np.inf:  # a new centre may be near any row
             for row in range(len(lower)):
                 lower[row, group] = 0
@@ -120,9 +124,8 @@ def record_tile(
 
     (base + 2·score)·shrink must be at most the squared distance.
     """
-    (outer, lower, center_travel, group_travel, size), slots, ids, labels, reaches = meeting
+    (outer, lower, _, group_travel, size), slots, ids, is_whole, labels, reaches = meeting
     rows = slots[start : start + TILE]
-    are_all = len(ids) == len(center_travel)
     label = simd.load_first(labels, start, len(rows), TILE)
     overall = far = simd.splat(np.float32(WIDEST_MARGIN), TILE)
     place = 0
@@ -141,21 +144,21 @@ def record_tile(
             simd.transpose_square(spare, (0, first_lane))
             for lane in range(first_lane, min(first_lane + SIDE, len(rows))):
                 line = simd.load(spare, (lane - first_lane, first_lane), SIDE)
-                line = line if are_all else simd.smaller(simd.load(lower, (rows[lane], first), SIDE), line)
+                line = line if is_whole else simd.smaller(simd.load(lower, (rows[lane], first), SIDE), line)
                 simd.store(lower, (rows[lane], first), line)
     simd.store_first(reaches, start, len(rows), reach)
     simd.store(spare, (0, 0), (overall + group_travel[-1]) * DOWN)
     for lane in range(len(rows)):
-        outer[rows[lane], RIVAL] = spare[0, lane] if are_all else min(outer[rows[lane], RIVAL], spare[0, lane])
+        outer[rows[lane], RIVAL] = spare[0, lane] if is_whole else min(outer[rows[lane], RIVAL], spare[0, lane])
 
 
 @kernel
 def record_own(meeting: Meeting, nearest: Indices) -> None:
-    """End a meeting, in which each row had that place among the ids `nearest` to it, by writing the OWN bounds."""
-    (outer, _, center_travel, _, _), slots, ids, labels, reaches = meeting
+    """End a meeting by writing its rows' OWN bounds. `nearest` indexes its ids."""
+    (outer, _, center_travel, _, _), slots, ids, is_whole, labels, reaches = meeting
     for place in range(len(slots)):
         row, label, center = slots[place], labels[place], ids[nearest[place]]
-        if len(ids) == len(center_travel) or (center == label and outer[row, OWN] < np.inf):
+        if is_whole or (center == label and outer[row, OWN] < np.inf):
             outer[row, OWN] = reaches[place] * UP - center_travel[center] * DOWN
         elif label >= 0 and reaches[place] < outer[row, OWN] + center_travel[label]:
             outer[row, OWN] = np.inf  # its label is likely to change, and a proof would be wasted

@@ -49,7 +49,7 @@ def repacked(packed: PackedCenters, centers: Doubles) -> PackedCenters:
     )
 
 
-def some_of(packed: PackedCenters, ids: Indices) -> PackedCenters:
+def subset(packed: PackedCenters, ids: Indices) -> PackedCenters:
     """Return just these centres, packed as they were."""
     centers, negated, half_norms, origin, scale, codes = packed
     padded = np.concatenate([ids, ids[:1].repeat(-len(ids) % GROUP)])
@@ -61,7 +61,7 @@ def some_of(packed: PackedCenters, ids: Indices) -> PackedCenters:
     return PackedCenters(centers[ids], _lines(negated, padded), half_norms, origin, scale, codes)
 
 
-def run_of(packed: PackedCenters, first: int, count: int) -> PackedCenters:
+def slice_of(packed: PackedCenters, first: int, count: int) -> PackedCenters:
     """Return a view of up to that many centres from the `first` on. Both are multiples of GROUP."""
     centers, negated, half_norms, origin, scale, codes = packed
     run = slice(first, first + count)
@@ -72,7 +72,8 @@ def run_of(packed: PackedCenters, first: int, count: int) -> PackedCenters:
 
 
 def _lines(matrix: NDArray[Any], ids: Indices) -> NDArray[Any]:
-    return matrix.take(ids, axis=0, out=aligned_zeros((len(ids), matrix.shape[1]), matrix.dtype.type), mode="clip")
+    lines = aligned_zeros((len(ids), matrix.shape[1]), matrix.dtype.type)
+    return matrix.take(ids, axis=0, out=lines, mode="clip")  # the default mode would copy twice
 
 
 @kernel

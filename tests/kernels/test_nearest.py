@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from evermeans.kernels.distance import own_distances, pairwise_distances
-from evermeans.kernels.nearest import shares
+from evermeans.kernels.nearest import sections
 from evermeans.kernels.nearest.assign import assign, nearest_centers
 from evermeans.kernels.nearest.bounds import unproven
 from evermeans.kernels.nearest.float32 import TILE
@@ -18,7 +18,7 @@ from evermeans.kernels.nearest.packing import pack_centers, repacked
 from evermeans.kernels.runtime import simd
 from evermeans.kernels.runtime.arrays import read_only
 from evermeans.shard import sweep
-from evermeans.shard.sweep import BoundStore, SweepArrays
+from evermeans.shard.sweep import BoundStore, CpuSweeper, SweepArrays
 
 from support import naive
 from support.samples import SEEDS, mixture, point_sets, some_centers
@@ -53,8 +53,8 @@ def test_wide_rows_with_many_centres_match_too(points, count, seed):
 
 @settings(max_examples=100)
 @given(point_sets(st.integers(30, 200), st.sampled_from([2, 9, 100])), st.integers(17, 90), SEEDS)
-def test_centres_screened_in_shares_match_too(points, count, seed):
-    with mock.patch.object(shares, "SHARE", 8):
+def test_centres_screened_in_sections_match_too(points, count, seed):
+    with mock.patch.object(sections, "SECTION", 8):
         check_search(points, some_centers(points, count, seed))
 
 
@@ -136,13 +136,13 @@ def wander(centers, points, rng):
 
 
 def arrays_of(points, labels):
-    return SweepArrays(points, labels, on_moved=None, spare_bytes=None, threads=2)
+    return SweepArrays(points, labels, on_moved=None, spare_bytes=lambda: np.inf, threads=2)
 
 
-@pytest.fixture(params=["together", "in shares"])
+@pytest.fixture(params=["together", "in sections"])
 def screened(request, monkeypatch):
-    if request.param == "in shares":
-        monkeypatch.setattr(shares, "SHARE", 12)
+    if request.param == "in sections":
+        monkeypatch.setattr(sections, "SECTION", 12)
 
 
 @pytest.mark.usefixtures("screened")
@@ -153,12 +153,12 @@ def test_bounds_keep_a_label_only_where_it_holds_and_by_no_more_than_its_margin(
     packed, earlier = pack_centers(some_centers(points, count, seed), points.dtype), None
     store, labels = BoundStore(count, 32, -(-count // 32)), np.full(len(points), -1, np.int32)
 
-    def any_far_move(bounds, labels, moves):
-        return rng.choice([0, np.inf, *rng.choice(np.nan_to_num(moves, posinf=0), 2)])
+    def any_limit(bounds, rows, labels, moves):
+        return rng.choice([-1, 0, np.inf, *rng.choice(np.nan_to_num(moves, posinf=0), 2)])
 
     for _ in range(8):
-        with mock.patch.object(sweep, "far_move", any_far_move if seed % 4 else sweep.far_move):
-            bounds = store.under(packed, earlier, arrays_of(points, labels), rows)
+        with mock.patch.object(sweep, "far_limit", any_limit if seed % 4 else sweep.far_limit):
+            bounds = store.follow(packed, earlier, arrays_of(points, labels), rows)
         margins = np.empty(len(points), np.float32)
         places = unproven(points, rows, labels, packed, bounds, margins, 2)
         labels[places], margins[places] = assign(points, places, packed, margins[places], 2, bounds), 0
@@ -175,13 +175,20 @@ def test_bounds_spare_most_rows_after_small_moves_or_a_few_long_ones(growth, jum
     points, rows, margins = read_only(mixture(4000, 128, 64, 1)), np.arange(4000, dtype=np.int32), np.empty(4000, "f")
     before, store = pack_centers(points[:512] * 0.9 + np.zeros(128), points.dtype), BoundStore(512, 32, 16)
     arrays = arrays_of(points, np.full(4000, -1, np.int32))
-    arrays.labels[:] = assign(points, rows, before, margins, 1, store.under(before, None, arrays, rows))
+    arrays.labels[:] = assign(points, rows, before, margins, 1, store.follow(before, None, arrays, rows))
     centers = before.centers * growth
     centers[: 16 * jumps : 16] = points[len(points) - jumps :]  # one in each group
     after = repacked(before, centers)
-    bounds = store.under(after, before, arrays, rows)
+    bounds = store.follow(after, before, arrays, rows)
 
     assert len(unproven(points, rows, arrays.labels, after, bounds, margins, 1)) < 600
+
+
+def test_a_sweeper_with_bounds_and_no_points_probes_none():
+    sweeper, centers = CpuSweeper(256, 64), np.random.default_rng(0).normal(size=(256, 64))
+    arrays = arrays_of(read_only(np.empty((0, 64), np.float32)), np.empty(0, np.int32))
+
+    assert [sweeper.sweep(arrays, centers * growth) for growth in (1, 1.01, 1.02)] == [0, 0, 0]
 
 
 @pytest.mark.parametrize("row_size", [1e-44, 1e-20, 1, 3e38])
