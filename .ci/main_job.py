@@ -30,7 +30,7 @@ from numba.core.dispatcher import Dispatcher
 
 import evermeans
 from evermeans import NGAC, StreamingKMeans, load
-from evermeans.kernels.nearest import discard_set
+from evermeans.kernels.nearest import discard_set, sections
 from evermeans.kernels.runtime import simd
 from evermeans.streams.cli.main import main
 
@@ -76,6 +76,7 @@ def library_results() -> Results:
         "wide": (StreamingKMeans(200), wide),
         "auto": (StreamingKMeans("auto"), narrow),
         "small": (StreamingKMeans(6), narrow[::40]),
+        "small, many clusters": (StreamingKMeans(40), narrow[::40]),
         "random start": (StreamingKMeans(6, init="random"), narrow),
         "cosine": (StreamingKMeans(6, metric="cosine"), narrow),
         "uint8": (StreamingKMeans(6), (4 * narrow + 128).clip(0, 255).astype(np.uint8)),
@@ -91,6 +92,10 @@ def library_results() -> Results:
     # These depend on NumPy's LAPACK and exp2, so their bits may differ.
     for model in StreamingKMeans(6, pca=3), StreamingKMeans(6, half_life=50_000):
         assert len(np.unique(streamed(model, narrow).predict(narrow))) == 6
+
+    line = np.arange(2.0 * sections.SECTION + 1)[:, None]
+    model = StreamingKMeans(len(line), init=line).fit(line)
+    assert np.array_equal(model.labels_, line[:, 0])
 
     assert discard_set.slack(narrow[:6], narrow[6:12]) > 0  # only a model on Ray calls it
 
