@@ -183,6 +183,6 @@ def relabel_rows(arrays: SweepArrays, rows: Indices, packed: PackedCenters, boun
 
 
 def _not_gone(labels: Indices) -> Indices:
-    if labels.min(initial=0) > GONE:
+    if not len(labels) or labels[labels.argmin()] > GONE:  # for a few thousand, argmin is quicker than min
         return np.arange(len(labels), dtype=np.int32)
     return np.flatnonzero(labels != GONE).astype(np.int32)

@@ -67,6 +67,10 @@ def assign(
     `bounds`, if given, are written too. If only some centres are packed, `among` is their ids and the rows' labels.
     """
     nearest = np.empty(len(rows), np.int32)
+    row_ns = row_ns_for(packed)
+    if not bounds and isinstance(points, np.ndarray) and len(rows) * row_ns < 2 * LEAST_SHARE_NS:
+        assign_rows(points, rows, *packed, nearest, margins, None)  # what follows would take longer than the work
+        return nearest
     ids, labels = among or (np.arange(len(packed.centers) if bounds else 0, dtype=np.int32), nearest)
     sections = sections_of(packed)
 
@@ -82,7 +86,7 @@ def assign(
             if meeting:
                 record_own(meeting, found)
 
-    run_chunks(label_part, len(rows), row_ns_for(packed), threads, least_rows_for(packed))
+    run_chunks(label_part, len(rows), row_ns, threads, least_rows_for(packed))
     return nearest
 
 

@@ -54,7 +54,7 @@ def test_wide_rows_with_many_centres_match_too(points, count, seed):
 @settings(max_examples=100)
 @given(point_sets(st.integers(30, 200), st.sampled_from([2, 9, 100])), st.integers(17, 90), SEEDS)
 def test_centres_screened_in_sections_match_too(points, count, seed):
-    with mock.patch.object(sections, "SECTION", 8):
+    with mock.patch.object(sections, "SECTION", 8), mock.patch(f"{assign.__module__}.LEAST_SHARE_NS", 0):
         check_search(points, some_centers(points, count, seed))
 
 
