@@ -10,23 +10,22 @@ from matplotlib.figure import Figure
 # Each bar's name, the section and the start of the row that has it, and which of that row's ratios it is.
 BARS = {
     "100 increments, against scikit-learn's warm refit": [
-        ("1M rows, d=3, k=16", "Increments", "mixture(1,000,000, d=3", 0),
-        ("1M rows, d=16, k=32", "Increments", "mixture(1,000,000, d=16", 0),
-        ("200,000 rows, d=64, k=128", "Increments", "mixture(200,000", 0),
-        ("Fashion-MNIST, k=256", "Increments", "Fashion", 0),
+        ("Fashion-MNIST, k=256", "In increments", "Fashion", 0),
+        ("word vectors, k=200", "In increments", "words", 0),
+        ("sentence embeddings, k=128", "In increments", "sentences", 0),
         ("letter, k=26", "Increments", "letter", 0),
-        ("shuttle, k=7", "Increments", "shuttle", 0),
+        ("a mixture of 1M rows, d=16, k=32", "Increments", "mixture(1,000,000, d=16", 0),
     ],
-    "A cold fit, against scikit-learn": [
-        ("birch1, k=100", "Cold fit", "birch1", 0),
-        ("text embeddings, k=1,024", "Cold fit", "text", 0),
-        ("Fashion-MNIST, k=256", "Cold fit", "Fashion", 0),
-        ("letter, k=26", "Cold fit", "letter", 0),
+    "A converged fit, against faiss's 25 passes": [
+        ("word vectors, k=16,384", "Many centres", "words", 0),
+        ("word vectors, k=1,024", "In one fit", "words, 150,000, k=1,024", 0),
+        ("Fashion-MNIST, k=256", "In one fit", "Fashion-MNIST, 60,000, k=256", 0),
+        ("sentence embeddings, k=1,024", "In one fit", "sentences, 20,000, k=1,024", 0),
     ],
-    "predict, against the faster of scikit-learn and faiss": [
-        ("1 GB, d=768, k=4,096", "Nearest centre", "768 | 4,096 | float32", 3),
-        ("1M rows, d=16, k=64", "Nearest centre", "16 | 64 | float32", 3),
-        ("one row, d=16, k=64", "Nearest centre", "16 | 64 | float32", 0),
+    "predict, against faiss's flat index": [
+        ("word vectors, k=1,024", "Searching", "words | 300 | 1,024", 0),
+        ("Fashion-MNIST, k=256", "Searching", "Fashion", 0),
+        ("sentence embeddings, k=1,024", "Searching", "sentences | 384", 0),
     ],
 }
 INK = "#76808c"  # legible on a light page and on a dark one
@@ -45,7 +44,7 @@ for panel, (title, bars) in zip(panels, BARS.items(), strict=True):
     ratios = [ratio(page, *where) for _, *where in bars]
     drawn = panel.barh([name for name, *_ in bars], [value - 1 for value in ratios], 0.7, left=1, color="#3d8bd4")
     panel.bar_label(drawn, [f"{value:g}x" for value in ratios], padding=4)
-    panel.set(xscale="log", xlim=(0.7, 200), frame_on=False)
+    panel.set(xscale="log", xlim=(0.6, 150), frame_on=False)
     panel.set_title(title, loc="left", fontsize=10, fontweight="bold")
     panel.tick_params(which="both", bottom=False, labelbottom=False, left=False)
     panel.axvline(1, color=INK, linewidth=0.8)

@@ -10,6 +10,7 @@ from bench.embeddings import by_evermeans, by_faiss, by_superkmeans, real_sets, 
 from bench.measuring import print_header, print_row, race, sse
 from evermeans import StreamingKMeans
 from evermeans.kernels.runtime import simd
+from evermeans.kernels.runtime.arrays import aligned_zeros
 from evermeans.kernels.runtime.threads import available_threads
 
 JUDGED_ROWS = 100_000
@@ -17,13 +18,14 @@ FAISS_PASSES = 26  # its 25 to train, and one to label
 MOST_FAISS_WORK = 2**42  # multiplications in one pass; past it, faiss is timed on a part of one
 WORDS = simd.REGISTER_LANES * simd.REGISTER_COUNT // 8
 STEPS = 20_000_000
+LINES = 64  # of bytes to go round; the compiler would work out the products of a few beforehand
 
 
 @numba.njit
 def _products(words):
     a = b = c = d = simd.splat(np.int32(0), WORDS)
     for step in range(STEPS):
-        values = simd.load(words, step & 1, WORDS)
+        values = simd.load(words, step % LINES * WORDS, WORDS)
         a = simd.add_byte_products(a, values, simd.broadcast(words, 0, WORDS))
         b = simd.add_byte_products(b, values, simd.broadcast(words, 1, WORDS))
         c = simd.add_byte_products(c, values, simd.broadcast(words, 2, WORDS))
@@ -33,7 +35,7 @@ def _products(words):
 
 def int8_peak():
     """Multiplications a second, on all cores, of a loop that does nothing else."""
-    run = partial(_products, np.arange(WORDS + 1, dtype=np.int32))
+    run = partial(_products, aligned_zeros((LINES * WORDS,), np.int32))
     run()
     return available_threads() * STEPS * 16 * WORDS / race(run, rounds=5)[0][0]
 
