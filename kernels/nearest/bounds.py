@@ -57,6 +57,8 @@ def group_shape(clusters: int, width: int, itemsize: int) -> tuple[int, int]:
     if width < LEAST_WIDTH or clusters * width < LEAST_VALUES or clusters < 2 * SIDE or not most_groups:
         return 0, 0
     size = -(-clusters // most_groups)
+    # Groups come SIDE at a time, so make them larger where the last of those would be mostly padding.
+    size = -(-clusters // (max(round(clusters / size / SIDE), 1) * SIDE))
     return -(-clusters // (size * SIDE)) * SIDE, size
 
 
