@@ -5,9 +5,8 @@ import os
 import traceback
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-Value = TypeVar("Value")
 # What the loader, Python and Arrow say when they get no memory for a library, a thread or a mapped file.
 NO_MEMORY_WORDS = ("failed to map segment", "can't start new thread", "launch worker thread", os.strerror(errno.ENOMEM))
 
@@ -16,7 +15,7 @@ class OutOfMemoryError(MemoryError):
     """A call ran out of memory, and left the model as it was."""
 
 
-class SafeToLeave(Generic[Value]):
+class SafeToLeave[Value]:
     """This wraps a generator's context around a commit. Ending a generator allocates, which may not fail the call."""
 
     def __init__(self, context: AbstractContextManager[Value]) -> None:

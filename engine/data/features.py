@@ -1,7 +1,7 @@
 """Turns the caller's arrays and Arrow data into matrices of floats, or of narrow rows that read as floats."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -35,7 +35,7 @@ class Matrix(NamedTuple):
         return validated(self.extras[name])
 
 
-_Parts: TypeAlias = Iterator[tuple[Columns, NDArray[Any], Mapping[str, pa.Array]]]
+type _Parts = Iterator[tuple[Columns, NDArray[Any], Mapping[str, pa.Array]]]
 
 
 def read_matrices(

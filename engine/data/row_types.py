@@ -1,7 +1,7 @@
 """Names the types that rows are kept in, and moves rows from one to another without changing a value."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from evermeans.kernels.narrow import NARROW_DTYPES, NO_FACTORS, NarrowRows
 from evermeans.kernels.runtime.arrays import Doubles, Points, read_only
 from evermeans.kernels.runtime.lazy_rows import as_floats, runs
 
-KeptRows: TypeAlias = Points | NarrowRows
+type KeptRows = Points | NarrowRows
 
 # The narrowest come first.
 ROW_DTYPES: dict[str, np.dtype[Any]] = NARROW_DTYPES | {name: np.dtype(name) for name in ("float32", "float64")}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from evermeans.kernels.nearest.discard_set import slack
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs, Points
 from evermeans.kernels.sums.moments import Moments
 from evermeans.shard import edits, feature_space, folding, listing, queries, transfer
-from evermeans.shard.protocol import Among, Written
+from evermeans.shard.protocol import Among
 from evermeans.shard.results import (
     Added,
     Assignments,
@@ -37,10 +37,6 @@ from evermeans.shard.results import (
 from evermeans.shard.store import PointStore
 
 MESSAGE_BYTES = 2**26  # of points that the driver deals out at a time
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-Record = TypeVar("Record", bound=tuple[Any, ...])
 
 
 class RayShard:
@@ -183,7 +179,7 @@ class RayShard:
         self._deal(transfer.append_all, blocks)
         self._each(transfer.restore, (), held, projection, centers)
 
-    def write(self, write_lane: Callable[[PointStore, int], Written]) -> list[Written]:
+    def write[Written](self, write_lane: Callable[[PointStore, int], Written]) -> list[Written]:
         return self._ask([Request(_on_store, (write_lane, (place,), {})) for place in range(self.places)])
 
     def commit(self, most_bytes: float) -> None:
@@ -198,7 +194,7 @@ class RayShard:
         self._behind = None
         self._forget()
 
-    def _each(
+    def _each[**Arguments, Result](
         self,
         step: Callable[Concatenate[PointStore, Arguments], Result],
         *arguments: Arguments.args,
@@ -207,7 +203,7 @@ class RayShard:
         """Run a step on every actor's store, and return what it gave on each."""
         return self._ask([Request(_on_store, (step, arguments, keywords))] * self.places)
 
-    def _deal(self, step: Callable[..., Result], blocks: Iterable[Block], *arguments: Any) -> list[Result]:
+    def _deal[Result](self, step: Callable[..., Result], blocks: Iterable[Block], *arguments: Any) -> list[Result]:
         """Hand each point to the actor where it belongs, which runs a step on its share. It may take rounds."""
         rounds = (
             self._ask([Request(_take_hand, (step, hand, arguments)) for hand in hands]) for hands in self._hands(blocks)
@@ -254,7 +250,7 @@ def _end_to_end(records: Sequence[tuple[Any, ...]]) -> Iterator[Any]:
     return map(np.concatenate, zip(*records, strict=True))
 
 
-def _in_order(records: list[Record]) -> Record:
+def _in_order[Record: tuple[Any, ...]](records: list[Record]) -> Record:
     """Return several stores' lists as one, in order of their first column, which has the rows' numbers."""
     if len(filled := [record for record in records if len(record[0])]) <= 1:
         return (filled or records)[0]

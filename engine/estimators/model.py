@@ -6,7 +6,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -28,10 +28,8 @@ from evermeans.state.checkpoint import Checkpoint, stage
 from evermeans.state.folder import StateFolder
 from evermeans.state.model_record import ModelRecord
 
-Learning = TypeVar("Learning", bound=Snapshot)  # the kind of snapshot that can go on learning
 
-
-class Model(ABC, Generic[Learning]):
+class Model[Learning: Snapshot](ABC):  # `Learning` is the kind of snapshot that can go on learning
     """A model is all that an estimator has learnt: a snapshot and, for k-means, the shard that it describes.
 
     Assigning `snapshot` is the commit, and the shard then commits or rolls back to match, whatever interrupts an

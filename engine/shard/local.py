@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from evermeans.kernels.runtime.arrays import Doubles
 from evermeans.shard import edits, feature_space, folding, listing, queries, transfer
-from evermeans.shard.protocol import Written
 from evermeans.shard.store import PointStore
 
 
@@ -51,5 +50,5 @@ class LocalShard(PointStore):
     def farthest(self, centers: Doubles, count: int, is_spherical: bool) -> Doubles:
         return queries.farthest_points(self, centers, is_spherical).best(count)
 
-    def write(self, write_lane: Callable[[PointStore, int], Written]) -> list[Written]:
+    def write[Written](self, write_lane: Callable[[PointStore, int], Written]) -> list[Written]:
         return [write_lane(self, 0)]

@@ -1,7 +1,7 @@
 """Defines the shard: the one seam between the engine and whatever owns the points."""
 
 from collections.abc import Callable, Iterable
-from typing import Literal, Protocol, TypeAlias, TypeVar
+from typing import Literal, Protocol
 
 import pyarrow as pa
 
@@ -24,8 +24,7 @@ from evermeans.shard.results import (
 )
 from evermeans.shard.store import PointStore
 
-Written = TypeVar("Written")
-Among: TypeAlias = Literal["new", "held", "all"]  # new rows are those added since the last commit
+type Among = Literal["new", "held", "all"]  # new rows are those added since the last commit
 
 
 class Shard(Protocol):
@@ -173,7 +172,7 @@ class Shard(Protocol):
     ) -> None:
         """Take in exported points as they are, and give all the points their images and labels."""
 
-    def write(self, write_lane: Callable[[PointStore, int], Written]) -> list[Written]:
+    def write[Written](self, write_lane: Callable[[PointStore, int], Written]) -> list[Written]:
         """Have each place write its own points, given its store and its number, and return what each wrote."""
 
     def commit(self, most_bytes: float) -> None:

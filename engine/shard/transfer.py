@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
-from typing import TypeAlias
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from evermeans.shard.store import PointStore
 from evermeans.shard.table import PointTable
 
 # Makes the table that one place starts with, given its threads, its number, and the number of places.
-NewTable: TypeAlias = Callable[[int, int, int], PointTable]
+type NewTable = Callable[[int, int, int], PointTable]
 
 
 def empty_table(layout: dict[str, str], width: int, _threads: int, _place: int, _places: int) -> PointTable:

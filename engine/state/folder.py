@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any
 
 import pyarrow as pa
 import xxhash
@@ -25,8 +25,8 @@ DATA_FILE = re.compile(r"([0-9a-f]{12})-[a-z]+-[0-9a-f]{12}\.arrow")  # the stat
 # How a file system says that it does not sync folders, as opposed to having tried and failed.
 CANNOT_SYNC = {errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM}
 
-Entry: TypeAlias = dict[str, Any]  # a file's "name", "bytes" and "checksum", and what else its kind needs
-Manifest: TypeAlias = dict[str, Any]
+type Entry = dict[str, Any]  # a file's "name", "bytes" and "checksum", and what else its kind needs
+type Manifest = dict[str, Any]
 
 
 class StateFolder:

@@ -1,6 +1,6 @@
 """Holds named arrays in one Arrow file, which a state calls a part, and checks them as they are read back."""
 
-from typing import Any, TypeAlias, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 import numpy as np
 import pyarrow as pa
@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from evermeans.data.arrow import from_numpy, to_numpy
 
-Facts: TypeAlias = dict[str, Any]  # as JSON holds them, in the manifest
-Arrays: TypeAlias = dict[str, Any]  # NumPy's, or Arrow's for keys
-Record = TypeVar("Record")
+type Facts = dict[str, Any]  # as JSON holds them, in the manifest
+type Arrays = dict[str, Any]  # NumPy's, or Arrow's for keys
 
 
 def as_batch(arrays: Arrays) -> pa.RecordBatch:
@@ -44,7 +43,7 @@ class Part:
         return None if keys is None else pa.concat_arrays([keys.cast(pa.large_string())])
 
 
-def record_of(kind: type[Record], numbers: Facts, **others: Any) -> Record:
+def record_of[Record](kind: type[Record], numbers: Facts, **others: Any) -> Record:
     """Return a record of that kind, with each number as the type that its field has."""
     types = get_type_hints(kind)
     require(all(types[name] in (int, float, bool) for name in numbers), f"its {kind.__name__.lower()} does not fit")

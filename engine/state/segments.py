@@ -5,7 +5,7 @@ is one of many small ones.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -33,7 +33,7 @@ FIRST_ROW = -(2**62)  # below the number of any row or summary
 LARGEST = {"weights": LARGEST_WEIGHT * 2.0**64, "scatters": np.inf, "folded": 2**62, "ordinals": 2**62, "times": LATEST}
 POINT_TYPES = [pa.from_numpy_dtype(dtype) for dtype in ROW_DTYPES.values()]
 
-Lane: TypeAlias = dict[str, Any]
+type Lane = dict[str, Any]
 
 
 class SavedRows(NamedTuple):

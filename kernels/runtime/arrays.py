@@ -1,18 +1,18 @@
 """Names the kinds of array that kernels pass around. All are C-contiguous."""
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-Points: TypeAlias = NDArray[np.floating[Any]]  # (n, d), float32 or float64
-Doubles: TypeAlias = NDArray[np.float64]
-Singles: TypeAlias = NDArray[np.float32]
-Indices: TypeAlias = NDArray[np.int32]  # row numbers or cluster ids
-Longs: TypeAlias = NDArray[np.int64]
-Flags: TypeAlias = NDArray[np.bool_]
-Bytes: TypeAlias = NDArray[np.uint8]
+type Points = NDArray[np.floating[Any]]  # (n, d), float32 or float64
+type Doubles = NDArray[np.float64]
+type Singles = NDArray[np.float32]
+type Indices = NDArray[np.int32]  # row numbers or cluster ids
+type Longs = NDArray[np.int64]
+type Flags = NDArray[np.bool_]
+type Bytes = NDArray[np.uint8]
 
 CACHE_LINE = 64
 

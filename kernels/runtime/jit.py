@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import platformdirs
@@ -24,7 +24,6 @@ except ImportError:
     FunctionCache = rtsys = object
 _CAN_CACHE = hasattr(FunctionCache, "_load_overload") and hasattr(rtsys, "initialize")
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # The triple, the CPU's name and its features, after any NUMBA_CPU_NAME or NUMBA_CPU_FEATURES.
 TARGET: tuple[str, str, str] = cpu_target.target_context.codegen().magic_tuple()
@@ -38,7 +37,7 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile an entry point: it releases the GIL and is cached on disk."""
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     if _CAN_CACHE and hasattr(compiled, "_cache") and (folder := _cache_folder()):
@@ -53,7 +52,7 @@ def kernel(function: Function) -> Function:
     return cast(Function, compiled)
 
 
-def inline(function: Function) -> Function:
+def inline[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a part of a kernel. It cannot allocate, and so pays for no reference counts."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False}
     return cast(Function, numba.njit(forceinline=True, error_model="numpy", **options)(function))

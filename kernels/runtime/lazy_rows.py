@@ -1,7 +1,7 @@
 """Lets kernels read rows that are not kept as floats, by working out a few at a time."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,7 +34,7 @@ class LazyRows:
         return read_only(floats)
 
 
-Rows: TypeAlias = Points | LazyRows
+type Rows = Points | LazyRows
 
 
 class WeightedRows(NamedTuple):
@@ -45,7 +45,7 @@ class WeightedRows(NamedTuple):
     scatters: Doubles = np.empty(0)
 
 
-Weighted: TypeAlias = WeightedPoints | WeightedRows
+type Weighted = WeightedPoints | WeightedRows
 
 
 def as_floats(points: Rows, threads: int = 1) -> Points:

@@ -10,7 +10,7 @@ Numba's internal `cgutils` and target context. They have no fallback, so pyproje
 
 import operator
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from llvmlite import binding, ir
 from numba import types
@@ -47,8 +47,8 @@ HAS_BYTE_PRODUCTS = _HAS_VNNI or _HAS_SDOT or HAS_SHORT_SUMS
 # Short sums saturate if two products pass 2¹⁵, and 2 * (90 + 90) * 90 is just below that.
 BYTE_LIMIT, BYTE_BIAS = (90, 90) if HAS_SHORT_SUMS else (127, 0) if _HAS_SDOT else (127, 128)
 
-Vector: TypeAlias = Any  # exists only inside compiled code
-_Typed: TypeAlias = tuple[Any, Callable[..., Any]]  # an intrinsic's signature and the function that emits it
+type Vector = Any  # exists only inside compiled code
+type _Typed = tuple[Any, Callable[..., Any]]  # an intrinsic's signature and the function that emits it
 _INT32 = ir.IntType(32)
 _BYTES = ir.VectorType(ir.IntType(8), 4 * REGISTER_LANES)
 _SHORTS = ir.VectorType(ir.IntType(16), 2 * REGISTER_LANES)
@@ -307,7 +307,7 @@ def _by_registers(builder: Any, vectors: Any, emit_one: Callable[..., Any]) -> A
 
 
 def _add_products(builder: Any, sums: Any, biased: Any, signed: Any) -> Any:
-    if _HAS_VNNI:  # newer LLVMs take bytes too, but older ones only words
+    if _HAS_VNNI:
         return _call(builder, f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER_LANES}", sums.type, [sums, biased, signed])
     factors = [builder.bitcast(words, _BYTES) for words in (biased, signed)]
     if _HAS_SDOT:

@@ -7,11 +7,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import TypeVar
 
 from evermeans.kernels.runtime.cgroups import cpu_quota
-
-Result = TypeVar("Result")
 
 MAX_THREADS = 1024
 # Waking a thread costs tens of microseconds, and Ctrl-C waits for the chunks that are under way.
@@ -67,7 +64,7 @@ def available_threads() -> int:
     return quota if quota and quota < cores else cores
 
 
-def run_chunks(
+def run_chunks[Result](
     task: Callable[[slice], Result], rows: int, row_ns: float, threads: int, least_rows: int = 1
 ) -> list[Result]:
     """Call `task` on consecutive slices of `rows` rows, each row taking about `row_ns` nanoseconds.

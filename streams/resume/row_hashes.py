@@ -3,7 +3,7 @@
 States hold sums of these hashes, so they may never change.
 """
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from evermeans.streams.readers.piece import Rows
 from evermeans.streams.readers.records import MISSING_LINE_END
 from evermeans.streams.writers.cells import as_text
 
-Hashes: TypeAlias = NDArray[np.uint64]
+type Hashes = NDArray[np.uint64]
 
 STEP = np.uint64(0x9E3779B97F4A7C15)  # added for each place, so that order counts
 CARRIAGE_RETURN, LINE_FEED = b"\r\n"

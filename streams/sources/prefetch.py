@@ -5,9 +5,6 @@ import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
-
-Item = TypeVar("Item")
 
 POLL_SECONDS = 0.05
 
@@ -40,7 +37,7 @@ class Pipeline:
         return self.waited if arrived is None else arrived
 
 
-class Prefetch(Generic[Item]):
+class Prefetch[Item]:
     """This runs an iterator in a thread of its own, at most `depth` items ahead of `poll`."""
 
     def __init__(self, items: Iterable[Item], depth: int, pipeline: Pipeline) -> None:

@@ -113,7 +113,7 @@ def test_a_model_on_ray_only_predicts_in_the_child_and_says_so(monkeypatch):
     def check():
         np.testing.assert_array_equal(model.predict(POINTS), model.labels_)
         for call in model.assignments, lambda: model.partial_fit(POINTS), lambda: pickle.dumps(model):
-            with pytest.raises(ShardError, match=r"forked from.*without shards\.$"):
+            with pytest.raises(ShardError, match=r"(?m)forked from.*without shards\.$"):
                 call()
 
     in_child(check)
