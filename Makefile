@@ -42,8 +42,14 @@ lint: install .venv/extra-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# superkmeans has no build for a later Python than this.
+build/superkmeans/installed:
+	micromamba create --quiet --yes --prefix ./$(@D) --override-channels --channel conda-forge python=3.13 pip
+	$(@D)/bin/python -m pip install --quiet superkmeans
+	touch $@
+
 bench-full: .venv/extra-bench-cluster
-bench bench-full: install .venv/extra-bench
+bench bench-full: install .venv/extra-bench build/superkmeans/installed
 	$(BIN)/python -m bench $(if $(findstring full,$@),--full) $(if $(DATA),--data $(DATA)) \
 		$(if $(EMBEDDINGS),--embeddings $(EMBEDDINGS)) $(if $(AVX2),--avx2) $(ONLY)
 

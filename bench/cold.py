@@ -5,9 +5,8 @@ from functools import partial
 import faiss
 import numpy as np
 from sklearn.cluster import KMeans
-from superkmeans import SuperKMeans
 
-from bench.measuring import mixture, print_header, print_row, public_set, race, sse
+from bench.measuring import mixture, print_header, print_row, public_set, race, sse, superkmeans_centers
 from evermeans import StreamingKMeans
 
 
@@ -21,7 +20,7 @@ FITS = {
     "evermeans": lambda points, clusters: StreamingKMeans(clusters).fit(points).cluster_centers_,
     "scikit-learn": lambda points, clusters: KMeans(clusters, random_state=0).fit(points).cluster_centers_,
     "faiss": by_faiss,
-    "superkmeans": lambda points, clusters: SuperKMeans(clusters, points.shape[1]).train(points),
+    "superkmeans": superkmeans_centers,
 }
 
 

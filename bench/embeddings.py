@@ -4,10 +4,9 @@ from functools import partial
 
 import faiss
 import numpy as np
-from superkmeans import SuperKMeans
 
 from bench.increments import compare
-from bench.measuring import fashion_mnist, print_header, print_row, race, sse, unit
+from bench.measuring import fashion_mnist, print_header, print_row, race, sse, superkmeans_centers, unit
 from bench.sentences import sentence_embeddings
 from evermeans import StreamingKMeans
 
@@ -75,9 +74,7 @@ def by_faiss(points, clusters, metric):
 
 
 def by_superkmeans(points, clusters, metric):
-    model = SuperKMeans(clusters, points.shape[1], angular=metric == "cosine")
-    model.assign(points, centers := model.train(points))
-    return unit(centers) if metric == "cosine" else centers
+    return superkmeans_centers(points, clusters, is_angular=metric == "cosine", labels_rows=True)
 
 
 def recall(points, queries, centers):

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from bench.embeddings import by_evermeans, by_faiss, by_superkmeans, real_sets, time_to
-from bench.measuring import print_header, print_row, race, sse
+from bench.measuring import patches, print_header, print_row, race, sse
 from evermeans import StreamingKMeans
 from evermeans.kernels.runtime import simd
 from evermeans.kernels.runtime.arrays import aligned_zeros
@@ -38,12 +38,6 @@ def int8_peak():
     run = partial(_products, aligned_zeros((LINES * WORDS,), np.int32))
     run()
     return available_threads() * STEPS * 16 * WORDS / race(run, rounds=5)[0][0]
-
-
-def patches(images, count):
-    """Pieces of 8 by 16 pixels, from random places in the images."""
-    pieces = np.lib.stride_tricks.sliding_window_view(images.reshape(-1, 28, 28), (8, 16), axis=(1, 2))
-    return pieces[tuple(np.random.default_rng(0).integers(pieces.shape[:3], size=(count, 3)).T)].reshape(count, -1)
 
 
 def row(name, points, clusters):

@@ -4,14 +4,17 @@ import gzip
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 EVERMEANS = f"{sys.executable} -m evermeans"
+SUPERKMEANS_PYTHON = Path(__file__).parents[1] / "build/superkmeans/bin/python"  # which the Makefile installs
 
 
 def labelled_mixture(rows, width, clusters, spread, seed=0):
@@ -40,6 +43,12 @@ def fashion_mnist():
     if not path.exists():
         return None
     return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=16).reshape(-1, 784).astype(np.float32)
+
+
+def patches(images, count):
+    """Pieces of 8 by 16 pixels, from random places in the images."""
+    pieces = np.lib.stride_tricks.sliding_window_view(images.reshape(-1, 28, 28), (8, 16), axis=(1, 2))
+    return pieces[tuple(np.random.default_rng(0).integers(pieces.shape[:3], size=(count, 3)).T)].reshape(count, -1)
 
 
 def by_first_column(points):
@@ -73,6 +82,23 @@ def fed(model, batches):
     return model
 
 
+class SelfTimed(NamedTuple):
+    """A result from another process, with the seconds that the job took there."""
+
+    seconds: float
+    result: object
+
+
+def superkmeans_centers(points, clusters, is_angular=False, labels_rows=False):
+    with tempfile.TemporaryDirectory() as folder:
+        np.save(f"{folder}/rows.npy", points)
+        arguments = [str(int(value)) for value in (clusters, is_angular, labels_rows)]
+        script = Path(__file__).with_name("run_superkmeans.py")
+        subprocess.run([SUPERKMEANS_PYTHON, "-I", script, folder, *arguments], check=True, stdout=subprocess.DEVNULL)
+        with np.load(f"{folder}/result.npz") as saved:
+            return SelfTimed(float(saved["seconds"]), unit(saved["centers"]) if is_angular else saved["centers"])
+
+
 def race(*runners, rounds, pause=0.0):
     """Each runner's median seconds and last result, taking turns. The pause lets a peer's threads stop spinning."""
     seconds, results = [[] for _ in runners], [None] * len(runners)
@@ -80,8 +106,9 @@ def race(*runners, rounds, pause=0.0):
         for place, runner in enumerate(runners):
             time.sleep(pause)
             began = time.perf_counter()
-            results[place] = runner()
-            seconds[place].append(time.perf_counter() - began)
+            result = runner()
+            taken, results[place] = result if isinstance(result, SelfTimed) else (time.perf_counter() - began, result)
+            seconds[place].append(taken)
     return [statistics.median(times) for times in seconds], results
 
 
