@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from evermeans.data.row_types import kept_rows
 from evermeans.kernels.runtime.arrays import WeightedPoints, read_only
+from evermeans.kernels.runtime.lazy_rows import WeightedRows
 from evermeans.kernels.sums.moments import Moments
 from evermeans.kernels.sums.value_range import value_range
 
@@ -30,6 +32,22 @@ def test_value_range_finds_the_range_and_whether_float32_is_lossless(numbers):
 def test_moments_are_exact_over_long_runs_of_one_cluster(dtype):
     found, expected = check_moments((mixture(700, 9, 3, 100) * np.float64(1.1)).astype(dtype), None, 0)
     assert found == expected
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_threads_that_share_out_many_wide_clusters_give_one_threads_sums(dtype):
+    rng, rows = np.random.default_rng(0), np.arange(9000, dtype=np.int32)
+    weighted = WeightedRows(kept_rows(read_only(mixture(9000, 70, 3, 9).astype(dtype))), rng.random(9000))
+    labels, found = rng.integers(-1, 1001, size=(2, 9000), dtype=np.int32), []
+    for threads in 1, 7:
+        moments = Moments(1003, 70)
+        moments.cover(value_range(weighted.points), value_range(weighted.weights))
+        moments.move(weighted, rows, np.full_like(rows, -1), labels[0], threads)
+        moments.move(weighted, rows, *labels, threads)
+        found.append([*moments.means(), moments.scatters()])
+
+    np.testing.assert_equal(*found)
+    np.testing.assert_allclose(found[1][0], np.bincount(labels[1] + 1, weighted.weights, 1004)[1:])
 
 
 def check_moments(points, weights, seed):
