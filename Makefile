@@ -4,7 +4,7 @@ SOURCES := $(sort $(shell find engine kernels streams -name '*.py'))
 # A strict editable install links each file, so it is redone when the list of files changes.
 INSTALLED := build/installed-$(firstword $(shell echo $(SOURCES) | cksum))
 
-.PHONY: install demo test test-cpus test-ray test-installs lint bench bench-full chart papers clean
+.PHONY: install demo test test-slow test-cpus test-ray test-installs lint bench bench-full chart papers clean
 
 install: $(INSTALLED)
 
@@ -25,7 +25,10 @@ demo: install
 		| $(BIN)/evermeans fit -k 3 --ignore target
 
 test: install
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not slow"
+
+test-slow: install
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m slow
 
 test-cpus: install
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 tests/cpus

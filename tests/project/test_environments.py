@@ -38,6 +38,7 @@ NUMBA_WITHOUT = {
 }
 
 
+@pytest.mark.slow
 def test_no_writable_cache(tmp_path):
     (tmp_path / "file").touch()  # no folder can be made under a file, even by root
     nowhere = str(tmp_path / "file" / "cache")
@@ -159,6 +160,7 @@ main()
     assert python("-c", program).splitlines()[-2:] == ["3,NA,,", "[]"]
 
 
+@pytest.mark.slow
 def test_the_sdist_makes_a_wheel_that_holds_every_source_file_and_runs_outside_the_checkout(tmp_path):
     folders = {"engine": "evermeans", "kernels": "evermeans/kernels", "streams": "evermeans/streams"}
     for name in [*folders, "pyproject.toml", "README.md"]:

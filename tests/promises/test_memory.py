@@ -52,6 +52,7 @@ def sizes_while_learning(rows, width, clusters, increments, order):
         (100_000, 256, 200, 1, "random"),
     ],
 )
+@pytest.mark.slow
 def test_the_peak_is_at_most_one_and_a_half_times_the_rows_plus_32_bytes_each(rows, width, clusters, increments, order):
     case = rows, width, clusters, increments, order
     sizes_while_learning(*case)  # so that the kernels are in the cache on disk
@@ -81,6 +82,7 @@ def test_many_small_increments_stay_flat():
     assert bytes_per_row[1] < 1.1 * bytes_per_row[0]
 
 
+@pytest.mark.slow
 def test_repeated_calls_do_not_grow_the_process():
     points, model, sizes = np.random.default_rng(0).normal(size=(10_000, 8)), StreamingKMeans(4), []
     for _ in range(200):

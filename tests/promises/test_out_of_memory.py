@@ -29,6 +29,7 @@ RETURNING = {
     "evermeans.out_of_memory",
     *(f"evermeans.estimators.{name}" for name in ("base", "kmeans", "kmeans_model", "model")),
 }
+TOOL = 4  # an id that `sys.monitoring` reserves for nobody
 FALLIBLE = {"_catch_up", "_recovering"}
 
 
@@ -52,39 +53,65 @@ CALLS = {
 }
 
 
-def run_short(call, model, failing_line=None, stays_short=False):
-    """Make the first allocation of one line fail and, if memory stays short, those of every function called later.
+def fallible_line(frame, model, before):
+    """The frame's line, with whether that is after the commit, or None if it allocates nothing."""
+    is_committed = model._model.snapshot is not before
+    module = frame.f_globals.get("__name__", "")
+    only_returns = is_committed and module in RETURNING and frame.f_code.co_name not in FALLIBLE
+    return (frame.f_code, frame.f_lineno, is_committed) if module.startswith("evermeans") and not only_returns else None
 
-    Returns the lines that ran, each with whether that was after the commit.
-    """
-    lines, before, has_failed = {}, model._snapshot, False
+
+def lines_of(call, model):
+    lines, before = {}, model._snapshot
 
     def trace(frame, event, _argument):
-        nonlocal has_failed
-        is_committed = model._model.snapshot is not before
-        module = frame.f_globals.get("__name__", "")
-        only_returns = is_committed and module in RETURNING and frame.f_code.co_name not in FALLIBLE
-        if event == "line" and not only_returns:
-            lines[line := (frame.f_code, frame.f_lineno, is_committed)] = None
-            is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR  # closing one allocates nothing
-            if (has_failed and not is_generator) or (line == failing_line and not has_failed):
-                has_failed = True
-                raise MemoryError
-        return trace if module.startswith("evermeans") else None
+        if event == "line" and (line := fallible_line(frame, model, before)):
+            lines[line] = None
+        return trace
+
+    sys.settrace(trace)
+    try:
+        call(model)
+    finally:
+        sys.settrace(None)
+    return list(lines)
+
+
+def run_short(call, model, failing_line, stays_short):
+    """Make the first allocation of one line fail and, if memory stays short, those of every function called later."""
+    before, monitoring = model._snapshot, sys.monitoring
+
+    def on_line(code, _number):  # only the failing function is watched until then, since tracing all is slow
+        if fallible_line(frame := sys._getframe(1), model, before) == failing_line:
+            monitoring.set_local_events(TOOL, code, 0)
+            if stays_short:
+                while frame := frame.f_back:
+                    if frame.f_globals["__name__"].startswith("evermeans"):
+                        frame.f_trace = fail
+                sys.setprofile(trace_again)
+            raise MemoryError
+
+    def fail(frame, event, _argument):
+        is_generator = frame.f_code.co_flags & inspect.CO_GENERATOR  # closing one allocates nothing
+        if event == "line" and not is_generator and fallible_line(frame, model, before):
+            raise MemoryError
+        return fail if frame.f_globals.get("__name__", "").startswith("evermeans") else None
 
     def trace_again(frame, event, _argument):  # Python stops tracing when the tracer raises
-        if event == "call" and has_failed:
-            sys.settrace(trace)
+        if event == "call":
+            sys.settrace(fail)
 
-    sys.setprofile(trace_again if stays_short else None)
-    sys.settrace(trace)
+    monitoring.use_tool_id(TOOL, "a lack of memory")
+    monitoring.register_callback(TOOL, monitoring.events.LINE, on_line)
+    monitoring.set_local_events(TOOL, failing_line[0], monitoring.events.LINE)
     try:
         # In a generator, which has its own error in hand: failing a handler's last line would leave ours set for good.
         next(call(model) for _ in range(1))
     finally:
         sys.setprofile(None)
         sys.settrace(None)
-    return list(lines)
+        monitoring.set_local_events(TOOL, failing_line[0], 0)
+        monitoring.free_tool_id(TOOL)
 
 
 @pytest.fixture(scope="module")
@@ -93,6 +120,7 @@ def lines_tried():
 
 
 @pytest.mark.parametrize("name", CALLS)
+@pytest.mark.slow
 def test_an_allocation_may_fail_on_any_line(monkeypatch, lines_tried, name):
     """Before the commit, a line that an earlier case has tried is not tried again, to keep this quick."""
     monkeypatch.setattr(growable, "LEAST_MAPPED", 1024)
@@ -103,18 +131,21 @@ def test_an_allocation_may_fail_on_any_line(monkeypatch, lines_tried, name):
         is_taken: (fingerprint(model), fingerprint(teach(model)))
         for is_taken, model in ((False, untouched), (True, changed))
     }
-    lines = run_short(call, copy.deepcopy(start))
+    lines = lines_of(call, copy.deepcopy(start))
     assert len(lines) > 100
 
-    for turn, line in enumerate(line for line in lines if line not in lines_tried or line[2]):
+    failures, chosen = 0, [line for line in lines if line not in lines_tried or line[2]]
+    for turn, line in enumerate(chosen):
         lines_tried.add(line)
         model, is_taken = copy.deepcopy(start), True
         try:
             run_short(call, model, line, stays_short=turn % 2)
         except MemoryError:
             is_taken = False
+            failures += 1
         assert (fingerprint(model), fingerprint(teach(model))) == expected[is_taken], line
         assert is_taken or not line[2], line
+    assert failures >= 0.8 * sum(not is_committed for *_, is_committed in chosen)
     assert sys.exception() is None
 
 

@@ -74,6 +74,7 @@ def test_a_bad_row_late_in_a_large_batch_leaves_no_trace():
 @pytest.mark.parametrize(
     "options", [{}, {"memory": 20_000, "scale": True}, {"half_life": 10, "window": 90, "outliers": 0.05}], ids=str
 )
+@pytest.mark.slow
 def test_ctrl_c_at_any_line_leaves_the_model_as_it_was_before_or_after(options):
     first, second, third = mixture(600, 2, 3, 2), mixture(100, 2, 2, 9, 1) * np.float64(1.1), mixture(50, 2, 3, 2)
     start = StreamingKMeans(3, **options).fit(first)

@@ -191,6 +191,7 @@ def test_a_manifest_is_not_trusted_for_having_the_right_checksum(tmp_path, chang
 
 
 @pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.slow
 def test_each_write_fsync_and_rename_may_fail_and_a_whole_checkpoint_is_left(tmp_path, monkeypatch, is_first):
     calls = failing = 0
 
