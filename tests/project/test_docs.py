@@ -104,6 +104,7 @@ def test_a_pages_shell_session_prints_what_it_shows(page, run):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a shell")
+@pytest.mark.slow
 def test_the_commands_run(folder):
     with closing(sqlite3.connect("shop.db")) as lite, duckdb.connect("shop.duckdb") as duck:
         folder.to_sql("customers", lite)
@@ -123,6 +124,7 @@ def test_links_lead_to_a_page_and_a_heading(page):
         assert not anchor or anchor in [title.lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", text)]
 
 
+@pytest.mark.slow
 def test_after_three_nights_and_two_kills_the_labels_table_equals_predict(monkeypatch):
     def killed_once_it_has_saved(command, check):
         before = StateFolder("segments").manifest()
@@ -192,6 +194,7 @@ check(np.arange(50))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs tail")
+@pytest.mark.slow
 def test_alerts_come_once_and_rows_count_once_across_a_restart():
     readings = pd.DataFrame(
         mixture(3300, 2, 3, 10).round(3), pd.date_range("2026-01-01", periods=3300, freq="s", name="time")

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
@@ -160,6 +161,7 @@ class Logs(RuleBasedStateMachine):
             return sorted(np.concatenate([block.points[:, 0] for block in shard.export().blocks]).tolist())
 
 
+@pytest.mark.slow
 def test_each_row_is_learnt_once_or_the_run_is_refused_by_name(run, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda _: None)
     run_state_machine_as_test(
