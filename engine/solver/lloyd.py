@@ -71,7 +71,7 @@ class Solver:
         updates = 0
         landmark = centers
         is_last = False
-        momentum = Momentum(self.shard.threads) if self.hurries and centers.shape[1] >= LEAST_WIDTH else None
+        momentum = Momentum() if self.hurries and centers.shape[1] >= LEAST_WIDTH else None
         while True:
             masses, means, empty = self.sweep(centers)
             self.iterations += 1

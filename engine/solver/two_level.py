@@ -6,7 +6,7 @@ import numpy as np
 
 from evermeans.kernels.draws import derive_seed
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, read_only
-from evermeans.kernels.runtime.threads import run_each
+from evermeans.kernels.runtime.threads import CHUNK_MULTIPLE, MOST_CHUNK_NS, run_chunks
 from evermeans.kernels.summaries import by_group
 from evermeans.solver.lloyd import Limits
 from evermeans.solver.sample import Sample
@@ -39,8 +39,17 @@ def two_level_centers(sample: Sample, clusters: int, seed: int) -> Doubles:
         part = _part(sample, members.rows[members.starts[group] : members.starts[group + 1]], threads=1)
         return _settled(part, int(quotas[group]), GROUP_UPDATES, derive_seed(seed, "group", group))
 
+    # Each group is a chunk of its own, so that the threads share them out as they go.
     groups = np.flatnonzero(quotas).tolist()
-    return np.concatenate(run_each(lambda place: seed_group(groups[place]), len(groups), sample.threads))
+    parts = run_chunks(
+        lambda part: [
+            seed_group(group) for group in groups[part.start // CHUNK_MULTIPLE : part.stop // CHUNK_MULTIPLE]
+        ],
+        len(groups) * CHUNK_MULTIPLE,
+        MOST_CHUNK_NS,
+        sample.threads,
+    )
+    return np.concatenate([centers for part in parts for centers in part])
 
 
 def _part(sample: Sample, rows: Indices | Longs, threads: int) -> Sample:

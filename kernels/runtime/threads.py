@@ -110,15 +110,6 @@ def run_chunks[Result](
     return [results[start] for start in range(0, rows, step)]
 
 
-def run_each[Result](task: Callable[[int], Result], count: int, threads: int) -> list[Result]:
-    """Call `task` with each number below `count`, for jobs that are each worth a thread. Results come in order."""
-
-    def run_some(part: slice) -> list[Result]:
-        return [task(number) for number in range(part.start // CHUNK_MULTIPLE, part.stop // CHUNK_MULTIPLE)]
-
-    return [result for some in run_chunks(run_some, count * CHUNK_MULTIPLE, MOST_CHUNK_NS, threads) for result in some]
-
-
 def _pass_through(gates: list[RLock]) -> None:
     for gate in gates:
         with gate:

@@ -5,7 +5,6 @@ exact arithmetic in Python takes the rare one that falls too near a rounding bou
 """
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from evermeans.kernels.runtime.arrays import Bytes, Doubles, Indices, Longs, ali
 from evermeans.kernels.runtime.jit import inline, kernel
 from evermeans.kernels.runtime.lazy_rows import Weighted
 from evermeans.kernels.runtime.simd import Vector
-from evermeans.kernels.runtime.threads import run_chunks, run_each
+from evermeans.kernels.runtime.threads import run_chunks
 from evermeans.kernels.sums import limbs
 from evermeans.kernels.sums.accumulate import (
     SQUARE_LIMBS,
@@ -26,13 +25,10 @@ from evermeans.kernels.sums.accumulate import (
     move_points,
 )
 from evermeans.kernels.sums.limbs import LANES, LimbTable
-from evermeans.kernels.sums.moves import Moves, moves_in_steps, moves_within
+from evermeans.kernels.sums.moves import moves_in_steps
 from evermeans.kernels.sums.value_range import ValueRange
 
 NEAR_UNDERFLOW = 2.0**-900
-WIDE = 64  # columns, from which threads share out the clusters and not the rows
-MANY_VALUES = 2**16  # in all the means, from which threads work them out
-LEAST_RANGE, LEAST_RANGE_NS = 8, 200_000  # clusters for one thread, and its work on them
 
 
 class Moments:
@@ -49,7 +45,6 @@ class Moments:
         self._masses = np.zeros(clusters)
         self._means = np.full((clusters, width), np.nan)
         self._scatters = np.zeros(clusters)
-        self._threads = 1  # as for the last move
         self._found: tuple[Doubles, Doubles, int] | None = None  # what `means` gave, until a point moves
 
     @property
@@ -74,13 +69,6 @@ class Moments:
         """Move those rows out of clusters `old` and into `new`. A negative label is no cluster."""
         tops = self._tops()
         self._found = None
-        self._threads = threads
-        width = weighted.points.shape[1]
-        row_ns = 6 + width / 2
-        ranges = min(threads, len(self._stale) // LEAST_RANGE, int(len(rows) * row_ns / LEAST_RANGE_NS))
-        if ranges > 1 and width >= WIDE:
-            self._move_by_cluster(weighted, (rows, old, new), ranges)
-            return
         least_rows = 32 * len(self._stale)  # a chunk's own tables must be worth clearing and adding up
 
         def move_part(part: slice) -> Digits:
@@ -91,7 +79,7 @@ class Moments:
                 move_points(*floats, *moves, digits, tops, self.value_high, self._stale)
             return digits
 
-        for digits in run_chunks(move_part, len(rows), row_ns, threads, least_rows):
+        for digits in run_chunks(move_part, len(rows), 6 + weighted.points.shape[1] / 2, threads, least_rows):
             for table, change in zip(self.tables, digits, strict=True):
                 if change is not table.digits:
                     table.digits += change
@@ -112,20 +100,13 @@ class Moments:
         """
         if self._found is None:
             mass, sums, _ = self.tables
-            if self._means.size >= MANY_VALUES:
-                self._update_on_threads(
-                    lambda part: _update_means(
-                        *(mass.digits[part], sums.digits[part], mass.top, sums.top),
-                        *(self._stale[part], self._masses[part], self._means[part]),
-                    )
-                )
             empty, unsure = _update_means(
                 mass.digits, sums.digits, mass.top, sums.top, self._stale, self._masses, self._means
             )
             if unsure:
                 for cluster in np.flatnonzero(self._stale & STALE_MEAN):
                     self._mean_from_integers(int(cluster))
-            self._found = self._masses.copy(), self._copy_of_means(), empty
+            self._found = self._masses.copy(), self._means.copy(), empty
         return self._found
 
     def scatters(self) -> Doubles:
@@ -133,16 +114,6 @@ class Moments:
         self.means()
         digits = self._digits()
         tops = self._tops()
-        if self._means.size >= MANY_VALUES:
-            self._update_on_threads(
-                lambda part: _update_scatters(
-                    tuple(table[part] for table in digits),
-                    tops,
-                    self._stale[part],
-                    self._means[part],
-                    self._scatters[part],
-                )
-            )
         if _update_scatters(digits, tops, self._stale, self._means, self._scatters):
             for cluster in np.flatnonzero(self._stale).tolist():
                 terms = _scatter_terms(digits, tops, self._means, cluster)
@@ -153,30 +124,6 @@ class Moments:
     def exact_sums(self, cluster: int) -> tuple[list[int], int]:
         """Return each column's weighted sum as a whole number, and the exponent of the power of two that they count."""
         return self.tables[1].exact(cluster, range(len(self._means[0])))[0], self.tables[1].bottom
-
-    def _move_by_cluster(self, weighted: Weighted, moves: Moves, ranges: int) -> None:
-        """Move the rows with a thread for each range of clusters, so that none needs tables of its own."""
-        tops = self._tops()
-
-        def move_range(place: int) -> None:
-            part = slice(len(self._stale) * place // ranges, len(self._stale) * (place + 1) // ranges)
-            digits, stale = tuple(table[part] for table in self._digits()), self._stale[part]
-            for floats, some in moves_in_steps(weighted, *moves_within(part, *moves), len(stale)):
-                move_points(*floats, *some, digits, tops, self.value_high, stale)
-
-        run_each(move_range, ranges, ranges)
-
-    def _update_on_threads(self, update: Callable[[slice], object]) -> None:
-        """Do most of an update beforehand, a slice of the clusters at a time."""
-        stale_values = np.count_nonzero(self._stale) * len(self._means[0])
-        run_chunks(update, len(self._stale), 2 * stale_values / len(self._stale), self._threads)
-
-    def _copy_of_means(self) -> Doubles:
-        if self._means.size < MANY_VALUES:
-            return self._means.copy()
-        copy = np.empty_like(self._means)
-        run_chunks(lambda part: np.copyto(copy[part], self._means[part]), len(copy), len(copy[0]) / 2, self._threads)
-        return copy
 
     def _digits(self) -> Digits:
         masses, sums, squares = self.tables

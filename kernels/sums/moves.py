@@ -25,17 +25,6 @@ def moves_in_steps(
     return ((floats, (places, old[some], new[some])) for some, floats, places in gathered_weighted(weighted, rows))
 
 
-def moves_within(clusters: slice, rows: Indices, old: Indices, new: Indices) -> Moves:
-    """Return the moves out of and into that range of clusters, which they then count from its start."""
-    leaves, joins = ((labels >= clusters.start) & (labels < clusters.stop) for labels in (old, new))
-    some = np.flatnonzero(leaves | joins)
-    return (
-        rows[some],
-        np.where(leaves[some], old[some] - clusters.start, -1),
-        np.where(joins[some], new[some] - clusters.start, -1),
-    )
-
-
 def _by_cluster(rows: Indices, old: Indices, new: Indices) -> Moves:
     """Return each departure and each arrival as a move of its own, with those of one cluster side by side."""
     labels = np.concatenate([old, new])

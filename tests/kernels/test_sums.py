@@ -35,10 +35,10 @@ def test_moments_are_exact_over_long_runs_of_one_cluster(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-def test_threads_that_share_out_many_wide_clusters_give_one_threads_sums(dtype):
-    rng, rows = np.random.default_rng(0), np.arange(9000, dtype=np.int32)
-    weighted = WeightedRows(kept_rows(read_only(mixture(9000, 70, 3, 9).astype(dtype))), rng.random(9000))
-    labels, found = rng.integers(-1, 1001, size=(2, 9000), dtype=np.int32), []
+def test_threads_give_one_threads_sums_of_many_wide_clusters(dtype):
+    rng, rows = np.random.default_rng(0), np.arange(70_000, dtype=np.int32)
+    weighted = WeightedRows(kept_rows(read_only(mixture(70_000, 70, 3, 9).astype(dtype))), rng.random(70_000))
+    labels, found = rng.integers(-1, 1001, size=(2, 70_000), dtype=np.int32), []
     for threads in 1, 7:
         moments = Moments(1003, 70)
         moments.cover(value_range(weighted.points), value_range(weighted.weights))
