@@ -4,6 +4,7 @@ import copy
 import multiprocessing
 import os
 import pickle
+import re
 import sys
 import threading
 import time
@@ -113,8 +114,10 @@ def test_a_model_on_ray_only_predicts_in_the_child_and_says_so(monkeypatch):
     def check():
         np.testing.assert_array_equal(model.predict(POINTS), model.labels_)
         for call in model.assignments, lambda: model.partial_fit(POINTS), lambda: pickle.dumps(model):
-            with pytest.raises(ShardError, match=r"(?m)forked from.*without shards\.$"):
+            with pytest.raises(ShardError) as raised:
                 call()
+            # On the message alone, since `match` would also read the notes that pickle adds.
+            assert re.search(r"forked from.*without shards\.$", str(raised.value))
 
     in_child(check)
 

@@ -29,8 +29,8 @@ RETURNING = {
     "evermeans.out_of_memory",
     *(f"evermeans.estimators.{name}" for name in ("base", "kmeans", "kmeans_model", "model")),
 }
-TOOL = 4  # an id that `sys.monitoring` reserves for nobody
 FALLIBLE = {"_catch_up", "_recovering"}
+TOOL = 4  # an id that `sys.monitoring` reserves for nobody
 
 
 def keyed(points, first_key=0):
