@@ -141,6 +141,17 @@ def write_inputs() -> list[str]:
     return [*files, "sqlite:///a.sqlite", "duckdb:///a.duckdb"]
 
 
+def disk_results() -> Results:
+    """Keep most rows on disk, first in scratch files and then in a state's."""
+    points = np.random.default_rng(0).normal(size=(100_300, 8)).astype(np.float32)
+    StreamingKMeans(4, memory="2MiB", disk="1GiB").fit(points[:100_000]).save("large")
+    model = load("large")
+    for batch in np.split(points[100_000:], 10):
+        model.partial_fit(batch)
+    assert model.exact_
+    yield "on disk", model.cluster_centers_.tobytes()
+
+
 def command_results() -> Results:
     for place, source in enumerate(write_inputs()):
         query = ["--query", "select * from t"] if "://" in source else []
@@ -205,6 +216,6 @@ def check_all_compiled() -> None:
 if __name__ == "__main__":
     digests = Path(sys.argv[1])  # before the commands replace the arguments
     warnings.filterwarnings("error", module="evermeans")
-    results = [*library_results(), *command_results()]
+    results = [*library_results(), *disk_results(), *command_results()]
     check_all_compiled()
     digests.write_text("".join(f"{hashlib.sha256(bits).hexdigest()} {name}\n" for name, bits in results))

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from evermeans.errors import (
+        DiskError,
         EvermeansError,
         InputError,
         MissingExtraError,
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "NGAC",
+    "DiskError",
     "EvermeansError",
     "InputError",
     "MissingExtraError",

@@ -80,6 +80,18 @@ class StateError(EvermeansError):
     """A saved state cannot be opened or written to, and is left as it was."""
 
 
+class DiskError(EvermeansError, OSError):
+    """The rows that are past `memory` cannot go to disk.
+
+    Args:
+        errno: The system's number for the cause, given by position.
+        message: The place and the cause, given by position.
+    """
+
+    def __str__(self) -> str:
+        return str(self.strerror)
+
+
 class ShardError(EvermeansError):
     """Ray cannot be reached, or an actor has been lost with its rows."""
 

@@ -9,7 +9,6 @@ NAMED_INITS = ("k-means++", "random")
 MISSING_RULES = ("error", "skip", "mean")
 METRICS = ("euclidean", "cosine")
 TIME_UNITS = ("s", "ms", "us", "ns")
-DEFAULT_MEMORY = "2GiB"
 DEFAULT_MAX_CLUSTERS = 128
 
 # Within these, no weighted sum of squares can overflow float64.
@@ -52,7 +51,8 @@ class Parameters(CommonParameters):
     metric: str = "euclidean"
     n_init: int | str = 1
     relocate: bool | str = "auto"
-    memory: int | str | None = DEFAULT_MEMORY
+    memory: int | str | None = "auto"
+    disk: int | str = "auto"
     half_life: int | str | timedelta | None = None
     window: int | str | timedelta | None = None
     outliers: float | None = None

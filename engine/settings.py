@@ -23,6 +23,7 @@ from evermeans.parameters import (
 )
 from evermeans.units import Span, parse_size, parse_span
 
+AUTO = -1  # as a size, which is left to the machine
 # The parameters of each kind of estimator, under the name that a saved state has for it.
 KINDS: dict[str, type[CommonParameters]] = {"StreamingKMeans": Parameters, "NGAC": CommonParameters}
 # The parameters that cannot change between increments.
@@ -67,7 +68,8 @@ class Settings:
     max_iter: int | None
     tol: float
     random_state: Any
-    memory: float  # bytes; infinite for no limit
+    memory: float  # bytes, or AUTO; infinite for no limit
+    disk: float  # bytes, or AUTO
     window: Span | None
     half_life: Span | None
     outliers: float | None
@@ -84,10 +86,9 @@ class Settings:
         _check_count(values, is_auto)
         _check_features_and_start(values)
         _check_solver(values)
-        memory = math.inf if values.memory is None else parse_size("memory", values.memory)
         lasting = {name: lasting_form(name, getattr(values, name)) for name in LASTING}
         _check_key_and_time(values, [span for span in (lasting["window"], lasting["half_life"]) if span])
-        parsed: dict[str, Any] = vars(values) | lasting | {"memory": memory}
+        parsed: dict[str, Any] = vars(values) | lasting | _sizes(values)
         return cls(
             kind=kind,
             owner=type(parameters).__name__,
@@ -176,6 +177,18 @@ def check_predicting(parameters: CommonParameters) -> None:
     _check_choice("missing", parameters.missing, MISSING_RULES)
     if parameters.n_threads is not None:
         check_whole("n_threads", parameters.n_threads, 1)
+
+
+def _sizes(values: Parameters) -> dict[str, float]:
+    """Return the `memory` and the `disk`. Whoever sets just the first, with no key, wants a model that stays flat."""
+    memory: float = math.inf if values.memory is None else _size_or_auto("memory", values.memory)
+    disk = _size_or_auto("disk", values.disk, least=0)
+    is_flat = disk == AUTO and memory != AUTO and values.key is None
+    return {"memory": memory, "disk": 0 if is_flat or memory == math.inf else disk}
+
+
+def _size_or_auto(name: str, value: Any, least: int = 1) -> int:
+    return AUTO if isinstance(value, str) and value == "auto" else parse_size(name, value, least)
 
 
 def _check_count(values: Parameters, is_auto: bool) -> None:

@@ -34,11 +34,11 @@ def parse_span(name: str, value: Any) -> Span:
     return Span(int(length), is_time)
 
 
-def parse_size(name: str, value: Any) -> int:
+def parse_size(name: str, value: Any, least: int = 1) -> int:
     """Return the bytes that a parameter gives. "1kB" is 1,000, and both "1KiB" and "1k" are 1,024."""
     size = _size_in(value) if isinstance(value, str) else value
-    if isinstance(size, bool) or not (isinstance(size, int | Real) and 1 <= float(size) < 2**63):
-        raise ParameterError(f'{name} must be a number of bytes, or a size such as "512MiB" or "2GiB", not {value!r}.')
+    if isinstance(size, bool) or not (isinstance(size, int | Real) and least <= float(size) < 2**63):
+        raise ParameterError(f'{name} must be "auto", a number of bytes, or a size such as "512MiB", not {value!r}.')
     return int(float(size))
 
 

@@ -12,6 +12,7 @@ from evermeans.kernels.runtime.lazy_rows import Weighted, part_of, runs
 from evermeans.kernels.runtime.threads import run_chunks
 
 NO_NUMBERS = np.empty(0, np.int64)
+RUN = 2**15  # labels that are counted together
 
 
 def derive_seed(*parts: int | str) -> int:
@@ -59,14 +60,15 @@ def sample_rows(
     on its number, if those are given, and else on its place among those points, so that gaps decide nothing.
     """
     points, weights, _ = weighted
-    outside = np.flatnonzero(labels < 0) if labels.min(initial=0) < 0 else np.empty(0, np.int64)
+    inside = np.cumsum([0, *(np.count_nonzero(labels[at : at + RUN] >= 0) for at in range(0, len(labels), RUN))])
 
     def sample_part(part: slice) -> tuple[Indices, Doubles]:
         rows = np.empty(part.stop - part.start, np.int32)
         scaled = np.empty(part.stop - part.start)
         count = 0
         for some, floats in runs(points, part):
-            place = some.start - int(outside.searchsorted(some.start))
+            run = some.start // RUN
+            place = int(inside[run] + np.count_nonzero(labels[run * RUN : some.start] >= 0))
             columns = floats, part_of(weights, some), labels[some], part_of(numbers, some)
             count += _sample(
                 *columns, centers, per_weight, per_error, seed, place, some.start, rows[count:], scaled[count:]

@@ -38,6 +38,13 @@ def _no_call_is_long():
 
 
 @pytest.fixture
+def small_limits(monkeypatch):
+    from support.small_limits import lower_limits  # once its asserts are rewritten
+
+    lower_limits(monkeypatch.setattr)
+
+
+@pytest.fixture
 def run(tmp_path, monkeypatch):
     """Runs the command line in this process, in an empty folder. `files` are written there first."""
     monkeypatch.chdir(tmp_path)

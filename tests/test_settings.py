@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from evermeans import InputError, ParameterError, StreamingKMeans
+from evermeans.settings import AUTO
 from evermeans.streams import ingest
 
 from support.pretend_ray import pretend_ray
@@ -20,7 +21,7 @@ def test_settings_last_until_a_parameter_changes():
     settings = model.inner.settings()
     assert model.partial_fit(TABLE).inner.settings() is settings
     model.memory = "1MiB"
-    assert (settings.memory, model.inner.settings().memory) == (2**31, 2**20)
+    assert (settings.memory, model.inner.settings().memory) == (AUTO, 2**20)
     assert pickle.loads(pickle.dumps(model)).inner.settings().memory == 2**20
 
 

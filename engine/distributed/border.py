@@ -28,13 +28,13 @@ class BorderPart(NamedTuple):
 def border_of(store: PointStore, least_room: float) -> BorderPart | None:
     """Return the border of a store that has just been swept, or None if it has no more room than `least_room`."""
     assert store.sweeper
-    points, weights, scatters = store.table.weighted_points
-    clusters = len(store.moments.means()[0])
-    most = max(min(POINTS_PER_CLUSTER * clusters, MOST_VALUES // points.shape[1]), LEAST_POINTS)
+    clusters, width = store.moments.means()[1].shape
+    most = max(min(POINTS_PER_CLUSTER * clusters, MOST_VALUES // width), LEAST_POINTS)
     slots, room = (store.slots(0), np.inf) if store.counts.points <= most else store.sweeper.border(most)
     if not room > least_room:
         return None
     slots = slots[store.labels[slots] >= 0]
+    points, weights, scatters = store.table.weighted_points(slots)
     weights = weights[slots] if len(weights) else np.ones(len(slots))
     scatters = scatters[slots] if len(scatters) else np.zeros(len(slots))
     return BorderPart(WeightedPoints(points[slots], weights, scatters), store.labels[slots], room)

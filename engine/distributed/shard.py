@@ -19,6 +19,7 @@ from evermeans.kernels.nearest.discard_set import slack
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs, Points
 from evermeans.kernels.sums.moments import Moments
 from evermeans.shard import edits, feature_space, folding, listing, queries, transfer
+from evermeans.shard.allowance import Quota
 from evermeans.shard.protocol import Among
 from evermeans.shard.results import (
     Added,
@@ -29,10 +30,11 @@ from evermeans.shard.results import (
     FarthestPoints,
     Flows,
     Folded,
+    FoldPlan,
+    Footprint,
     HeldRows,
     NumberedPoints,
     PointCounts,
-    Slicing,
 )
 from evermeans.shard.store import PointStore
 
@@ -42,18 +44,25 @@ MESSAGE_BYTES = 2**26  # of points that the driver deals out at a time
 class RayShard:
     """This shard runs each operation on every actor's store, and joins the results. `Shard` says what each does."""
 
-    def __init__(self, pool: ActorPool, threads: int, new_table: transfer.NewTable) -> None:
+    def __init__(self, pool: ActorPool, threads: int, layout: dict[str, str], width: int) -> None:
         self.threads = threads
         self.places = pool.size
         self._pool = pool
+        self._quota = Quota()
         self._moments: Moments | None = None
         self._centers: Doubles | None = None  # of the last sweep, while nothing else has happened
         self._border: Border | None = None
         self._behind: Doubles | None = None  # centres that only the border has been swept with
-        self.counts = self._kept = PointCounts(*_summed(pool.ask([Request(_install, (new_table,))] * pool.size)))
+        self.counts = self._kept = PointCounts(*_summed(pool.ask([Request(_install, (layout, width))] * pool.size)))
 
-    def point_bytes(self) -> int:
-        return max(self._each(queries.point_bytes))
+    def allow(self, quota: Quota) -> None:
+        if quota != self._quota:
+            self._pool.tell(Request(_on_store, (PointStore.allow, (quota,), {})))
+            self._quota = quota
+
+    def footprint(self) -> Footprint:
+        failures, sizes = zip(*self._each(queries.footprint), strict=True)
+        return Footprint(next(filter(None, failures), None), max(sizes))
 
     def add(
         self, blocks: Iterable[Block], projection: Projection | None, to_unit_length: bool, rounds: bool = False
@@ -72,10 +81,8 @@ class RayShard:
     def halve_weights(self, times: int) -> None:
         self._each(edits.halve_weights, times)
 
-    def fold(
-        self, centers: Doubles, slicing: Slicing | None, room: int, seed: int, projection: Projection | None
-    ) -> Folded:
-        parts = self._each(folding.fold, centers, slicing, room, seed, projection)
+    def fold(self, plan: FoldPlan) -> Folded:
+        parts = self._each(folding.fold, plan)
         return Folded(sum(part.rows for part in parts), [stats for part in parts for stats in part.residuals])
 
     def project_new(self, projection: Projection) -> None:
@@ -154,8 +161,11 @@ class RayShard:
     def has_keys(self, keys: pa.Array) -> Flags:
         return reduce(np.logical_or, self._each(listing.has_keys, keys))
 
-    def assignments(self, centers: Doubles) -> Assignments:
-        return _in_order(self._each(listing.assignments, centers))
+    def assignments(self, centers: Doubles, rows: range) -> Assignments:
+        return _in_order(self._each(listing.assignments, centers, rows))
+
+    def next_row(self, row: int) -> int:
+        return min(self._each(listing.next_row, row))
 
     def changes(self, with_new: bool) -> Changes:
         return _in_order(self._each(listing.changes, with_new))
@@ -179,8 +189,8 @@ class RayShard:
         self._deal(transfer.append_all, blocks)
         self._each(transfer.restore, (), held, projection, centers)
 
-    def write[Written](self, write_lane: Callable[[PointStore, int], Written]) -> list[Written]:
-        return self._ask([Request(_on_store, (write_lane, (place,), {})) for place in range(self.places)])
+    def in_each_place[Result](self, step: Callable[[PointStore, int], Result]) -> list[Result]:
+        return self._ask([Request(_on_store, (step, (place,), {})) for place in range(self.places)])
 
     def commit(self, most_bytes: float) -> None:
         self._pool.tell(self._after_catching_up(Request(_on_store, (PointStore.commit, (most_bytes,), {}))))
@@ -267,8 +277,8 @@ def _in_order[Record: tuple[Any, ...]](records: list[Record]) -> Record:
 # The rest runs on the actors.
 
 
-def _install(actor: ShardActor, new_table: transfer.NewTable) -> PointCounts:
-    actor.store = PointStore(new_table(actor.threads, actor.place, actor.places), actor.threads)
+def _install(actor: ShardActor, layout: dict[str, str], width: int) -> PointCounts:
+    actor.store = PointStore.empty(layout, width, actor.threads)
     return actor.store.counts
 
 

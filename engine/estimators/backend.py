@@ -22,8 +22,8 @@ from evermeans.settings import Settings
 from evermeans.shard.local import LocalShard
 from evermeans.shard.protocol import Shard
 from evermeans.shard.results import ExportedRows
-from evermeans.shard.transfer import NewTable, empty_table, joint_layout
-from evermeans.state.segments import SavedRows, saved_table
+from evermeans.shard.transfer import joint_layout
+from evermeans.state.lanes import SavedRows, is_taken_whole, read_lanes
 from evermeans.units import size_text
 
 if TYPE_CHECKING:
@@ -66,23 +66,20 @@ class Backend:
         layout = {"inputs" if settings.is_projected else "points": row_type}
         if settings.forgets or settings.key is not None:  # rows can leave, so their slots will not be their numbers
             layout["rows"] = "int64"
-        self.shard = self._new_shard(partial(empty_table, layout, width))
+        self.shard = self._new_shard(layout, width)
         return self.shard
 
     def take_in(self, exported: ExportedRows, snapshot: StreamSnapshot) -> None:
         """Make a shard of the points that another has exported."""
-        layout = exported.layout
-        self.shard = _restored(
-            self._new_shard(partial(empty_table, layout, _width(layout, snapshot))), exported, snapshot
-        )
+        self.shard = _restored(self._shard_for(exported.layout, snapshot), exported, snapshot)
 
-    def load(self, saved: SavedRows, snapshot: StreamSnapshot, files: dict[str, pa.Buffer]) -> None:
-        """Make a shard of a checkpoint's points. This process has those `files` open already; actors open their own."""
+    def load(self, saved: SavedRows, snapshot: StreamSnapshot) -> None:
+        """Make a shard of a checkpoint's points."""
         layout = joint_layout([lane["layout"] for lane in saved.lanes])
-        shard = self._new_shard(
-            partial(saved_table, saved, layout, _width(layout, snapshot), {} if self.pool else files)
-        )
-        _restored(shard, ExportedRows(layout, (), saved.held), snapshot)
+        shard = self._shard_for(layout, snapshot)
+        shard.in_each_place(partial(read_lanes, saved, snapshot.clustering.centers, shard.places))
+        held = saved.held[:0] if is_taken_whole(saved, shard.places) else saved.held
+        _restored(shard, ExportedRows(layout, (), held), snapshot)
         if not (snapshot.is_empty or np.array_equal(shard.moments.means()[0], snapshot.clustering.masses)):
             raise saved.folder.damage("", "its rows do not add up to its clusters")
         self.shard = shard
@@ -92,16 +89,21 @@ class Backend:
         """Note that a checkpoint has this shard's points."""
         self.saved = saved
 
-    def memory_after_move(self, settings: Settings, snapshot: StreamSnapshot, earlier_places: int) -> int | None:
-        """Return a larger `memory` if rows that have come to fewer places would fold, since it is for each place."""
+    def budget_after_move(self, settings: Settings, snapshot: StreamSnapshot, earlier_places: int) -> dict[str, int]:
+        """Return a larger `memory` or `disk` (each is for one place) if rows that have come to fewer would fold."""
         assert self.shard
-        total = Budget.resolve(settings, snapshot.progress.budget).total
-        if self.shard.places >= earlier_places or self.shard.point_bytes() <= total / 2:
-            return None
-        size = math.ceil(total * earlier_places / self.shard.places)
-        message = f"memory is now {size_text(size)}, to hold the rows of {earlier_places} shards."
-        logging.getLogger("evermeans").warning(message)
-        return size
+        if self.shard.places >= earlier_places:
+            return {}
+        budget = Budget.resolve(settings, snapshot.progress.budget).with_disk()
+        disk = budget.usable_disk(snapshot.progress.summaries)
+        if self.shard.footprint().size <= (budget.total + disk) / 2:
+            return {}
+        size = math.ceil((budget.total + disk) * earlier_places / self.shard.places)
+        name, size = ("disk", size - int(budget.total)) if disk else ("memory", size)
+        logging.getLogger("evermeans").warning(
+            f"{name} is now {size_text(size)}, to hold the rows of {earlier_places} shards."
+        )
+        return {name: size}
 
     def revive(self, snapshot: Snapshot | None) -> None:
         """If an actor has been lost, start new ones from a checkpoint that has just the snapshot's rows, or raise."""
@@ -116,7 +118,7 @@ class Backend:
         if self.saved and self.saved.clustering is snapshot.clustering:
             with suppress(StateError):  # another writer has moved on
                 fresh = Backend(self.shards, self._n_threads)
-                fresh.load(self.saved, snapshot, {})
+                fresh.load(self.saved, snapshot)
                 self._become(fresh)
                 return
         way = f"Load {self.saved.folder.path}, and send what came after it" if self.saved else "Start afresh"
@@ -133,13 +135,21 @@ class Backend:
     def _become(self, other: "Backend") -> None:
         vars(self).update(vars(other))  # in one call, which no interrupt can split
 
-    def _new_shard(self, new_table: NewTable) -> Shard:
+    def _shard_for(self, layout: dict[str, str], snapshot: StreamSnapshot) -> Shard:
+        """Return an empty shard for the snapshot's points, which are in input units or in feature space."""
+        shard = self._new_shard(
+            layout, snapshot.columns.width if "inputs" in layout else snapshot.clustering.centers.shape[1]
+        )
+        shard.allow(snapshot.progress.quota)
+        return shard
+
+    def _new_shard(self, layout: dict[str, str], width: int) -> Shard:
         threads = int(self._n_threads or available_threads())
         if not self.pool:
-            return LocalShard(new_table(threads, 0, 1), threads)
+            return LocalShard.empty(layout, width, threads)
         from evermeans.distributed.shard import RayShard
 
-        return RayShard(self.pool, threads, new_table)
+        return RayShard(self.pool, threads, layout, width)
 
 
 def _restored(shard: Shard, exported: ExportedRows, snapshot: StreamSnapshot) -> Shard:
@@ -147,8 +157,3 @@ def _restored(shard: Shard, exported: ExportedRows, snapshot: StreamSnapshot) ->
     shard.restore(exported.blocks, exported.held, snapshot.projection, centers)
     shard.commit(math.inf)
     return shard
-
-
-def _width(layout: dict[str, str], snapshot: Snapshot) -> int:
-    """Return the width of the points as they are stored: in input units, or in feature space."""
-    return snapshot.columns.width if "inputs" in layout else len(snapshot.clustering.centers[0])

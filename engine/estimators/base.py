@@ -404,10 +404,10 @@ class Estimator(Conventions, ABC):
 
     def _settings_to_learn(self, model: Model[Any]) -> Settings:
         """Return the settings, once the model's points lie on as many shards as they ask for."""
-        with model.lock:  # so that no thread learns with the old `memory` once the points have moved
+        with model.lock:  # so that no thread learns with the old budget once the points have moved
             if (settings := self._settings()).shards == model.backend.shards:
                 return settings
-            model.move_points(settings, lambda memory: self.set_params(memory=memory))
+            model.move_points(settings, self.set_params)
             return self._settings()
 
     def _predictor(self) -> Predictor:

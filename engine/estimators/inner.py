@@ -4,18 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from evermeans.estimators.kmeans_model import KMeansModel
 from evermeans.estimators.model import Model
 from evermeans.estimators.predict import Predictor
 from evermeans.estimators.profile import Profile, chances_for_map
+from evermeans.increment.budget import listing_quota
 from evermeans.increment.forgetting import Clock, Forgetting
 from evermeans.increment.history import History
 from evermeans.increment.progress import Progress
 from evermeans.increment.snapshot import Snapshot, StreamSnapshot
 from evermeans.kernels.runtime.arrays import Doubles, Longs
 from evermeans.settings import Settings
+from evermeans.shard.allowance import Quota
 from evermeans.shard.results import ExportedRows, HeldRows, NumberedPoints
 from evermeans.solver.radii import RadiusScorer
 from evermeans.state.checkpoint import Checkpoint
@@ -94,6 +95,11 @@ class Inner:
         """Return the Arrow type in which it gives its keys back, if it has any."""
         return self._progress.key_type if self._progress else None
 
+    @property
+    def listing_quota(self) -> Quota:
+        """Return when a list of its rows or keys goes to disk."""
+        return listing_quota(self.settings(), self._progress.budget if self._progress else None)
+
     def held_rows(self) -> HeldRows:
         """Return the numbers and keys of the rows that are held aside."""
         if not self.has_rows:
@@ -142,13 +148,15 @@ class Inner:
 
     # Saving, loading and copying
 
-    def stage(self, folder: StateFolder, replace: bool = False, lists_removals: bool = False) -> Checkpoint:
+    def stage(
+        self, folder: StateFolder, replace: bool = False, lists_removals: bool = False, is_last: bool = True
+    ) -> Checkpoint:
         """Write the files of a checkpoint in a folder whose lock is held, and return it to be published."""
-        return self._model.stage(self.settings(), folder, replace, lists_removals)
+        return self._model.stage(self.settings(), folder, replace, lists_removals, is_last)
 
-    def restore(self, record: ModelRecord, files: dict[str, pa.Buffer]) -> int | None:
-        """Take on what a state holds. Return a larger `memory` if its points, on fewer shards, need one."""
-        return self._model.restore(record, self.settings(), files)
+    def restore(self, record: ModelRecord) -> dict[str, int]:
+        """Take on what a state holds. Return a larger `memory` or `disk` if its points, on fewer shards, need one."""
+        return self._model.restore(record, self.settings())
 
     def predict_from(self, snapshot: Snapshot) -> None:
         """Make a model that has learnt nothing predict from this snapshot."""

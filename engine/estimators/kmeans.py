@@ -1,5 +1,6 @@
 """Defines `StreamingKMeans`, the main estimator."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -15,6 +16,10 @@ from evermeans.increment.snapshot import StreamSnapshot
 from evermeans.kernels.nearest.labels import GONE
 from evermeans.kernels.runtime.arrays import Indices, Longs
 from evermeans.parameters import Parameters
+from evermeans.shard.results import Assignments
+from evermeans.shard.spool import spooled
+
+LISTED_ROWS = 2**18  # in a batch
 
 
 @dataclass(eq=False, repr=False)
@@ -39,7 +44,9 @@ class StreamingKMeans(Estimator, Parameters):
         n_init: How many starts to try on the first increment. "auto" is 10 for "random", and else 1.
         relocate: Move little-used centres to where they lower the squared error more. "auto" does so in every
             increment but the one that is given centres as `init`.
-        memory: Bytes, a size such as "512MiB", or None for no limit. Past it, rows fold into summaries.
+        memory: Bytes, a size such as "512MiB", or None for no limit. "auto" is up to 2GiB. Past it, rows go to `disk`.
+        disk: A size for the rows past `memory`. Past it too, rows fold into summaries. "auto" is up to 64GiB, or 0 for
+            a model that is given a `memory` and has no key.
         half_life: Rows, or a span such as "1h", over which a row's weight falls by half.
         window: Cluster only this many of the latest rows, or those of this latest span.
         missing: What to do with NaN or null: "error", "skip" the row, or fill in the column's "mean" so far.
@@ -48,7 +55,7 @@ class StreamingKMeans(Estimator, Parameters):
         tol: Stop once the centres' squared moves sum to this share of the columns' mean variance.
         random_state: The seed, None, or a NumPy generator. The same increments and seed give the same bits.
         n_threads: None uses every core that the process may run on. With shards, it is for each.
-        shards: Keep the rows on this many Ray actors, each with `memory` of its own.
+        shards: Keep the rows on this many Ray actors, each with `memory` and `disk` of its own.
 
     Attributes:
         cluster_centers_: The centres in input units, a row for each id. An id that is not live has NaN.
@@ -125,11 +132,12 @@ class StreamingKMeans(Estimator, Parameters):
         self._model.merge(self._settings_to_learn(self._model), *other.inner.export())
         return self
 
-    def assignments(self, *, partial: bool = False) -> pa.Table:
+    def assignments(self, *, partial: bool = False, stream: bool = False) -> pa.Table | pa.RecordBatchReader:
         """List every row with its cluster.
 
         Args:
             partial: Whether to list just the rows that are not folded. Without it, a folded model raises an error.
+            stream: Whether to give a reader of batches in place of a table. The model may not learn until it has ended.
 
         Returns:
             A table of `row`, `cluster` and `distance`. Rows count from 0 in order of arrival, and a model with a key
@@ -140,17 +148,14 @@ class StreamingKMeans(Estimator, Parameters):
             >>> StreamingKMeans(2).fit([[0], [2], [10]]).assignments().to_pydict()
             {'row': [0, 1, 2], 'cluster': [1, 1, 0], 'distance': [1.0, 1.0, 0.0]}
         """
-        with self._model.in_step() as (snapshot, shard):
+        model = self._model
+        with model.in_step() as (snapshot, _):
             _check_whole(snapshot, partial)
-            rows, keys, labels, squared = shard.assignments(snapshot.clustering.centers)
-        progress = snapshot.progress
-        can_lose_rows = self.key is not None or self.window is not None or self.half_life is not None
-        if len(rows) < progress.given and not (can_lose_rows or progress.summaries):  # the others were skipped
-            all_labels, all_squared = np.full(progress.given, -1, np.int32), np.empty(progress.given)
-            all_labels[rows], all_squared[rows] = labels, squared
-            rows, labels, squared = np.arange(progress.given, dtype=np.int64), all_labels, all_squared
-        distances = from_numpy(np.sqrt(np.where(labels >= 0, squared, 0)), labels >= 0)
-        return self._named(snapshot, rows, keys, cluster=from_numpy(labels), distance=distances)
+            schema = self._as_table(snapshot, Assignments()).schema
+            batches = self._assignment_batches(model, snapshot)
+            if stream:
+                return pa.RecordBatchReader.from_batches(schema, batches)
+            return spooled(batches, schema, self.inner.listing_quota.memory)
 
     def changes(self, *, partial: bool = False) -> pa.Table:
         """List the rows that the last increment added, moved or took out.
@@ -181,6 +186,25 @@ class StreamingKMeans(Estimator, Parameters):
             previous, current = np.append(previous, np.full_like(added, GONE)), np.append(current, added)
         return self._named(snapshot, rows, keys, previous=_nullable(previous), cluster=_nullable(current))
 
+    def _assignment_batches(self, model: KMeansModel, snapshot: StreamSnapshot) -> Iterator[pa.RecordBatch]:
+        given = snapshot.progress.given
+        can_lose_rows = self.key is not None or self.window is not None or self.half_life is not None
+        lists_skipped = not (can_lose_rows or snapshot.progress.summaries)
+        start = 0
+        while start < given:
+            numbers = range(start, min(start + LISTED_ROWS, given))
+            with model.in_step() as (now, shard):
+                if now.clustering is not snapshot.clustering:
+                    raise ParameterError("the model has learnt since this list of its rows began. List them again.")
+                listed = shard.assignments(snapshot.clustering.centers, numbers)
+                start = numbers.stop if lists_skipped else shard.next_row(numbers.stop)
+            yield from self._as_table(snapshot, listed.of_all(numbers) if lists_skipped else listed).to_batches()
+
+    def _as_table(self, snapshot: StreamSnapshot, listed: Assignments) -> pa.Table:
+        rows, keys, labels, squared = listed
+        distances = from_numpy(np.sqrt(np.where(labels >= 0, squared, 0)), labels >= 0)
+        return self._named(snapshot, rows, keys, cluster=from_numpy(labels), distance=distances)
+
     def _named(self, snapshot: StreamSnapshot, rows: Longs, keys: pa.Array | None, **columns: pa.Array) -> pa.Table:
         if self.key is None:
             return pa.table({"row": from_numpy(rows), **columns})
@@ -193,7 +217,7 @@ def _check_whole(snapshot: StreamSnapshot, partial: bool) -> None:
     if snapshot.progress.summaries and not partial:
         raise ParameterError(
             "rows have been folded into summaries to stay within memory, so not all can be listed. Pass "
-            "partial=True for the others, use predict, or start afresh with more memory."
+            "partial=True for the others, use predict, or start afresh with more memory or disk."
         )
 
 

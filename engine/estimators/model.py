@@ -118,16 +118,15 @@ class Model[Learning: Snapshot](ABC):  # `Learning` is the kind of snapshot that
         self.backend.revive(before)
         return before  # type: ignore[return-value]
 
-    def move_points(self, settings: Settings, raise_memory: Callable[[int], object]) -> None:
-        """Put the points on as many shards as the settings ask for, once `memory` is raised if they need that."""
+    def move_points(self, settings: Settings, set_params: Callable[..., object]) -> None:
+        """Put the points on as many shards as the settings ask for, once the budget is raised if they need that."""
         with self.lock:
             try:
                 before = self.resumed(settings)
                 old, new = self.backend, Backend(settings.shards, settings.n_threads)
                 if old.shard and isinstance(before, StreamSnapshot):
                     new.take_in(old.shard.export(), before)
-                    if memory := new.memory_after_move(settings, before, old.shard.places):
-                        raise_memory(memory)
+                    set_params(**new.budget_after_move(settings, before, old.shard.places))
             except Exception as error:
                 raise_if_out_of_memory(error)
                 raise
@@ -141,31 +140,31 @@ class Model[Learning: Snapshot](ABC):  # `Learning` is the kind of snapshot that
         """Return a context in which the error for a lost actor or a lack of memory says what can be done."""
         return SafeToLeave(self._recovering())
 
-    def stage(self, settings: Settings, folder: StateFolder, replace: bool, lists_removals: bool) -> Checkpoint:
+    def stage(
+        self, settings: Settings, folder: StateFolder, replace: bool, lists_removals: bool, is_last: bool
+    ) -> Checkpoint:
         """Write the files of a checkpoint, and return it to be published."""
         with self.lock, ExitStack() as stack:
             snapshot = self.published
             settings.check_unchanged(snapshot.lasting)
             shard = stack.enter_context(self.in_step())[1] if isinstance(snapshot, StreamSnapshot) else None
-            record = ModelRecord(
-                settings, snapshot, self.batches, self.notes, self.lineage, self.checkpoints, self.backend.saved
-            )
-            checkpoint = stage(folder, record, shard, self.backend.note_saved, replace, lists_removals)
+            record = ModelRecord(settings, snapshot, self.batches, self.notes, self.lineage, self.checkpoints, None)
+            checkpoint = stage(folder, record, shard, self.backend.note_saved, replace, lists_removals, is_last)
             self.checkpoints = self.checkpoints | checkpoint.tokens
         return checkpoint
 
-    def restore(self, record: ModelRecord, settings: Settings, files: dict[str, pa.Buffer]) -> int | None:
-        """Become the model that a state holds. Return a larger `memory` if its points, on fewer shards, need one."""
+    def restore(self, record: ModelRecord, settings: Settings) -> dict[str, int]:
+        """Become the model that a state holds. Return a larger budget if its points, on fewer shards, need one."""
         self.snapshot = record.snapshot
         self.batches = record.batches
         self.notes = record.notes
         self.lineage = record.lineage or self.lineage
         self.checkpoints = record.checkpoints
         if not (record.saved_rows and isinstance(record.snapshot, StreamSnapshot)):
-            return None
+            return {}
         self.backend = Backend(settings.shards, settings.n_threads)
-        self.backend.load(record.saved_rows, record.snapshot, files)
-        return self.backend.memory_after_move(settings, record.snapshot, len(record.saved_rows.lanes))
+        self.backend.load(record.saved_rows, record.snapshot)
+        return self.backend.budget_after_move(settings, record.snapshot, len(record.saved_rows.lanes))
 
     @contextmanager
     def _in_step(self) -> Iterator[tuple[StreamSnapshot, Shard]]:

@@ -1,7 +1,8 @@
 """Takes the first step of an increment: rows come, replace others, are removed and expire."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +10,16 @@ import pyarrow as pa
 
 from evermeans.data.batch import Batch
 from evermeans.data.block import Block
-from evermeans.data.keys import pick
 from evermeans.data.projection import Projection
 from evermeans.errors import InputError
+from evermeans.increment.budget import listing_quota
 from evermeans.increment.forgetting import LIFETIME, Forgetting, refuse_if_set_by_few
 from evermeans.increment.progress import Progress
 from evermeans.settings import Settings
-from evermeans.shard.key_index import places_of
+from evermeans.shard.allowance import Allowance
+from evermeans.shard.key_index import KeyColumn
 from evermeans.shard.protocol import Shard
+from evermeans.shard.spool import gathered
 
 
 class Admitted(NamedTuple):
@@ -29,7 +32,7 @@ class Admitted(NamedTuple):
     removed: int
     expired: int
     has_lost_rows: bool  # earlier rows have left, or lost weight
-    keys: pa.Array | None  # of every row that was given
+    keys: KeyColumn | None  # of every row that was given
 
 
 def admit(
@@ -45,16 +48,19 @@ def admit(
     earlier_rows = shard.counts.rows
     replaced = removed = expired = 0
     keys = None
+    if settings.forgets or settings.key is not None:  # which need to see the whole batch first
+        quota = listing_quota(settings, progress.budget)
+        if settings.key is not None:
+            blocks = _moving_keys(batch, blocks, keys := KeyColumn(Allowance(quota)))
+        blocks = gathered(blocks, lambda block: block.points.nbytes, quota.memory)
     if batch.taken_back is not None:
         progress, replaced = _take_back(shard, batch.taken_back, progress)
     if settings.forgets:  # first, since a row that its own batch replaces still moves the clock
         progress, blocks, expired = _stamp(settings, shard, batch, list(blocks), progress)
-    if settings.key is not None:
-        blocks = list(blocks)
+    if keys is not None:
         removals = batch.removals
-        if batch.keys:
-            keys = pa.concat_arrays(batch.keys)
-            blocks, replaced, removals = _last_of_each_key(batch, blocks, keys)
+        if len(keys):
+            blocks, replaced, removals = _last_of_each_key(batch, list(blocks), keys)
         if removals is not None:
             progress, removed = _remove(shard, removals, progress, are_named=batch.removals is not None)
 
@@ -85,8 +91,6 @@ def admit(
 def _take_back(shard: Shard, row: int, progress: Progress) -> tuple[Progress, int]:
     """Unlearn one row, and return the progress and how many rows that took out."""
     count = shard.take_back(row)
-    # Saved segments need not have row numbers, so they cannot list it as gone.
-    progress = progress._replace(era=progress.era + 1)
     if count and row == progress.given - 1:  # the next row gets its number
         clock = progress.clock._replace(ordinal=max(progress.clock.ordinal - 1, -1))
         progress = progress._replace(given=row, clock=clock)
@@ -108,7 +112,7 @@ def _stamp(
     # By a new epoch every row has been replaced, so this pass costs little for each.
     expired = shard.expire(forgetting.cutoffs(clock))
     shard.halve_weights(min(clock.epoch - before.epoch, 4 * LIFETIME))
-    return progress._replace(clock=clock, era=progress.era + 1, baseline=None).without_stats(), blocks, expired
+    return progress._replace(clock=clock, baseline=None).without_stats(), blocks, expired
 
 
 def _check_times(settings: Settings, blocks: list[Block], progress: Progress, earlier_rows: int) -> None:
@@ -125,16 +129,28 @@ def _check_times(settings: Settings, blocks: list[Block], progress: Progress, ea
         logging.getLogger("evermeans").warning(f"all {len(times):,} rows of an increment are too old to count")
 
 
-def _last_of_each_key(batch: Batch, blocks: list[Block], keys: pa.Array) -> tuple[list[Block], int, pa.Array | None]:
+def _moving_keys(batch: Batch, blocks: Iterable[Block], keys: KeyColumn) -> Iterator[Block]:
+    """Yield the blocks, and move the keys that the batch has read meanwhile to that column."""
+    for block in chain(blocks, [None]):
+        for some in batch.keys:
+            keys.extend(some)
+        batch.keys.clear()
+        if block is not None:
+            yield block
+
+
+def _last_of_each_key(
+    batch: Batch, blocks: list[Block], keys: KeyColumn
+) -> tuple[Iterable[Block], int, pa.Array | None]:
     """Return the last row of each key, how many rows gave way to those, and the keys whose last row is skipped."""
-    is_last = places_of(keys, keys) == np.arange(len(keys))
+    is_last = np.concatenate([keys.find(some) == np.arange(part.start, part.stop) for part, some in keys.parts()])
     is_skipped = np.zeros(batch.rows, bool)
     is_skipped[batch.skipped] = True
-    kept = np.flatnonzero(is_last[~is_skipped])
+    flags = np.split(is_last[~is_skipped], np.cumsum([len(block.points) for block in blocks]))
     return (
-        [Block.joined(blocks).take(kept)] if len(kept) else [],
+        (block.take(np.flatnonzero(kept)) for block, kept in zip(blocks, flags, strict=False) if kept.any()),
         int(np.count_nonzero(~is_last & ~is_skipped)),
-        pick(keys, is_last & is_skipped) if is_skipped.any() else None,
+        keys.take(np.flatnonzero(is_last & is_skipped).astype(np.int32)) if is_skipped.any() else None,
     )
 
 

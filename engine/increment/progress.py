@@ -6,6 +6,7 @@ from evermeans.increment.budget import Budget
 from evermeans.increment.forgetting import Clock
 from evermeans.increment.outliers import Review
 from evermeans.increment.refresh import Space
+from evermeans.shard.allowance import Quota
 from evermeans.solver.relocation import Baseline
 from evermeans.solver.stable_ids import IdAnchors
 
@@ -14,7 +15,6 @@ class Progress(NamedTuple):
     """Progress is each step's own state, as the last increment left it. It is saved with the model."""
 
     seed: int = 0
-    era: int = 0  # rises when the points change other than by coming and going, so that saved ones are out of date
     summaries: int = 0
     key_type: str | None = None
 
@@ -39,6 +39,7 @@ class Progress(NamedTuple):
 
     # Folding
     budget: Budget | None = None
+    quota: Quota = Quota()  # which follows from the budget, and is not saved
 
     def after_departures(self) -> "Progress":
         """Return the progress once rows have left their clusters or lost weight, so the best error may be lower."""

@@ -17,6 +17,7 @@ from evermeans.kernels.draws import derive_seed
 from evermeans.kernels.runtime.arrays import Longs
 from evermeans.settings import Settings
 from evermeans.shard.protocol import Shard
+from evermeans.shard.results import FoldPlan
 from evermeans.solver.lloyd import Clustering, Limits, Solver
 from evermeans.solver.relocation import Relocator
 from evermeans.solver.seeding import NO_WEIGHT, first_clustering
@@ -78,8 +79,8 @@ class Increment:
 
     def costs(self) -> Costs:
         """Return what the memory budget allows in this feature space."""
-        if (budget := Budget.resolve(self._settings, self.progress.budget)) is not self.progress.budget:
-            self.progress = self.progress._replace(budget=budget)
+        budget = self.progress.budget
+        assert budget
         features = self.projection.width if self.projection else self._width
         return Costs.of(self._settings, budget, self._width, features, keeps_inputs=bool(self.progress.space))
 
@@ -120,23 +121,25 @@ class Increment:
         self.progress = self.progress._replace(baseline=baseline)
         return clustering
 
-    def fold(self, clustering: Clustering, costs: Costs) -> tuple[Clustering, int]:
+    def fold(self, clustering: Clustering, costs: Costs, budget: Budget) -> tuple[Clustering, int]:
         """Fold the points into summaries. Return their clustering, and how many rows were folded for the first time."""
         if not clustering.mass:
             raise InputError(NO_WEIGHT)
+        costs.check(needs_summaries=True)
         heartbeat.begin_step("folding the rows")
         shard = self._shard
         progress = self.progress
         earlier = shard.counts
         seed = derive_seed(self._seed, "fold")
-        folded = shard.fold(clustering.centers, self._forgetting.slicing, costs.most_points, seed, self.projection)
-        if progress.budget and not (progress.summaries or earlier.summaries):
+        slicing = self._forgetting.slicing
+        folded = shard.fold(FoldPlan(clustering.centers, slicing, costs.most_points, seed, self.projection))
+        if not (progress.summaries or earlier.summaries):
+            disk = ", and what the disk can take" if budget.disk_asked else ""
             logging.getLogger("evermeans").warning(
-                f"the rows have outgrown the memory budget of {size_text(int(progress.budget.total))}. From here on "
+                f"the rows have outgrown the memory budget of {size_text(int(budget.total))}{disk}. From here on "
                 "they are folded into summaries, and the clusters are no longer exact."
             )
         self.progress = progress._replace(
-            era=progress.era + 1,
             space=progress.space and progress.space.after_fold(shard, self._settings, folded.residuals),
             dropped=progress.dropped + earlier.held - shard.counts.held,
             review=progress.review._replace(held=min(progress.review.held, shard.counts.held)),
@@ -181,7 +184,6 @@ class Increment:
             # Beside the passes that a new space costs, a thorough search is cheap.
             baseline=progress.baseline and progress.baseline._replace(only_grown=False, thorough_at=0),
             anchors=None,
-            era=progress.era + (self._shard.counts.summaries > 0),  # their scatters have changed
         )
         clustering = self.solver.as_labelled()
         return clustering if clustering.mass else None

@@ -12,7 +12,7 @@ from evermeans.data.block import Block
 from evermeans.data.missing import with_skipped
 from evermeans.increment.admit import Admitted, admit
 from evermeans.increment.batch_ids import BatchIds
-from evermeans.increment.budget import must_fold
+from evermeans.increment.budget import Budget, apply_budget, listing_quota
 from evermeans.increment.forgetting import Forgetting
 from evermeans.increment.history import History
 from evermeans.increment.id_changes import may_be_deserted
@@ -22,6 +22,8 @@ from evermeans.increment.steps import Increment
 from evermeans.kernels.runtime.arrays import Indices
 from evermeans.report import Report
 from evermeans.settings import Settings
+from evermeans.shard.allowance import Allowance
+from evermeans.shard.growable import GrowingArray
 from evermeans.shard.protocol import Shard
 from evermeans.shard.results import Changes
 
@@ -30,7 +32,7 @@ class Taken(NamedTuple):
     """This is what an increment leaves for the caller to commit."""
 
     snapshot: StreamSnapshot
-    most_bytes: float  # that the shard may keep in each place
+    most_bytes: float  # of memory and disk, that the shard may keep in each place
 
 
 class Listing(NamedTuple):
@@ -53,21 +55,27 @@ def take_increment(
 ) -> Taken:
     """Admit the batch, whose blocks these are, and bring the clusters to a fixed point over all the rows.
 
-    Unless it `is_bounded`, the memory budget is left for the next increment to apply.
+    Unless it `is_bounded`, rows past the budget go to disk if there is any, and the next increment folds them.
     """
     began = time.perf_counter()
     rounds_directions = before.rounds_directions if before else batch.rounds_directions
-    admitted = admit(settings, shard, batch, blocks, progress, before.projection if before else None, rounds_directions)
+    projection = before.projection if before else None
     assert batch.columns
+    budget = Budget.resolve(settings, progress.budget)
+    shard.allow(quota := budget.quota(settings, batch.columns.width, projection))
+    if budget is not progress.budget or quota != progress.quota:
+        progress = progress._replace(budget=budget, quota=quota)
+    admitted = admit(settings, shard, batch, blocks, progress, projection, rounds_directions)
     increment = Increment(settings, before, shard, batch.columns.width, admitted.progress, progress.increments + 1)
 
     drift = increment.meet_new_rows(admitted.rows, admitted.has_lost_rows)
     increment.refresh_space()
     costs = increment.costs()
+    is_near_folding = is_bounded and bool(not budget.disk or progress.summaries)
     if is_bounded:
-        costs.check()
+        costs.check(needs_summaries=is_near_folding)
     clustering = increment.converge()
-    clustering = increment.review_outliers(clustering, costs.most_held if is_bounded else math.inf)
+    clustering = increment.review_outliers(clustering, costs.most_held if is_near_folding else math.inf)
     clustering = increment.close_gaps_in_first_ids(clustering)
 
     lists_new = settings.key is not None or batch.is_merge
@@ -77,11 +85,15 @@ def take_increment(
         listing = _list_rows(settings, shard, batch, admitted, lists_new)
 
     folded = 0
-    if is_bounded and must_fold(settings, shard, costs, has_new_rows=admitted.rows > 0):
-        clustering, folded = increment.fold(clustering, costs)
+    if is_bounded:
+        budget, must_fold = apply_budget(settings, shard, budget, costs, has_new_rows=admitted.rows > 0)
+        if must_fold:
+            clustering, folded = increment.fold(clustering, costs, budget)
 
     counts = shard.counts
-    progress = increment.progress._replace(summaries=counts.summaries, key_type=batch.key_type or progress.key_type)
+    progress = increment.progress._replace(
+        summaries=counts.summaries, key_type=batch.key_type or progress.key_type, budget=budget
+    )
     weight_unit = Forgetting.of(settings).weight_unit(progress.clock)
     generations, relocated = increment.generations(clustering)
     report = Report(
@@ -124,7 +136,7 @@ def take_increment(
         changes=listing.changes,
         lists_new=lists_new,
     )
-    return Taken(snapshot, costs.most_bytes if is_bounded else math.inf)
+    return Taken(snapshot, costs.most_bytes + budget.usable_disk(counts.summaries) if is_bounded else math.inf)
 
 
 def _list_rows(settings: Settings, shard: Shard, batch: Batch, admitted: Admitted, lists_new: bool) -> Listing:
@@ -134,7 +146,11 @@ def _list_rows(settings: Settings, shard: Shard, batch: Batch, admitted: Admitte
     if settings.key is None:
         labels = with_skipped(shard.new_labels(), batch.skipped, -1)
     else:
-        labels = np.empty(0, np.int32) if admitted.keys is None else shard.labels_of(admitted.keys)
+        assert admitted.keys is not None
+        found = GrowingArray(np.int32, allowance=Allowance(listing_quota(settings, admitted.progress.budget)))
+        for _, keys in admitted.keys.parts():
+            found.extend(len(keys), shard.labels_of(keys))
+        labels = found.view()
     return Listing(labels, changes, changes.moved)
 
 

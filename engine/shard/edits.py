@@ -1,6 +1,6 @@
 """Adds points to a store, takes them out, and holds them aside. `Shard` says what each operation does."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,6 @@ from evermeans.data.row_types import fitted
 from evermeans.kernels.nearest.labels import GONE, HELD
 from evermeans.kernels.runtime.arrays import Doubles, Longs
 from evermeans.kernels.runtime.lazy_rows import as_floats
-from evermeans.shard.growable import GrowingArray
 from evermeans.shard.results import NEVER, Added
 from evermeans.shard.store import PointStore
 
@@ -46,18 +45,21 @@ def add(
 
 def remove(store: PointStore, keys: pa.Array) -> int:
     """Mark the rows that have these keys as gone."""
-    slots = store.slots_of_keys(keys)
-    if len(slots := np.unique(slots[slots >= 0])):
+    table = store.table
+    if table.keys is None:
+        return 0
+    slots = table.keys.find(keys)
+    slots = np.unique(slots[slots >= 0])
+    table.removed.extend(len(slots), slots)  # those that have expired too, since a state may still hold them
+    if len(slots := slots[store.labels[slots] != GONE]):
         store.set_aside(slots, GONE)
     return len(slots)
 
 
 def take_back(store: PointStore, row: int) -> int:
     """Mark the row with this number as gone."""
-    table = store.table
     if len(slots := store.slots_of_rows(np.array([row]))):
-        if "rows" not in table.columns:  # so far a row's slot has been its number
-            table.columns["rows"] = GrowingArray.filled(np.int64, len(table), np.arange(len(table)))
+        store.table.number_rows()
         store.set_aside(slots, GONE)
     return len(slots)
 
@@ -75,7 +77,7 @@ def expire(store: PointStore, cutoffs: dict[str, int]) -> int:
         for start in range(0, len(due), RUN):
             runs = due[start : start + RUN]
             members = np.minimum(runs[:, None] * RUN + np.arange(RUN), slots - 1)
-            stamps = np.where(store.labels[members] == GONE, NEVER, store.table.view(column)[members])
+            stamps = np.where(store.labels[members] == GONE, NEVER, store.table.take(column, members))
             if len(expired := members[stamps <= cutoff]):
                 store.set_aside(expired[: np.searchsorted(expired, slots - 1) + 1].astype(np.int32), GONE)
             oldest[runs] = np.where(stamps <= cutoff, NEVER, stamps).min(axis=1)
@@ -87,8 +89,13 @@ def expire(store: PointStore, cutoffs: dict[str, int]) -> int:
 def halve_weights(store: PointStore, times: int) -> None:
     """Put in new columns of weights and scatters, so that a rollback still finds the old ones."""
     for name in store.table.columns.keys() & {"weights", "scatters"}:
-        values = np.ldexp(np.where(store.labels == GONE, 0, store.table.view(name)), -times)
-        store.table.columns[name] = GrowingArray.filled(np.float64, len(values), values)
+        rework_column(store, name, lambda values: np.ldexp(values, -times))
+
+
+def rework_column(store: PointStore, name: str, change: Callable[[Doubles], Doubles]) -> None:
+    """Put in a new column that is the old one with that change, and zero for the points that are gone."""
+    old = store.table.view(name)
+    store.table.put_column(name, np.float64, lambda part: change(np.where(store.labels[part] == GONE, 0, old[part])))
     store.drop_caches()
 
 
@@ -112,10 +119,11 @@ def _upsert(store: PointStore, block: Block) -> tuple[int, int]:
     is_same = np.zeros(len(slots), bool)
     for start in range(0, len(known), table.step):
         new = block.take(places := known[start : start + table.step])
-        weights = table.view("weights")[slots[places]] if "weights" in table.columns else 1
-        same = (table.given[slots[places]] == as_floats(new.points)).all(axis=1) & (weights == new.row_weights)
+        old = slots[places]
+        weights = table.take("weights", old) if "weights" in table.columns else 1
+        same = (table.given(old)[old] == as_floats(new.points)).all(axis=1) & (weights == new.row_weights)
         for name, values in new.metadata.items():
-            same &= table.view(name)[slots[places]] == values
+            same &= table.take(name, old) == values
         is_same[places] = same
     if len(replaced := np.sort(slots[known[~is_same[known]]])):
         store.set_aside(replaced, GONE)

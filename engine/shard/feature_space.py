@@ -10,26 +10,25 @@ from evermeans.kernels.nearest.labels import GONE, UNLABELLED
 from evermeans.kernels.runtime.arrays import Indices, WeightedPoints, read_only
 from evermeans.kernels.runtime.lazy_rows import as_floats
 from evermeans.kernels.sums.value_range import value_range
-from evermeans.shard.growable import GrowingArray
+from evermeans.shard.edits import rework_column
 from evermeans.shard.store import PointStore
 
 
 def project_new(store: PointStore, projection: Projection) -> None:
     """Work out the images of the rows that have none."""
     table = store.table
-    for start in range(len(table.columns["points"]), len(table), table.step):
-        part = slice(start, start + table.step)
-        inputs = table.given[part]
+    for part in table.parts(len(table.columns["points"])):
+        inputs = table.given(part)[part]
         if (is_gone := store.labels[part] == GONE).any():  # they may lie anywhere in the new space
             inputs = np.where(is_gone[:, None], projection.mean, inputs)
         images = projection.apply(read_only(inputs), store.threads)
         table.columns["points"].extend(len(images), images)
-        store.cover(value_range(images), table.view("weights")[part])
+        store.cover(value_range(images), table.take("weights", part))
 
 
 def project_all(store: PointStore, projection: Projection) -> None:
     """Work out the images of all the rows, in place of any that they had."""
-    store.table.columns["points"] = GrowingArray(np.float64, projection.width)
+    store.table.columns["points"] = store.table.new_column(np.float64, projection.width)
     store.drop_caches()
     project_new(store, projection)
 
@@ -38,8 +37,7 @@ def reproject(store: PointStore, projection: Projection, stretch: float) -> None
     """Move to a new feature space. The clusters start again from the rows that they had, so new units move none."""
     table = store.table
     if "scatters" in table.columns:
-        scatters = np.where(store.labels == GONE, 0, table.view("scatters")) * stretch
-        table.columns["scatters"] = GrowingArray.filled(np.float64, len(table), scatters)
+        rework_column(store, "scatters", lambda scatters: scatters * stretch)
     if table.keys is not None:
         replaced, successors = store.replacements()
         labels = store.labelling.committed.view()[replaced]
@@ -50,7 +48,7 @@ def reproject(store: PointStore, projection: Projection, stretch: float) -> None
 
 def feature_stats(store: PointStore, nothing: FeatureStats) -> FeatureStats:
     """Sum the points that are neither held nor gone."""
-    return nothing.extended(_in_input_units(store, store.slots(UNLABELLED)))
+    return nothing.extended(part for slots in store.slot_steps(UNLABELLED) for part in _in_input_units(store, slots))
 
 
 def updated_stats(store: PointStore, stats: FeatureStats) -> FeatureStats:

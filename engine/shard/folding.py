@@ -10,20 +10,22 @@ from collections.abc import Iterator
 import numpy as np
 
 from evermeans.data.block import Block
-from evermeans.data.projection import FeatureStats, Projection
+from evermeans.data.projection import FeatureStats
 from evermeans.kernels.distance import own_errors
 from evermeans.kernels.draws import derive_seed, uniforms
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs, Points, WeightedPoints, read_only
 from evermeans.kernels.runtime.lazy_rows import LazyRows, Rows, WeightedRows
 from evermeans.kernels.summaries import by_group, nearest_seeds, summarize
 from evermeans.shard.feature_space import project_all
-from evermeans.shard.results import HELD_SHARE, Folded, Slicing
+from evermeans.shard.results import HELD_SHARE, Folded, FoldPlan
 from evermeans.shard.store import PointStore
 from evermeans.shard.table import PointTable
 
 FULL = 0.7  # of the room, that summaries may take
 FEWEST, MOST = 64, 512  # summaries for each cluster, where there is room; between them, 1/32 of it
 LEAST_NEW, MOST_NEW = 1 / 16, 1 / 2  # of the seeds
+MOST_AT_ONCE = 2**20  # points; more are folded in stages
+STAGE = 8  # points that are folded together for each summary, at least
 
 
 class _ScaledRows(LazyRows):
@@ -41,27 +43,46 @@ class _ScaledRows(LazyRows):
         np.divide(self._points[rows], self._scales, floats)
 
 
-def fold(
-    store: PointStore, centers: Doubles, slicing: Slicing | None, room: int, seed: int, projection: Projection | None
-) -> Folded:
+def fold(store: PointStore, plan: FoldPlan) -> Folded:
     """Replace the store's points by summaries. A table of inputs gets them in input units, to follow the space."""
-    folded = _summarize(store, centers, slicing, room, seed, projection)
-    if projection and store.table.source == "inputs":
-        project_all(store, projection)
+    stage = max(STAGE * _wanted(plan), store.counts.summaries, min(plan.room // 8, 2 * store.table.step))
+    folded = (
+        _summarize_in_stages(store, plan, stage)
+        if store.counts.points > max(2 * stage, MOST_AT_ONCE)
+        else _summarize(store, plan)
+    )
+    if plan.projection and store.table.source == "inputs":
+        project_all(store, plan.projection)
     return folded
 
 
-def _summarize(
-    store: PointStore, centers: Doubles, slicing: Slicing | None, room: int, seed: int, projection: Projection | None
-) -> Folded:
+def _summarize_in_stages(store: PointStore, plan: FoldPlan, stage: int) -> Folded:
+    """Fold that many points at a time into the summaries so far, so that scratch space stays small."""
     table = store.table
-    weighted = table.weighted_points
+    gathering = PointStore(PointTable.empty(table.width, table.layout, table.allowance), store.threads)
+    parts: list[Folded] = []
+    for slots in store.slot_steps(step=stage):
+        for block in table.blocks(slots):
+            gathering.append(block)
+        gathering.labels[-len(slots) :] = store.labels[slots]
+        gathering.adopt(gathering.table, [gathering.labels])  # which finds the held rows
+        if plan.projection and table.source == "inputs":
+            project_all(gathering, plan.projection)
+        parts.append(_summarize(gathering, plan._replace(seed=derive_seed(plan.seed, len(parts)))))
+    store.adopt(gathering.table, [gathering.labels])
+    return Folded(sum(part.rows for part in parts), [stats for part in parts for stats in part.residuals])
+
+
+def _summarize(store: PointStore, plan: FoldPlan) -> Folded:
+    centers, slicing, room, seed, projection = plan
+    table = store.table
+    weighted = table.weighted_points()
     slots = store.slots(0)
     threads = store.threads
-    given = table.given
-    folded = PointTable.empty(given.shape[1], {table.source: "float64"})
+    given = table.given()
+    folded = PointTable.empty(table.width, {table.source: "float64"}, table.allowance)
     if not len(slots):  # one of several shards
-        store.adopt(folded, slots)
+        store.adopt(folded)
         return Folded(0, [])
     held = store.held[max(len(store.held) - int(room * HELD_SHARE), 0) :]
     groups, count = store.labels, len(centers)
@@ -73,8 +94,7 @@ def _summarize(
 
     is_seed = np.zeros(len(table), bool)
     is_seed[members.rows[members.starts[:-1][np.diff(members.starts) > 0]]] = True  # so that each group has one
-    wanted = np.clip(room // 32, FEWEST * max(len(centers), 16), MOST * max(len(centers), 16))
-    quota = max(int(min(FULL * (room - len(held)), wanted)) - int(is_seed.sum()), 0)
+    quota = max(int(min(FULL * (room - len(held)), _wanted(plan))) - int(is_seed.sum()), 0)
     old = slots[is_old & ~is_seed[slots]]
     new = _new_seeds(store, slots, is_old, centers, quota, quota - len(old), seed)
     whole = weighted
@@ -104,8 +124,14 @@ def _summarize(
     folded.extend(summaries._replace(rows=range(-len(used), 0)))
     if len(held):
         folded.extend(table.block(held))
-    store.adopt(folded, store.labels[np.append(seeds.rows[used], held)])
+    store.adopt(folded, [store.labels[np.append(seeds.rows[used], held)]])
     return Folded(len(slots) - int(np.count_nonzero(is_old)), residuals)
+
+
+def _wanted(plan: FoldPlan) -> int:
+    """Return how many summaries to leave, if there is room."""
+    clusters = max(len(plan.centers), 16)
+    return min(max(plan.room // 32, FEWEST * clusters), MOST * clusters)
 
 
 def _residuals(table: PointTable, slots: Indices, means: Points, partners: Indices) -> Iterator[WeightedPoints]:
@@ -113,14 +139,14 @@ def _residuals(table: PointTable, slots: Indices, means: Points, partners: Indic
     weights = table.view("weights")
     for start in range(0, len(slots), table.step):
         some = slots[start : start + table.step]
-        offsets = table.given[some] - means[partners[start : start + table.step]]
+        offsets = table.given()[some] - means[partners[start : start + table.step]]
         yield WeightedPoints(read_only(offsets), weights[some] if len(weights) else weights)
 
 
 def _new_seeds(
     store: PointStore, slots: Indices, is_old: Flags, centers: Doubles, quota: int, spare: int, seed: int
 ) -> Indices:
-    errors = own_errors(store.table.weighted_points, slots, store.labels[slots], centers, store.threads)
+    errors = own_errors(store.table.weighted_points(), slots, store.labels[slots], centers, store.threads)
     total = errors.sum()
     errors[is_old] = 0
     count = max(spare, int(quota * np.clip(errors.sum() / total if total else 0, LEAST_NEW, MOST_NEW)))

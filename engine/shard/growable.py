@@ -1,41 +1,65 @@
-"""Defines an array that grows at its end. On Linux it does so without a copy, and spare room takes no memory."""
+"""Defines an array that grows at its end. On Linux that takes no copy, and past its allowance it goes to disk."""
 
-import ctypes
+import math
 import mmap
+import secrets
 import sys
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from evermeans.errors import DiskError
+from evermeans.kernels.runtime.arrays import Bytes
 from evermeans.kernels.runtime.threads import run_chunks
+from evermeans.shard.allowance import Allowance
+from evermeans.shard.pages import PAGE, StitchedPages, populate
+from evermeans.shard.unread import Places, UnreadBlocks
 
 LEAST_MAPPED = 2**20
 READ_AHEAD = 2**16  # bytes
-MADV_POPULATE_WRITE = 23
+MOST_CLAIMED = 2**24  # bytes at a time
 Memory = bytearray | memoryview | mmap.mmap
 
 
 class GrowingArray:
-    """A growing array holds rows of one type and shape. Once it is large, it grows by remapping its pages."""
+    """A growing array holds rows of one type and shape. Once it is large, it grows by remapping its pages.
 
-    def __init__(self, dtype: DTypeLike, *row_shape: int) -> None:
+    Unless it `is_mutable`, nobody may change a row that it has taken, since that may lie in a file for reading only.
+    """
+
+    def __init__(
+        self, dtype: DTypeLike, *row_shape: int, allowance: Allowance | None = None, is_mutable: bool = False
+    ) -> None:
         row = np.dtype((dtype, row_shape))
+        self.dtype = row.base
         self.row_shape = row_shape
         self.row_bytes = row.itemsize
+        self.is_mutable = is_mutable
+        self.pages: StitchedPages | None = None  # once some of it lies in files
         self._row = row
+        self._allowance = allowance
         self._memory: Memory = bytearray()
         self._rows: NDArray[Any] | None = None  # all that the memory has room for
+        self._unread: UnreadBlocks | None = None
+        self._token: str | None = None
         self._length = self._resident = 0  # rows, and bytes whose pages are mapped
+        self._claimed = PAGE if allowance else math.inf  # the size up to which it need not ask its allowance
 
     @classmethod
-    def filled(cls, dtype: DTypeLike, count: int, values: Any, *row_shape: int) -> "GrowingArray":
-        """Return an array of that many rows, which have these values."""
-        growing = cls(dtype, *row_shape)
-        growing.extend(count, values)
+    def blank(cls, dtype: DTypeLike, count: int, *row_shape: int, allowance: Allowance | None) -> "GrowingArray":
+        """Return a mutable array of that many rows, which may hold anything. It is on disk if it has to be."""
+        growing = cls(dtype, *row_shape, allowance=allowance, is_mutable=True)
+        size = count * growing.row_bytes
+        if allowance and size > PAGE and not (allowance.has_room(growing, size) or allowance.failure):
+            try:
+                (pages := StitchedPages(size, is_mutable=True)).allot(size)
+                growing.lie_in(pages, count)
+            except DiskError as error:
+                allowance.overrun(error)
+        if not growing.pages:
+            vars(growing).update(_memory=np.empty(size, np.uint8).data, _length=count)
         return growing
 
     @classmethod
@@ -50,47 +74,78 @@ class GrowingArray:
         return self._length
 
     @property
-    def nbytes(self) -> int:
-        """Return the memory that it takes, less pages that it has taken over and not yet filled."""
-        return self._length * self.row_bytes if type(self._memory) is mmap.mmap else len(self._memory)
+    def token(self) -> str:
+        """Return a name for this array. While it has that name, the rows that a commit has kept are the same."""
+        self._token = self._token or secrets.token_hex(8)
+        return self._token
 
-    def view(self) -> NDArray[Any]:
-        """Return a view of the rows. Let go of it before the next `extend`, or that may have to copy them."""
+    @token.setter
+    def token(self, token: str) -> None:
+        self._token = token
+
+    @property
+    def nbytes(self) -> int:
+        """Return the memory and disk that it takes, less pages that it has taken over and not yet filled."""
+        return self._length * self.row_bytes if self.pages or type(self._memory) is mmap.mmap else len(self._memory)
+
+    @property
+    def private_bytes(self) -> int:
+        """Return the memory that it takes."""
+        return max(self.nbytes - self.pages.filed, 0) if self.pages else self.nbytes
+
+    def view(self, read: Places | None = None) -> NDArray[Any]:
+        """Return a view of the rows. Let go of it before the next `extend`, or that may have to copy them.
+
+        Rows that lie in a state's files are checked first: all of them, or just those that will be `read`.
+        """
+        if self.pages:
+            self.pages.leave_shared_files()
+            if self._unread:
+                self._unread.check(slice(0, self._length) if read is None else read, self.row_bytes)
+                self._unread = None if read is None else self._unread
         return self._all_rows()[: self._length]
 
     def extend(self, count: int, values: Any, threads: int = 1) -> None:
         """Append that many rows. Given None, they may hold anything. Threads need a row of values for each."""
-        start, end = self._length, self._length + count
-        if (size := end * self.row_bytes) > len(self._memory):
-            self._grow(size)
-        rows = self._all_rows()[start:end]
-        resident = self._resident
-        if size > resident:
-            self._resident = min(size + READ_AHEAD, len(self._memory))
+        if (self._length + count) * self.row_bytes <= self._claimed:
+            self._append(count, values, threads)
+            return
+        assert self._allowance
+        step = max(MOST_CLAIMED // self.row_bytes, 1)
+        has_rows = isinstance(values, np.ndarray) and values.ndim > len(self.row_shape)
+        for start in range(0, count, step):
+            rows = min(step, count - start)
+            self._allowance.claim(self, rows * self.row_bytes)
+            self._append(rows, values[start : start + rows] if has_rows else values, threads)
+        self._allowance.claim(self, 0)
+        self._claimed = self._length * self.row_bytes + min(READ_AHEAD, self._allowance.quota.memory / 16)
 
-        def fill(part: slice) -> None:
-            if size > resident and isinstance(self._memory, mmap.mmap):
-                # In one call: a fault for each page would cost more than clustering its rows does.
-                first = max((start + part.start) * self.row_bytes, resident) // mmap.PAGESIZE * mmap.PAGESIZE
-                last = self._resident if part.stop == count else (start + part.stop) * self.row_bytes
-                _madvise()(self._all_rows().ctypes.data + first, max(last - first, 0), MADV_POPULATE_WRITE)
-            if values is not None:
-                rows[part] = values if part.stop - part.start == count else values[part]
-
-        if threads == 1:
-            fill(slice(0, count))
+    def spill(self) -> None:
+        """Send the whole pages that it has in memory to disk."""
+        if self.pages:
+            self.pages.spill(self._bytes(), self.pages.filed)
         else:
-            run_chunks(fill, count, self.row_bytes * (0.12 if size > resident else 0.05), threads)
-        self._length = end
+            self._move_to_disk(self.nbytes)
+
+    def lie_in(self, pages: StitchedPages, count: int, unread: UnreadBlocks | None = None) -> None:
+        """Take that many rows in these pages in place of its own."""
+        # In one call, which no interrupt can split.
+        vars(self).update(
+            pages=pages, _memory=pages.memory.data, _rows=None, _unread=unread, _length=count, _resident=0
+        )
 
     def truncate(self, length: int) -> None:
         """Keep at most that many rows. Pages that were mapped for the others go back to the system."""
         self._length = min(length, self._length)
-        if isinstance(self._memory, mmap.mmap):
-            size = max(self._length * self.row_bytes, 1)
-            self._rows = None
+        size = self._length * self.row_bytes
+        self._claimed = min(self._claimed, size + PAGE) if self._allowance else math.inf
+        if self.pages:
             self._resident = min(self._resident, size)
-            _remap(self._memory, size)
+            self.pages.truncate(size)
+        elif isinstance(self._memory, mmap.mmap):
+            self._rows = None
+            self._resident = min(self._resident, max(size, 1))
+            _remap(self._memory, max(size, 1))
 
     def trim(self) -> None:
         """Give back any spare room that takes memory."""
@@ -107,15 +162,50 @@ class GrowingArray:
         """Become empty and return the mapped pages, if it has any and its rows are of that type."""
         if self._row != row or not isinstance(memory := self._memory, mmap.mmap):
             return None
-        vars(self).update(vars(GrowingArray(row.base, *self.row_shape)))
+        vars(self).update(_memory=bytearray(), _rows=None, _length=0, _resident=0)
         return memory
 
-    def take(self, rows: NDArray[Any], step: int) -> "GrowingArray":
-        """Return a new array of these rows, which are copied `step` at a time."""
-        taken = GrowingArray(self._row.base, *self.row_shape)
-        for start in range(0, len(rows), step):
-            taken.extend(len(some := rows[start : start + step]), self.view().take(some, axis=0))
-        return taken
+    def _append(self, count: int, values: Any, threads: int) -> None:
+        start, end = self._length, self._length + count
+        if (size := end * self.row_bytes) > len(self._memory):
+            self._grow(size)
+        rows = self._all_rows()[start:end]
+        resident = max(self._resident, start * self.row_bytes)
+        if size > resident:
+            ahead = min(size + READ_AHEAD, len(self._memory))
+            if self.pages:
+                self.pages.make_room(ahead)
+            self._resident = ahead
+
+        def fill(part: slice) -> None:
+            if size > resident and (self.pages or isinstance(self._memory, mmap.mmap)):
+                # A fault for each page would cost more than clustering its rows does.
+                first = max((start + part.start) * self.row_bytes, resident) // PAGE * PAGE
+                last = self._resident if part.stop == count else (start + part.stop) * self.row_bytes
+                populate(self._all_rows().ctypes.data + first, max(last - first, 0))
+            if values is not None:
+                rows[part] = values if part.stop - part.start == count else values[part]
+
+        if threads == 1:
+            fill(slice(0, count))
+        else:
+            run_chunks(fill, count, self.row_bytes * (0.12 if size > resident else 0.05), threads)
+        self._length = end
+
+    def _bytes(self) -> Bytes:
+        return np.frombuffer(self._memory, np.uint8, self._length * self.row_bytes)
+
+    def _move_to_disk(self, size: int) -> None:
+        """Move to new pages that have room for that many bytes."""
+        self.view()  # which checks what a state's files hold
+        old, pages = self._bytes(), StitchedPages(size, self.is_mutable)
+        pages.spill(old, 0)
+        pages.make_room(len(old))
+        pages.memory[pages.filed : len(old)] = old[pages.filed :]
+        was_mapped = isinstance(self._memory, mmap.mmap)
+        self.lie_in(pages, self._length)
+        if was_mapped and not self.is_mutable:
+            pages.stand_in_for(old)
 
     def _all_rows(self) -> NDArray[Any]:
         if self._rows is None:
@@ -124,6 +214,11 @@ class GrowingArray:
 
     def _grow(self, size: int) -> None:
         """Make room for that many bytes, and for half as many again if there is the memory."""
+        if self.pages and self._allowance and size > self._allowance.quota.memory / 2:
+            try:
+                return self._move_to_disk(size)
+            except DiskError as error:
+                self._allowance.overrun(error)
         try:
             self._resize(size + size // 2)
         except MemoryError:
@@ -136,18 +231,7 @@ class GrowingArray:
 
     def _move(self, memory: Memory, resident: int) -> None:
         np.frombuffer(memory, self._row, self._length)[:] = self.view()
-        vars(self).update(_memory=memory, _rows=None, _resident=resident)  # in one call, which no interrupt can split
-
-
-@cache
-def _madvise() -> Callable[[int, int, int], int]:
-    """Return the C library's `madvise`, which lets readers run meanwhile, as mmap's own does not.
-
-    Before Linux 5.14, the advice that it is given here does nothing.
-    """
-    return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)(
-        ("madvise", ctypes.CDLL(None))
-    )
+        vars(self).update(_memory=memory, _rows=None, _resident=resident, pages=None)  # as in `lie_in`
 
 
 def _allocate(size: int) -> Memory:

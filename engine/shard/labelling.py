@@ -1,17 +1,25 @@
 """Keeps each slot's label now and at the last commit, and a short list of where the two may differ."""
 
+from collections.abc import Iterable
+
 import numpy as np
+from numpy.typing import NDArray
 
 from evermeans.kernels.runtime.arrays import Indices
+from evermeans.shard.allowance import Allowance
 from evermeans.shard.growable import GrowingArray
+
+STEP = 2**20  # labels compared at a time
 
 
 class Labelling:
     """A labelling holds the current labels beside the committed ones. Whoever changes a label must `note` it."""
 
-    def __init__(self, labels: Indices) -> None:
-        self.current = GrowingArray.filled(np.int32, len(labels), labels)
-        self.committed = GrowingArray(np.int32)
+    def __init__(self, parts: Iterable[NDArray[np.integer]], allowance: Allowance) -> None:
+        self.current = GrowingArray(np.int32, allowance=allowance, is_mutable=True)
+        self.committed = GrowingArray(np.int32, allowance=allowance, is_mutable=True)
+        for labels in parts:
+            self.current.extend(len(labels), labels)
         self._noted: list[Indices] | None = []  # None for too many to list
         self._count = 0
 
@@ -37,7 +45,11 @@ class Labelling:
         """Return the committed slots whose label is now another, in rising order."""
         before, after = self.committed.view(), self.current.view()
         if self._noted is None:
-            slots = np.flatnonzero(before != after[: len(before)]).astype(np.int32)
+            parts = [np.empty(0, np.int32)]
+            for start in range(0, len(before), STEP):
+                some = before[start : start + STEP]
+                parts.append(start + np.flatnonzero(some != after[start : start + len(some)]).astype(np.int32))
+            slots = np.concatenate(parts)
         elif not self._noted:
             return np.empty(0, np.int32)
         else:

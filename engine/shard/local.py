@@ -11,8 +11,9 @@ class LocalShard(PointStore):
     """This shard is a single store, so most of its operations are that store's. `Shard` says what each does."""
 
     places = 1
+    maps_states = True
 
-    point_bytes = queries.point_bytes
+    footprint = queries.footprint
     add = edits.add
     remove = edits.remove
     take_back = edits.take_back
@@ -39,6 +40,7 @@ class LocalShard(PointStore):
     labels_of = listing.labels_of
     has_keys = listing.has_keys
     assignments = listing.assignments
+    next_row = listing.next_row
     changes = listing.changes
     count_moved = listing.count_moved
     outflow = listing.outflow
@@ -50,5 +52,5 @@ class LocalShard(PointStore):
     def farthest(self, centers: Doubles, count: int, is_spherical: bool) -> Doubles:
         return queries.farthest_points(self, centers, is_spherical).best(count)
 
-    def write[Written](self, write_lane: Callable[[PointStore, int], Written]) -> list[Written]:
-        return [write_lane(self, 0)]
+    def in_each_place[Result](self, step: Callable[[PointStore, int], Result]) -> list[Result]:
+        return [step(self, 0)]

@@ -9,6 +9,7 @@ from evermeans.data.block import Block
 from evermeans.data.projection import FeatureStats, Projection
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs, Points
 from evermeans.kernels.sums.moments import Moments
+from evermeans.shard.allowance import Quota
 from evermeans.shard.results import (
     Added,
     Assignments,
@@ -17,10 +18,11 @@ from evermeans.shard.results import (
     FarRows,
     Flows,
     Folded,
+    FoldPlan,
+    Footprint,
     HeldRows,
     NumberedPoints,
     PointCounts,
-    Slicing,
 )
 from evermeans.shard.store import PointStore
 
@@ -41,8 +43,11 @@ class Shard(Protocol):
     def counts(self) -> PointCounts:
         """Return how many points, rows and summaries it has."""
 
-    def point_bytes(self) -> int:
-        """Return what the points take, without gaps or caches, in the place where they take most."""
+    def allow(self, quota: Quota) -> None:
+        """Have each place send its points to disk, from now on, once they take more memory than the quota's."""
+
+    def footprint(self) -> Footprint:
+        """Return what the points take in the place where they take most, and whether any place's disk has failed."""
 
     # Rows come and go
 
@@ -67,10 +72,8 @@ class Shard(Protocol):
     def halve_weights(self, times: int) -> None:
         """Halve every weight and scatter that many times."""
 
-    def fold(
-        self, centers: Doubles, slicing: Slicing | None, room: int, seed: int, projection: Projection | None
-    ) -> Folded:
-        """Fold the points into summaries, leaving well under `room` of them in each place."""
+    def fold(self, plan: FoldPlan) -> Folded:
+        """Fold the points into summaries."""
 
     # The feature space, for a shard that keeps its rows in input units and clusters their images
 
@@ -144,8 +147,11 @@ class Shard(Protocol):
     def has_keys(self, keys: pa.Array) -> Flags:
         """Return which of these keys have a row."""
 
-    def assignments(self, centers: Doubles) -> Assignments:
-        """Return every row that is not folded, with its cluster and its distance."""
+    def assignments(self, centers: Doubles, rows: range) -> Assignments:
+        """Return the rows with these numbers that are not folded, each with its cluster and its distance."""
+
+    def next_row(self, row: int) -> int:
+        """Return a number from this one on, before which no more rows are listed. After the last row it is NEVER."""
 
     def changes(self, with_new: bool) -> Changes:
         """Return the rows whose label has changed since the last commit. A replacement is a change to the old row."""
@@ -172,11 +178,11 @@ class Shard(Protocol):
     ) -> None:
         """Take in exported points as they are, and give all the points their images and labels."""
 
-    def write[Written](self, write_lane: Callable[[PointStore, int], Written]) -> list[Written]:
-        """Have each place write its own points, given its store and its number, and return what each wrote."""
+    def in_each_place[Result](self, step: Callable[[PointStore, int], Result]) -> list[Result]:
+        """Have each place write or read its own points, given its store and its number, and return what each gave."""
 
     def commit(self, most_bytes: float) -> None:
-        """Keep everything since the last commit, in at most this much memory in each place. It may be called again."""
+        """Keep everything since the last commit, within this much memory and disk a place. It may be called again."""
 
     def roll_back(self) -> None:
         """Forget everything since the last commit. It may be called again."""

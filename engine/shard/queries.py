@@ -1,6 +1,6 @@
 """Picks out and measures a store's points, for the solver and the budget. `Shard` says what each query returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -9,18 +9,20 @@ from evermeans.data.missing import zero_rows
 from evermeans.kernels.distance import own_distances
 from evermeans.kernels.draws import NO_NUMBERS, sample_rows
 from evermeans.kernels.runtime.arrays import Doubles, Indices, Longs, Points, read_only
-from evermeans.kernels.runtime.lazy_rows import as_floats, copy_of
+from evermeans.kernels.runtime.lazy_rows import copy_of
+from evermeans.shard.growable import GrowingArray
 from evermeans.shard.key_index import INDEX_BYTES
 from evermeans.shard.protocol import Among
-from evermeans.shard.results import SLOT_BYTES, FarRows, FarthestPoints, NumberedPoints
+from evermeans.shard.results import SLOT_BYTES, FarRows, FarthestPoints, Footprint, NumberedPoints
 from evermeans.shard.store import PointStore
 
 
-def point_bytes(store: PointStore) -> int:
+def footprint(store: PointStore) -> Footprint:
     """Return what the points take, without the gaps."""
     table = store.table
     each = SLOT_BYTES + sum([column.row_bytes for column in table.columns.values()])
-    return store.counts.points * (each + (0 if table.keys is None else 8 + INDEX_BYTES)) + store.counts.key_bytes
+    size = store.counts.points * (each + (0 if table.keys is None else 8 + INDEX_BYTES)) + store.counts.key_bytes
+    return Footprint(table.allowance.failure, size)
 
 
 def sample(
@@ -29,20 +31,21 @@ def sample(
     """Draw a weighted sample. One of several stores draws `by_number` of row, so that no two draw alike."""
     table = store.table
     numbers = table.view("rows") if by_number and "rows" in table.columns else NO_NUMBERS
-    weighted = table.weighted_points
+    weighted = table.weighted_points()
     slots, weights = sample_rows(weighted, store.labels, centers, per_weight, per_error, seed, store.threads, numbers)
-    is_all = len(slots) == len(table)
-    points = as_floats(weighted.points, store.threads) if is_all else copy_of(weighted.points, slots, store.threads)
+    points = weighted.points
+    if len(slots) < len(table) or not isinstance(points, np.ndarray):
+        room = GrowingArray.blank(points.dtype, len(slots), points.shape[1], allowance=table.allowance)
+        points = copy_of(points, slots, store.threads, room.view())
     return NumberedPoints(table.row_numbers(slots), points, weights)
 
 
 def farthest_points(store: PointStore, centers: Doubles, is_spherical: bool) -> FarthestPoints:
     """Return each cluster's farthest point that has weight, and the lowest row on a tie."""
-    points, weights, _ = store.table.weighted_points
-    step = store.table.step
+    points, weights, _ = store.table.weighted_points()
     ids = len(centers)
     best = FarthestPoints(np.arange(ids), np.zeros(ids), np.zeros(ids, np.int64), np.zeros(centers.shape))
-    for part in (slice(start, start + step) for start in range(0, len(points), step)):
+    for part in store.table.parts():
         floats = points[part]
         found = np.nan_to_num(own_distances(floats, store.labels[part], centers, store.threads), copy=False)
         if len(weights):
@@ -64,9 +67,13 @@ def farthest_points(store: PointStore, centers: Doubles, is_spherical: bool) -> 
 
 def latest(store: PointStore, count: int) -> NumberedPoints:
     """Return those of the last `count` points in clusters that are rows with weight."""
-    slots = store.unfolded(store.slots(0)[-count:])
-    weights = store.table.view("weights")
-    return _numbered(store, slots[weights[slots] > 0] if len(weights) else slots)
+    slots = np.empty(0, np.int32)
+    for part in reversed(list(store.table.parts())):
+        if len(slots) < count:
+            slots = np.append(part.start + np.flatnonzero(store.labels[part] >= 0).astype(np.int32), slots)
+    slots = store.unfolded(slots[-count:])
+    weights = store.table.take("weights", slots)
+    return _numbered(store, slots[weights > 0] if len(weights) else slots)
 
 
 def points_of(store: PointStore, rows: Longs) -> NumberedPoints:
@@ -81,22 +88,23 @@ def hidden_error(store: PointStore) -> float:
 
 def far_rows(store: PointStore, among: Among, score: Callable[[Points, int], Doubles], least: float) -> FarRows:
     """Score rows a step at a time, and return the high ones. A summary is never among them."""
-    if among == "new":
-        first = len(store.labelling.committed)
-        slots = first + np.flatnonzero(store.labels[first:] >= 0).astype(np.int32)
-    else:
-        slots = store.held if among == "held" else store.slots()
     table = store.table
-    candidates = len(slots)
-    slots = store.unfolded(slots)
-    scores = np.empty(len(slots))
-    for start in range(0, len(slots), table.step):
-        part = slice(start, start + table.step)
-        scores[part] = score(read_only(table.weighted_points.points[slots[part]]), store.threads)
-    return FarRows(table.row_numbers(slots[scores > least]), scores[scores > least], candidates)
+    steps: Iterable[Indices]
+    if among == "held":
+        steps = (store.held[start : start + table.step] for start in range(0, len(store.held), table.step))
+    else:
+        steps = store.slot_steps() if among == "all" else store.slot_steps(0, len(store.labelling.committed))
+    rows, scores, candidates = [np.empty(0, np.int64)], [np.empty(0)], 0
+    for slots in steps:
+        candidates += len(slots)
+        if len(slots := store.unfolded(slots)):
+            found = score(read_only(table.weighted_points(slots).points[slots]), store.threads)
+            rows.append(table.row_numbers(slots[found > least]))
+            scores.append(found[found > least])
+    return FarRows(np.concatenate(rows), np.concatenate(scores), candidates)
 
 
 def _numbered(store: PointStore, slots: Indices) -> NumberedPoints:
-    points, weights, _ = store.table.weighted_points
+    points, weights, _ = store.table.weighted_points(slots)
     own_weights = weights[slots] if len(weights) else np.ones(len(slots))
     return NumberedPoints(store.table.row_numbers(slots), points[slots], own_weights)

@@ -8,7 +8,8 @@ import pyarrow as pa
 
 from evermeans.data.block import Block
 from evermeans.data.keys import pick
-from evermeans.data.projection import FeatureStats
+from evermeans.data.projection import FeatureStats, Projection
+from evermeans.errors import DiskError
 from evermeans.kernels.nearest.labels import GONE
 from evermeans.kernels.runtime.arrays import Doubles, Flags, Indices, Longs, Points
 
@@ -25,6 +26,13 @@ class PointCounts(NamedTuple):
     summaries: int = 0
     held: int = 0
     key_bytes: int = 0
+
+
+class Footprint(NamedTuple):
+    """This says how much room a place's points take."""
+
+    failure: DiskError | None  # of its disk, since the last commit
+    size: int  # without gaps or caches
 
 
 class Added(NamedTuple):
@@ -60,10 +68,18 @@ class Changes(NamedTuple):
 class Assignments(NamedTuple):
     """These are rows in order of arrival, each with its cluster, or -1 if it is in none."""
 
-    rows: Longs
-    keys: pa.Array | None
-    labels: Indices
-    distances: Doubles  # squared
+    rows: Longs = np.empty(0, np.int64)
+    keys: pa.Array | None = None
+    labels: Indices = np.empty(0, np.int32)
+    distances: Doubles = np.empty(0)  # squared
+
+    def of_all(self, numbers: range) -> "Assignments":
+        """Return these rows, which have no keys, with the others of those numbers as being in no cluster."""
+        if len(self.rows) == len(numbers):
+            return self
+        labels, distances = np.full(len(numbers), -1, np.int32), np.empty(len(numbers))
+        labels[self.rows - numbers.start], distances[self.rows - numbers.start] = self.labels, self.distances
+        return Assignments(np.arange(numbers.start, numbers.stop, dtype=np.int64), None, labels, distances)
 
 
 class HeldRows(NamedTuple):
@@ -131,6 +147,16 @@ class Slicing(NamedTuple):
     column: str  # of the metadata: "times" or "ordinals"
     length: int
     slices: int  # that can be in scope at once
+
+
+class FoldPlan(NamedTuple):
+    """This says how to fold."""
+
+    centers: Doubles
+    slicing: Slicing | None
+    room: int  # well under this many points are left in each place
+    seed: int
+    projection: Projection | None
 
 
 class Folded(NamedTuple):

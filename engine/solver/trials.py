@@ -90,7 +90,7 @@ class Trials:
         labels = self._shard.labels.copy()
         means = self._shard.moments.means()[1] if self.sample.is_spherical else clustering.centers
         rows = np.arange(len(labels), dtype=np.int32)
-        errors = own_errors(self._shard.table.weighted_points, rows, labels, means, self.sample.threads)
+        errors = own_errors(self._shard.table.weighted_points(), rows, labels, means, self.sample.threads)
         return Trial(clustering, labels, by_group(rows, labels, len(means)), means, errors)
 
     def cuts(self, trial: Trial, seed: int) -> Cuts:

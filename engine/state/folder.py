@@ -1,4 +1,4 @@
-"""Keeps a folder of checksummed Arrow files and the manifest that names them. Renaming the manifest is the commit."""
+"""Keeps a folder of checksummed files and the manifest that names them. Renaming the manifest is the commit."""
 
 import errno
 import json
@@ -8,20 +8,20 @@ import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, BinaryIO
 
 import pyarrow as pa
 import xxhash
 
-from evermeans.errors import StateError, printable
+from evermeans.errors import DiskError, MissingExtraError, ShardError, StateError, printable
 from evermeans.state.lock import holding_lock
 from evermeans.state.permissions import create_file, make_private_folder
 
-FORMAT = 3
+FORMAT = 4
 MANIFEST = "manifest.json"
 NEXT_MANIFEST = "evermeans-manifest.part"
 LOCK = "evermeans.lock"
-DATA_FILE = re.compile(r"([0-9a-f]{12})-[a-z]+-[0-9a-f]{12}\.arrow")  # the state's id, a kind, and a token
+DATA_FILE = re.compile(r"([0-9a-f]{12})-[a-z]+-[0-9a-f]{12}\.(?:arrow|bin)")  # the state's id, a kind, and a token
 # How a file system says that it does not sync folders, as opposed to having tried and failed.
 CANNOT_SYNC = {errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM}
 
@@ -34,10 +34,11 @@ class StateFolder:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
+        self.state_id = ""  # that starts the names of the files which it writes
         self._locks = 0
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path.resolve(), "_locks": 0}
+        return vars(self) | {"path": self.path.resolve(), "_locks": 0}
 
     def error(self, cause: str, name: str = "") -> StateError:
         """Return a StateError that names the folder, or this file in it."""
@@ -128,48 +129,82 @@ class StateFolder:
                 with suppress(OSError):  # on Windows a reader may have it open; a later call deletes it
                     (self.path / name).unlink()
 
-    def write(self, state_id: str, kind: str, batch: pa.RecordBatch) -> Entry:
-        """Write a batch to a new file, and return its entry. It is not durable until `publish`."""
-        name = f"{state_id}-{kind}-{secrets.token_hex(6)}.arrow"
+    @contextmanager
+    def created(self, kind: str, suffix: str) -> Iterator[tuple[str, BinaryIO]]:
+        """Give the name of a new file, and that file open for writing. It is not durable until `publish`."""
+        name = f"{self.state_id}-{kind}-{secrets.token_hex(6)}.{suffix}"
         with create_file(self.path / name) as file:
-            with pa.ipc.new_file(summed := _SummedFile(file), batch.schema) as writer:
-                writer.write_batch(batch)
+            yield name, file
+
+    def write(self, kind: str, data: pa.RecordBatch | pa.Table) -> Entry:
+        """Write a batch or a table to a new Arrow file, and return its entry."""
+        with self.created(kind, "arrow") as (name, file):
+            with pa.ipc.new_file(summed := _SummedFile(file), data.schema) as writer:
+                writer.write(data)
             return {"name": name, "bytes": file.tell(), "checksum": summed.digest.hexdigest()}
 
-    def open(self, entry: Entry) -> pa.Buffer:
-        """Return the file's bytes, which stay readable if a writer deletes it. They are not checked yet."""
+    @contextmanager
+    def opened(self, entry: Entry) -> Iterator[int]:
+        """Give the descriptor of a file that has the size that it should. Its bytes are not checked yet."""
         name = entry["name"]
         if not DATA_FILE.fullmatch(name):
             raise self.damage(MANIFEST, "it names a file that is not a state's")
         try:
-            if (size := (self.path / name).stat().st_size) != entry["bytes"] or not size:
-                raise self.damage(name, f"it has {size:,} bytes, and should have {entry['bytes']:,}")
-            with pa.memory_map(str(self.path / name)) as file:
-                return file.read_buffer()
+            with open(os.path.join(self.path, name), "rb", buffering=0) as file:
+                if (size := os.fstat(file.fileno()).st_size) != entry["bytes"] or not size:
+                    raise self.damage(name, f"it has {size:,} bytes, and should have {entry['bytes']:,}")
+                yield file.fileno()
         except FileNotFoundError:
             raise self.damage(name, "it is missing") from None
         except OSError as error:
             raise self.error(f"cannot be read: {error.strerror or error}.", name) from None
 
-    def read(self, entry: Entry, data: pa.Buffer | None = None) -> pa.RecordBatch:
-        """Check a file and return its batch. `data` is its bytes, if it is open already."""
-        data = self.open(entry) if data is None else data
-        if xxhash.xxh3_128_hexdigest(data) != entry["checksum"]:
+    def open(self, entry: Entry) -> pa.Buffer:
+        """Return the file's bytes, which stay readable if a writer deletes it. They are not checked yet."""
+        with self.opened(entry), pa.memory_map(str(self.path / entry["name"])) as file:
+            return file.read_buffer()
+
+    def read_table(self, entry: Entry) -> pa.Table:
+        """Check an Arrow file, and return its table."""
+        if xxhash.xxh3_128_hexdigest(data := self.open(entry)) != entry["checksum"]:
             raise self.damage(entry["name"], "its checksum does not match")
         try:
-            batch = pa.ipc.open_file(data).get_batch(0)
-            batch.validate(full=True)
+            table = pa.ipc.open_file(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+            table.validate(full=True)
         except MemoryError:  # Arrow's is also an ArrowException, and says nothing about the file
             raise
         except (pa.ArrowException, OSError, ValueError) as error:
             raise self.damage(entry["name"], error) from None
-        return batch
+        return table
+
+    def read(self, entry: Entry) -> pa.RecordBatch:
+        """Check an Arrow file of one batch, and return that."""
+        if len(batches := self.read_table(entry).to_batches()) != 1:
+            raise self.damage(entry["name"], "it should have one batch")
+        return batches[0]
 
 
 def entries_of(manifest: Manifest) -> list[Entry]:
     """Return the entry of every file that the manifest names."""
-    lanes = [entry for lane in manifest.get("lanes", ()) for entry in lane["segments"] + lane["gone"]]
-    return [*manifest.get("parts", {}).values(), *manifest.get("batch_ids", ()), *lanes]
+    entries = []
+    waiting = [manifest.get(section) for section in ("parts", "batch_ids", "lanes")]
+    for facts in waiting:
+        if isinstance(facts, dict) and "name" in facts:
+            entries.append(facts)
+        elif isinstance(facts, dict | list):
+            waiting += facts.values() if isinstance(facts, dict) else facts
+    return entries
+
+
+@contextmanager
+def reporting_damage(folder: StateFolder) -> Iterator[None]:
+    """Turn the errors that come of a manifest whose contents do not fit into a StateError."""
+    try:
+        yield
+    except (StateError, ShardError, DiskError, MissingExtraError, MemoryError):  # Arrow's last is an ArrowException too
+        raise
+    except (ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError, pa.ArrowException) as error:
+        raise folder.damage(MANIFEST, f"{error} is missing" if isinstance(error, KeyError) else error) from error
 
 
 class _SummedFile:

@@ -8,8 +8,10 @@ import pyarrow as pa
 
 from evermeans.data.arrow import from_numpy
 from evermeans.shard.protocol import Shard
+from evermeans.shard.spool import spooled
 from evermeans.state.folder import Entry, Manifest, StateFolder
 
+STEP = 2**18  # keys
 TABLES, DROPPED = "key_tables", "dropped_keys"  # their names in the notes
 SCHEMAS = {
     "listed": pa.schema({"key": pa.large_string(), "cluster": pa.int32()}),  # every key, as of the last list of changes
@@ -21,7 +23,7 @@ SCHEMAS = {
 class KeyTable:
     """This is a table of keys, which remembers its file so that it is written only once."""
 
-    batch: pa.RecordBatch
+    table: pa.Table
     entry: Entry | None = None  # the file that it was last written to
 
 
@@ -30,29 +32,30 @@ def write(tables: dict[str, KeyTable], folder: StateFolder, previous: Manifest) 
     entries = {}
     for kind, table in tables.items():
         if table.entry is None or table.entry != previous.get("parts", {}).get(kind):
-            table.entry = folder.write(previous["id"], kind, table.batch)
+            table.entry = folder.write(kind, table.table)
         entries[kind] = table.entry
     return entries
 
 
-def read(parts: dict[str, Entry], folder: StateFolder, files: dict[str, pa.Buffer]) -> dict[str, KeyTable]:
+def read(parts: dict[str, Entry], folder: StateFolder) -> dict[str, KeyTable]:
     """Return the key tables that are among a checkpoint's parts."""
     tables = {}
     for kind in SCHEMAS.keys() & parts.keys():
         entry = parts[kind]
-        batch = folder.read(entry, files.pop(entry["name"]))
-        if batch.schema != SCHEMAS[kind] or any(column.null_count for column in batch.columns):
+        table = folder.read_table(entry)
+        if table.schema != SCHEMAS[kind] or any(column.null_count for column in table.columns):
             raise folder.damage(entry["name"], "it has the wrong columns")
-        tables[kind] = KeyTable(batch, entry)
+        tables[kind] = KeyTable(table, entry)
     return tables
 
 
-def drop_removed_keys(notes: dict[str, Any], shard: Shard) -> None:
+def drop_removed_keys(notes: dict[str, Any], shard: Shard, memory: float) -> None:
     """Take removed keys out of the tables. None may stay in the state, so the notes only count them."""
     tables: dict[str, KeyTable] = notes.get(TABLES, {})
-    for kind, table in tables.items():
-        has_row = shard.has_keys(table.batch["key"])
-        if not has_row.all():
-            tables[kind] = KeyTable(table.batch.take(from_numpy(np.flatnonzero(has_row))))
+    for kind, before in tables.items():
+        batches = before.table.to_batches(STEP)
+        kept = (batch.take(from_numpy(np.flatnonzero(shard.has_keys(batch["key"])))) for batch in batches)
+        if dropped := len(before.table) - len(table := spooled(kept, SCHEMAS[kind], memory)):
+            tables[kind] = KeyTable(table)
             if kind == "listed":
-                notes[DROPPED] = notes.get(DROPPED, 0) + int(np.count_nonzero(~has_row))
+                notes[DROPPED] = notes.get(DROPPED, 0) + dropped

@@ -19,13 +19,13 @@ from evermeans.increment.refresh import Space
 from evermeans.increment.snapshot import NgacSnapshot, Snapshot, StreamSnapshot
 from evermeans.kernels.nearest.labels import GONE
 from evermeans.kernels.runtime.arrays import WeightedPoints, read_only
-from evermeans.settings import Settings
+from evermeans.settings import AUTO, Settings
 from evermeans.shard.results import Changes
 from evermeans.solver.relocation import Baseline
 from evermeans.solver.stable_ids import IdAnchors
 from evermeans.state.parts import Arrays, Facts, Part, record_of, require
 
-COUNTS = ("seed", "increments", "given", "turnover", "era", "removals", "summaries")  # of the progress
+COUNTS = ("seed", "increments", "given", "turnover", "removals", "summaries")  # of the progress
 
 
 def encode_learning(snapshot: Snapshot) -> tuple[Facts, dict[str, Arrays]]:
@@ -51,7 +51,7 @@ def decode_learning(settings: Settings, plain: Snapshot, facts: Facts, learning:
     return StreamSnapshot(
         **shared,
         changes=_decode_changes(last),
-        progress=_decode_progress(facts["progress"], learning, plain, has_pca=settings.pca is not None),
+        progress=_decode_progress(facts["progress"], learning, plain, settings),
         lists_new=bool(facts["progress"]["lists_new"]),
     )
 
@@ -98,7 +98,7 @@ def _encode_progress(progress: Progress) -> tuple[Facts, Arrays]:
     return facts, arrays
 
 
-def _decode_progress(facts: Facts, arrays: Part, plain: Snapshot, has_pca: bool) -> Progress:
+def _decode_progress(facts: Facts, arrays: Part, plain: Snapshot, settings: Settings) -> Progress:
     require(facts["key_type"] in (None, *KEY_TYPES), "its keys have an unknown type")
     clock = dict(facts["clock"])
     time = clock.pop("time")
@@ -113,14 +113,25 @@ def _decode_progress(facts: Facts, arrays: Part, plain: Snapshot, has_pca: bool)
         **counts,
         key_type=facts["key_type"],
         clock=record_of(Clock, clock, time=None if time is None else int(time)),
-        space=_decode_space(facts["space"], arrays, plain.columns.width, has_pca) if facts["space"] else None,
+        space=_decode_space(facts["space"], arrays, plain.columns.width, settings.pca is not None)
+        if facts["space"]
+        else None,
         is_space_fixed=bool(plain.projection and facts.get("has_folded", facts.get("is_space_fixed"))),
         baseline=baseline,
         anchors=anchors,
         review=record_of(Review, facts["review"]),
         dropped=float(facts["dropped"]),
-        budget=record_of(Budget, facts["budget"]) if facts["budget"] else Budget(math.inf, math.inf),
+        budget=(budget := _decode_budget(facts["budget"], settings)),
+        quota=Budget.resolve(settings, budget).quota(settings, plain.columns.width, plain.projection),
     )
+
+
+def _decode_budget(facts: Facts | None, settings: Settings) -> Budget:
+    if not facts:
+        return Budget(math.inf, math.inf)
+    budget = record_of(Budget, facts)
+    is_old_default = "disk" not in facts and settings.memory == AUTO  # which formats 1 to 3 spelt as a size
+    return budget._replace(asked=AUTO) if is_old_default else budget
 
 
 def _encode_space(space: Space) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from evermeans.increment.snapshot import Snapshot
 from evermeans.settings import Settings
-from evermeans.state.segments import SavedRows
+from evermeans.state.lanes import SavedRows
 
 
 class ModelRecord(NamedTuple):
@@ -16,4 +16,4 @@ class ModelRecord(NamedTuple):
     notes: dict[str, Any]  # the command line's
     lineage: str | None  # shared by the states of one model; None where only part of a state was read
     checkpoints: dict[str, list[str]]  # the tokens of the last that it read or wrote, for each folder
-    saved_rows: SavedRows | None  # where its points were last read or written
+    saved_rows: SavedRows | None  # where its points lie, if it was read from a state

@@ -1,27 +1,25 @@
 """Opens a saved state. It takes no lock, and sees one whole checkpoint even while a writer makes the next."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import numpy as np
-import pyarrow as pa
 
 from evermeans.data.block import COLUMN_TYPES
 from evermeans.data.row_types import ROW_DTYPES
-from evermeans.errors import MissingExtraError, ShardError, StateError
+from evermeans.errors import StateError
 from evermeans.increment.batch_ids import BatchIds
 from evermeans.increment.snapshot import StreamSnapshot
 from evermeans.state import key_tables
-from evermeans.state.folder import MANIFEST, Entry, Manifest, StateFolder, entries_of
+from evermeans.state.folder import Entry, Manifest, StateFolder, reporting_damage
+from evermeans.state.lanes import SavedRows
 from evermeans.state.learning_schema import decode_learning
 from evermeans.state.model_record import ModelRecord
 from evermeans.state.parts import Part, require
 from evermeans.state.schema import decode_model
-from evermeans.state.segments import SavedRows
 
 
-def read_state(folder: StateFolder, with_rows: bool) -> tuple[ModelRecord, dict[str, pa.Buffer]]:
-    """Return what the folder holds, and its files of points, which are open but not read yet.
+def read_state[Result](folder: StateFolder, with_rows: bool, take: Callable[[ModelRecord], Result]) -> Result:
+    """Return what `take` makes of the folder's record. It is called again if a writer deletes files that it needs.
 
     Without rows, it reads only what predicting needs.
     """
@@ -29,31 +27,18 @@ def read_state(folder: StateFolder, with_rows: bool) -> tuple[ModelRecord, dict[
     while True:
         if manifest is None or "model" not in manifest:
             raise folder.error("there is no saved state here.")
-        with reporting_damage(folder):
-            entries = entries_of(manifest) if with_rows else [manifest["parts"]["model"]]
-            try:
-                files = {entry["name"]: folder.open(entry) for entry in entries}
-            except StateError:
-                if manifest == (manifest := folder.manifest()):
-                    raise
-                continue  # a writer has moved on meanwhile
-            return _decode(folder, manifest, files, with_rows), files
+        try:
+            with reporting_damage(folder):
+                record = _decode(folder, manifest, with_rows)
+            return take(record)
+        except StateError:
+            if manifest == (manifest := folder.manifest()):
+                raise
 
 
-@contextmanager
-def reporting_damage(folder: StateFolder) -> Iterator[None]:
-    """Turn the errors that come of a manifest whose contents do not fit into a StateError."""
-    try:
-        yield
-    except (StateError, ShardError, MissingExtraError, MemoryError):  # Arrow's MemoryError is an ArrowException too
-        raise
-    except (ValueError, KeyError, TypeError, IndexError, AttributeError, OverflowError, pa.ArrowException) as error:
-        raise folder.damage(MANIFEST, f"{error} is missing" if isinstance(error, KeyError) else error) from error
-
-
-def _decode(folder: StateFolder, manifest: Manifest, files: dict[str, pa.Buffer], with_rows: bool) -> ModelRecord:
+def _decode(folder: StateFolder, manifest: Manifest, with_rows: bool) -> ModelRecord:
     def read(entry: Entry) -> Part:
-        return Part(folder.read(entry, files.pop(entry["name"])))
+        return Part(folder.read(entry))
 
     parts = manifest["parts"]
     settings, snapshot = decode_model(manifest["kind"], manifest["model"], read(parts["model"]))
@@ -72,7 +57,7 @@ def _decode(folder: StateFolder, manifest: Manifest, files: dict[str, pa.Buffer]
     if not isinstance(snapshot, StreamSnapshot):
         return record._replace(snapshot=snapshot)
 
-    record.notes[key_tables.TABLES] = key_tables.read(parts, folder, files)
+    record.notes[key_tables.TABLES] = key_tables.read(parts, folder)
     for lane in manifest["lanes"]:
         _check_layout(lane["layout"], snapshot)
     held = learning.array("held", dtype=np.int64)

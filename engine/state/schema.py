@@ -103,6 +103,8 @@ def _plain(name: str, value: Any) -> Any:
 
 def _decode_parameters(kind: str, facts: Facts, arrays: Part, width: int) -> Settings:
     init = facts["init"] or arrays.array("init", -1, width)
+    if "disk" not in facts and facts.get("memory") == "2GiB":  # the default of formats 1 to 3
+        facts = facts | {"memory": "auto"}
     return Settings.of(KINDS[kind](**{**facts, "init": init}))
 
 

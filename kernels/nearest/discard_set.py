@@ -6,6 +6,8 @@ its label. The discard set is a cache: dropping it changes no answer.
 """
 
 import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,33 +23,44 @@ SAMPLE = 32  # margins looked at to choose a cut
 UNDERFLOW = 1e-150  # a move too small for its square to show
 
 
+class Level(NamedTuple):
+    """This is one level below level 0, as a state keeps it."""
+
+    members: Iterable[Indices]  # in parts
+    cut: float
+    reference: Doubles | None  # None if it is that of the level above
+
+
 class DiscardSet:
     """Tells which rows may change their label when the centres move, so that a sweep can skip the rest."""
 
-    def __init__(self, clusters: int, width: int) -> None:
+    def __init__(self, clusters: int, width: int, new_members: Callable[[int], Callable[[], Indices]]) -> None:
+        """`new_members` makes room for that many rows, and returns a function that gives a view of it."""
+        self._new_members = new_members
         self._depth = 0  # levels below level 0
         self._cuts = np.zeros(MOST_LEVELS)
         self._references = np.empty((0, clusters, width))
         self._is_shared = np.zeros(MOST_LEVELS, bool)  # whether a level's reference is that of the one above
         self._starts = np.zeros(MOST_LEVELS + 1, np.int64)
         self._sizes = np.zeros(MOST_LEVELS, np.int64)
-        self._members = np.empty(0, np.int32)  # each level has a region, half the size of the one before
+        self._capacity = 0
+        self._members = new_members(0)  # each level has a region, half the size of the one before
 
     @property
     def nbytes(self) -> int:
         """Return the bytes that the levels and their reference centres take."""
-        return self._members.nbytes + self._references.nbytes
+        return 4 * self._capacity + self._references.nbytes
 
     def reserve(self, rows: int) -> None:
         """Make room for the levels of that many rows in all."""
-        if rows <= len(self._members):
+        if rows <= self._capacity:
             return
         capacity = rows + rows // 4
         starts = capacity - (capacity >> np.arange(MOST_LEVELS + 1))
-        members = np.empty(capacity, np.int32)
+        members = self._new_members(capacity)
         for level in range(self._depth):
-            members[starts[level] :][: self._sizes[level]] = self._level(level)
-        self._starts, self._members = starts, members
+            members()[starts[level] :][: self._sizes[level]] = self._level(level)
+        self._starts, self._members, self._capacity = starts, members, capacity
         levels = min(MOST_LEVELS, 1 + (capacity // SMALLEST).bit_length() * 2 // 3)
         if levels > len(self._references):
             references = np.empty((levels, *self._references.shape[1:]))
@@ -64,9 +77,38 @@ class DiscardSet:
         if len(suspects) > SMALLEST:
             self._depth = _nest(suspects, margins, scale, centers, *self._state())
 
-    def admit(self, rows: Indices, margins: Singles, scale: float, centers: Doubles) -> None:
+    def nest_like(self, some: Indices, margins: Singles, scale: float, centers: Doubles) -> int:
+        """Build deeper levels that suit just some of the suspects. Return the first, from which to `admit` them all."""
+        first = self._depth
+        self.nest(some, margins, scale, centers)
+        self._sizes[first:] = 0
+        return first
+
+    def admit(self, rows: Indices, margins: Singles, scale: float, centers: Doubles, first_level: int = 0) -> None:
         """Put new rows into the levels that cannot rule them out. It overwrites the margins."""
-        self._depth = _admit(rows, margins, scale, centers, *self._state())
+        self._depth = _admit(rows, margins, scale, centers, first_level, *self._state())
+
+    def levels(self) -> list[Level]:
+        """Return views of the levels, outermost first."""
+        return [
+            Level([self._level(level)], float(self._cuts[level]), None if is_shared else self._references[level])
+            for level, is_shared in enumerate(self._is_shared[: self._depth])
+        ]
+
+    def take_levels(self, levels: Iterable[Level]) -> None:
+        """Start from the levels of another set of the same rows, as far as there is room for them."""
+        for level, (parts, cut, reference) in zip(range(len(self._references)), levels, strict=False):
+            end = self._starts[level]
+            for part in parts:
+                if end + len(part) > self._starts[level + 1]:
+                    return
+                self._members()[end : end + len(part)] = part
+                end += len(part)
+            self._sizes[level] = end - self._starts[level]
+            self._cuts[level] = cut
+            self._is_shared[level] = reference is None
+            self._references[level] = np.nan if reference is None else reference
+            self._depth = level + 1
 
     def innermost(self, centers: Doubles, most: int) -> tuple[Indices, float]:
         """Return the largest level of at most that many rows, and the slack from these centres for which it holds."""
@@ -77,14 +119,14 @@ class DiscardSet:
             room = min(room, (self._cuts[level] - used) * (1 - 2.0**-20))
             if self._sizes[level] <= most:
                 return self._level(level), float(room)
-        return self._members[:0], 0.0
+        return self._members()[:0], 0.0
 
     def _level(self, level: int) -> Indices:
         start = self._starts[level]
-        return self._members[start : start + self._sizes[level]]
+        return self._members()[start : start + self._sizes[level]]
 
     def _state(self) -> tuple[Doubles, Flags, Doubles, Indices, Longs, Longs, int]:
-        return self._references, self._is_shared, self._cuts, self._members, self._starts, self._sizes, self._depth
+        return self._references, self._is_shared, self._cuts, self._members(), self._starts, self._sizes, self._depth
 
 
 @inline
@@ -185,6 +227,7 @@ def _admit(
     margins: Singles,
     scale: float,
     centers: Doubles,
+    first_level: int,
     references: Doubles,
     is_shared: Flags,
     cuts: Doubles,
@@ -194,7 +237,7 @@ def _admit(
     depth: int,
 ) -> int:
     used = 0.0
-    for level in range(depth):
+    for level in range(first_level, depth):
         used = used if is_shared[level] else _slack(centers, references[level])
         cut = (cuts[level] + used) * scale
         end = starts[level] + sizes[level]

@@ -55,9 +55,9 @@ def as_floats(points: Rows, threads: int = 1) -> Points:
     )
 
 
-def copy_of(points: Rows, rows: Indices, threads: int) -> Points:
-    """Return points[rows] as a new array."""
-    floats = np.empty((len(rows), points.shape[1]), points.dtype)
+def copy_of(points: Rows, rows: Indices, threads: int, out: Points | None = None) -> Points:
+    """Return points[rows] in `out`, or else as a new array."""
+    floats = np.empty((len(rows), points.shape[1]), points.dtype) if out is None else out
 
     def fill(part: slice) -> None:
         if isinstance(points, np.ndarray):

@@ -41,6 +41,7 @@ class Moments:
             LimbTable.zeros(clusters, LANES, SQUARE_LIMBS),  # of w·x²
         ]
         self.value_high = limbs.LOWEST  # every value is below 2 to this power
+        self.ranges: tuple[ValueRange, ValueRange] | None = None  # of the values and weights that it has room for
         self._stale = np.zeros(clusters, np.uint8)
         self._masses = np.zeros(clusters)
         self._means = np.full((clusters, width), np.nan)
@@ -55,11 +56,16 @@ class Moments:
 
     def cover(self, values: ValueRange, weights: ValueRange) -> None:
         """Make room for points like these. Call it before any of them is moved in."""
+        if self.ranges:
+            values, weights = self.ranges[0].joined(values), self.ranges[1].joined(weights)
+        if (values, weights) == self.ranges:
+            return
         value_high, value_low = _exponents(values)
         weight_high, weight_low = _exponents(weights)
         self.value_high = max(self.value_high, value_high)
         for power, table in enumerate(self.tables):
             table.cover(weight_high + power * value_high, weight_low + power * value_low)
+        self.ranges = values, weights
 
     def cover_scatters(self, scatters: ValueRange) -> None:
         """Make room for scatters in this range. Call it before any point that has one is moved in."""
@@ -86,12 +92,16 @@ class Moments:
 
     def joined(self, other: "Moments") -> "Moments":
         """Add the other's points to these totals, in place, and return this object."""
-        for table, theirs in zip(self.tables, other.tables, strict=True):
-            table.add(theirs)
+        self.add_tables(other.tables)
         self.value_high = max(self.value_high, other.value_high)
+        return self
+
+    def add_tables(self, tables: list[LimbTable]) -> None:
+        """Add the `tables` of other moments to these totals, without making room for their points to move."""
+        for table, theirs in zip(self.tables, tables, strict=True):
+            table.add(theirs)
         self._found = None
         self._stale[:] = STALE_MEAN | STALE_SCATTER
-        return self
 
     def means(self) -> tuple[Doubles, Doubles, int]:
         """Return the masses (k,), the means (k, d), and the number of clusters without mass, whose means are NaN.

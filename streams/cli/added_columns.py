@@ -32,7 +32,7 @@ class Scores:
         if _has_clusters(self._model):
             self._write(batch, 0 - self._model.score_samples(batch.points))
         else:
-            self._unscored = batch
+            self._unscored = InputBatch(batch.parts)  # which outlasts it
 
     def take(self, rows: int) -> Doubles:
         """Return the scores of the next rows, and forget them."""

@@ -207,6 +207,7 @@ def main() -> NoReturn:
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     atexit.register(gc.freeze)  # a last collection over all of Numba's objects would take a fifth of a second
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own holds on to much that it has freed
     stop_on_signals()
     try:
         with evermeans.make_context("evermeans", sys.argv[1:]) as context:
@@ -229,6 +230,6 @@ def main() -> NoReturn:
 def _describe(error: Exception) -> str:
     if lack_of_memory(error):
         return "out of memory. Give a smaller --memory, fewer --threads or fewer --batch-rows."
-    if isinstance(error, OSError) and error.strerror:
+    if isinstance(error, OSError) and error.strerror and not isinstance(error, EvermeansError):
         return f"{error.filename or 'the output'} cannot be written: {error.strerror}."
     return str(error)

@@ -12,7 +12,7 @@ from evermeans.estimators.ngac import NGAC
 from evermeans.settings import LASTING, lasting_form
 from evermeans.state.folder import StateFolder
 
-MAY_CHANGE = ("relocate", "memory", "missing", "n_threads", "shards")
+MAY_CHANGE = ("relocate", "memory", "disk", "missing", "n_threads", "shards")
 FLAGS = {"n_clusters": "-k", "random_state": "--seed", "n_threads": "--threads", "relocate": "--no-relocate"}
 
 

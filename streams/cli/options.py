@@ -9,7 +9,6 @@ from click import Option
 
 from evermeans.parameters import (
     DEFAULT_MAX_CLUSTERS,
-    DEFAULT_MEMORY,
     METRICS,
     MISSING_RULES,
     MOST_CLUSTERS,
@@ -50,7 +49,9 @@ SECTIONS = {
         Option(["--scale"], is_flag=True, default=None, help="Divide each column by its standard deviation."),
         Option(["--pca"], type=_count_or_share, metavar="N|SHARE", help="Cluster on the principal components."),
         Option(["--outliers"], type=float, metavar="SHARE", help="Hold up to this share of far rows aside."),
-        Option(["--memory"], metavar="SIZE", help=f"Past it, rows fold into summaries. [default: {DEFAULT_MEMORY}]"),
+        Option(["--memory"], metavar="SIZE", help="Past it, rows go to --disk or fold. [default: up to 2GiB]"),
+        Option(["--disk"], metavar="SIZE",
+               help="Past this too, they fold. [default: up to 64GiB, or 0 with --memory and no --key]"),
         Option(["--window"], metavar="ROWS|SPAN", help="Cluster only the latest rows, as in 100000 or 1h."),
         Option(["--half-life"], metavar="ROWS|SPAN", help="Let the rows' weights fall by half in this."),
         Option(["--method"], type=click.Choice(["kmeans", "ngac"]), help="ngac keeps fixed centroids."),

@@ -36,7 +36,7 @@ def run_show(folder: Path, output: Path | None, view: str) -> None:
                 raise ParameterError(
                     "rows have been folded into summaries, so not all can be listed. Use label --state."
                 )
-            write_listing(file, format_suffix(output), model.assignments())
+            write_listing(file, format_suffix(output), model.assignments(stream=True))
         else:
             _logger.info(headline(model))
             write_clusters(model, file, output)

@@ -22,8 +22,9 @@ from evermeans.streams.sources.inputs import Input
 from evermeans.streams.sources.prefetch import Finish, Pipeline, Prefetch
 
 QUEUE_DEPTH = 3
-FIRST_ROWS, MOST_ROWS = 2**14, 2**18  # of a batch
+FIRST_ROWS, MOST_ROWS = 2**14, 2**17  # of a batch
 MOST_VALUES = 2**23
+SMALL_MEMORY, SMALL_SHARE = 2**30, 4  # with less memory and no disk, a batch is at most that many times smaller
 LEAST_PART_ROWS = 4096  # below which it is quicker to join the parts than to hand each over
 
 
@@ -70,6 +71,10 @@ class InputBatch:
         """Return the time of every row, usable or not, if the times count."""
         parts = [part.checked.times for part in self.parts if part.checked.times is not None]
         return np.concatenate(parts) if parts else None
+
+    def let_go(self) -> None:
+        """Drop its rows, or each loop that has seen it would hold them while the next batch is read."""
+        vars(self).clear()
 
     def place(self, usable_row: int) -> tuple[Screened, int]:
         """Return the part that holds that one of the usable rows, and its place there."""
@@ -120,7 +125,10 @@ class Reader:
             pieces.thread.join(1)  # so that no parser is running when the process exits
 
     def batches(self, given: Input, known_rows: int = 0) -> Generator[InputBatch, None, None]:
-        """Yield an input's batches. Its first `known_rows` come in batches of their own, which are not to be learnt."""
+        """Yield an input's batches. Its first `known_rows` come in batches of their own, which are not to be learnt.
+
+        A batch lasts until the next is asked for.
+        """
         pipeline = Pipeline(finish=self.finish)
         pending: list[Screened] = []
         try:
@@ -169,11 +177,15 @@ class Reader:
             if len(late):
                 return (yield from self._cut(parts, is_last))
         yield batch
+        batch.let_go()
         return []
 
     def _size(self, piece: Screened) -> int:
         seen = self.model.n_samples_seen_ if self.model.columns_ else 0
-        most = max(min(MOST_ROWS, MOST_VALUES // piece.checked.columns.width), 1)
+        settings = self.model.inner.settings()
+        # Such a model folds within its memory, and cannot make room for a large batch by sending rows to disk.
+        share = SMALL_SHARE if not settings.disk and 0 < settings.memory < SMALL_MEMORY else 1
+        most = max(min(MOST_ROWS, MOST_VALUES // piece.checked.columns.width) // share, 1)
         return self.options.batch_rows or min(max(self.first_rows, seen // 2), most)
 
     def _screened(self, given: Input, pipeline: Pipeline, known_rows: int) -> Iterator[Screened]:

@@ -9,7 +9,9 @@ from evermeans.state.folder import StateFolder
 
 LEAST_SECONDS = 1.0  # between checkpoints
 MOST_SECONDS = 30.0  # between checkpoints
-MOST_VALUES = 2**23  # learnt but not saved, so that writing keeps pace with a fast input
+MOST_VALUES = (
+    2**23
+)  # learnt but not saved, so that writing keeps pace with a fast input; more once there are many labels
 SPACING = 8  # times as long as the last one held the run up
 
 
@@ -30,6 +32,7 @@ class Checkpoints:
         self._due = time.monotonic() + LEAST_SECONDS
         self._publishing: Future[None] | None = None
         self._saved_rows = model.n_rows_ if model.columns_ else 0
+        self._has_all_caches = True  # which only a run's last checkpoint saves
         self.is_stale = False
         self.saved = describe()
 
@@ -37,13 +40,15 @@ class Checkpoints:
         """Start a checkpoint if the model has changed, and enough time or enough rows have gone by."""
         if self.is_stale and self._model.columns_ and not (self._publishing and self._publishing.running()):
             values = (self._model.n_rows_ - self._saved_rows) * self._model.n_features_in_
-            if time.monotonic() >= self._due or (values >= MOST_VALUES and self._model.exact_):
+            if time.monotonic() >= self._due or (
+                values >= max(MOST_VALUES, self._saved_rows / 4) and self._model.exact_
+            ):
                 self._begin(is_last=False)
 
     def save(self) -> None:
         """Save any changes, and wait until they are on disk."""
         self._wait()
-        if self.is_stale:
+        if self.is_stale or not self._has_all_caches:
             self._begin(is_last=True)
             self._wait()
 
@@ -57,12 +62,13 @@ class Checkpoints:
             return
         began = time.monotonic()
         description = self._describe()
-        checkpoint = self._model.inner.stage(self._folder, lists_removals=self._lists_removals)
+        checkpoint = self._model.inner.stage(self._folder, lists_removals=self._lists_removals, is_last=is_last)
         self.is_stale = False
+        self._has_all_caches = is_last
         self._saved_rows = self._model.n_rows_
 
         def publish() -> None:
-            checkpoint.publish(frees_cache=not is_last)
+            checkpoint.publish()
             self.saved = description
 
         self._publishing = self._pool.submit(publish)

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import logging
 from contextlib import suppress
 from typing import Any
 
@@ -27,17 +26,13 @@ def escape_formula(text: str) -> str:
     return "'" + text if text.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r", "\n")) else text
 
 
-def escape_formulas(cells: pa.Array) -> pa.Array:
-    """Escape the formulas in a column of text, and warn if there are any. A signed number is no formula."""
+def escape_formulas(cells: pa.Array) -> tuple[pa.Array, int]:
+    """Return a column of text with its formulas escaped, and their count. A signed number is no formula."""
     is_risky = pc.and_not(
         pc.match_substring_regex(cells, r"^ *[-=+@\t\r\n]"), pc.match_substring_regex(cells, r"^[-+][\d.]+$")
     )
-    if not (count := pc.sum(is_risky).as_py()):
-        return cells
-    logging.getLogger("evermeans").warning(
-        f"{count:,} keys could run as formulas, so in CSV they start with '. JSON Lines and Parquet keep them"
-    )
-    return pc.if_else(is_risky, pc.utf8_replace_slice(cells, 0, 0, "'"), cells)
+    count = pc.sum(is_risky).as_py() or 0
+    return pc.if_else(is_risky, pc.utf8_replace_slice(cells, 0, 0, "'"), cells) if count else cells, count
 
 
 def quoted(cells: pa.Array, delimiter: str) -> pa.Array:

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import logging
 from contextlib import closing, suppress
 from typing import IO, Any, Protocol
 
@@ -32,7 +33,6 @@ from evermeans.streams.writers.files import SUFFIXES
 from evermeans.streams.writers.tables import extended_schema, open_writer, storable
 
 Results = dict[str, pa.Array]  # the columns to add
-LISTED_ROWS = 2**18
 
 
 class Sink(Protocol):
@@ -45,21 +45,27 @@ class Sink(Protocol):
         """Finish the output, and leave its file open."""
 
 
-def write_listing(file: IO[bytes], suffix: str, table: pa.Table) -> None:
-    """Write a table of rows' numbers or keys, and what is known of each. It is CSV unless the suffix says otherwise."""
-    names = table.select([0])
-    results = {name: table[name].combine_chunks() for name in table.column_names[1:]}
-    if SUFFIXES.get(suffix, "csv") == "csv" and pa.types.is_string(names[0].type):
-        names = pa.table([escape_formulas(names[0].combine_chunks())], names.column_names)
-    batch = pa.record_batch([names[0].combine_chunks()], names.column_names)
-    with closing(
-        open_sink(file, SUFFIXES.get(suffix, "csv"), suffix, TableRows(batch[:0], "csv", None, 0), results)
-    ) as sink:
-        for start in range(0, len(batch), LISTED_ROWS):
-            part = slice(start, start + LISTED_ROWS)
-            sink.write(
-                TableRows(batch[part], "csv", None, start), {name: column[part] for name, column in results.items()}
-            )
+def write_listing(file: IO[bytes], suffix: str, listing: pa.RecordBatchReader) -> None:
+    """Write rows' numbers or keys, and what is known of each. It is CSV unless the suffix says otherwise."""
+    output_format = SUFFIXES.get(suffix, "csv")
+
+    def split(batch: pa.RecordBatch, start: int) -> tuple[TableRows, Results]:
+        results = dict(zip(batch.schema.names[1:], batch.columns[1:], strict=True))
+        return TableRows(batch.select([0]), "csv", None, start), results
+
+    nothing = pa.record_batch([pa.nulls(0, field.type) for field in listing.schema], listing.schema)
+    written = escaped = 0
+    with closing(open_sink(file, output_format, suffix, *split(nothing, 0))) as sink:
+        for batch in filter(len, listing):
+            if output_format == "csv" and pa.types.is_string(batch[0].type):
+                names, count = escape_formulas(batch[0])
+                batch, escaped = batch.set_column(0, batch.schema.field(0), names), escaped + count
+            sink.write(*split(batch, written))
+            written += len(batch)
+    if escaped:
+        logging.getLogger("evermeans").warning(
+            f"{escaped:,} keys could run as formulas, so in CSV they start with '. JSON Lines and Parquet keep them"
+        )
 
 
 def open_sink(file: IO[bytes], output_format: str, suffix: str, first: Rows, results: Results) -> Sink:

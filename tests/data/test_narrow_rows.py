@@ -274,4 +274,4 @@ def test_no_call_makes_a_float32_copy_of_all_the_rows(metric, monkeypatch):
 
     assert peak < 1.5 * points.nbytes
     with model._model.in_step() as (_, shard):
-        assert points.nbytes < shard.point_bytes() < 1.1 * points.nbytes
+        assert points.nbytes < shard.footprint().size < 1.1 * points.nbytes

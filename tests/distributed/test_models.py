@@ -199,7 +199,7 @@ def test_a_state_opens_on_one_machine_and_on_any_number_of_shards(options, tmp_p
             files = set(os.listdir(tmp_path))
             model.partial_fit(dataset_of(part)).save(tmp_path)
             twin.partial_fit(part)
-        assert any("-rows-" in name for name in files & set(os.listdir(tmp_path)))  # the last one only added
+        assert any("-points-" in name for name in files & set(os.listdir(tmp_path)))  # the last one only added
         assert_same(model := load(tmp_path, shards=shards), twin)
 
 

@@ -1,7 +1,6 @@
 """The suite that every kind of shard must pass, on real actors."""
 
 import sys
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,7 +8,6 @@ import ray
 
 from evermeans.distributed.actors import ActorPool
 from evermeans.distributed.shard import RayShard
-from evermeans.shard.transfer import empty_table
 
 from support.shard_suite import WIDTH, ShardSuite
 
@@ -28,4 +26,4 @@ def pool(cluster):
 class TestRayShard(ShardSuite):
     @pytest.fixture
     def new_shard(self, pool):
-        return lambda layout: RayShard(pool, 1, partial(empty_table, layout, WIDTH))
+        return lambda layout: RayShard(pool, 1, layout, WIDTH)

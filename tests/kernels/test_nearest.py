@@ -18,7 +18,8 @@ from evermeans.kernels.nearest.packing import pack_centers, repacked
 from evermeans.kernels.runtime import simd
 from evermeans.kernels.runtime.arrays import read_only
 from evermeans.shard import sweep
-from evermeans.shard.sweep import BoundStore, CpuSweeper, SweepArrays
+from evermeans.shard.allowance import Allowance
+from evermeans.shard.sweep import BoundStore, CpuSweeper, Suspects, SweepArrays
 
 from support import naive
 from support.samples import SEEDS, mixture, point_sets, some_centers
@@ -136,7 +137,7 @@ def wander(centers, points, rng):
 
 
 def arrays_of(points, labels):
-    return SweepArrays(points, labels, on_moved=None, spare_bytes=lambda: np.inf, threads=2)
+    return SweepArrays(points, labels, on_moved=None, spare_bytes=lambda: np.inf, threads=2, fetch=len, gather=None)
 
 
 @pytest.fixture(params=["together", "in sections"])
@@ -151,14 +152,14 @@ def screened(request, monkeypatch):
 def test_bounds_keep_a_label_only_where_it_holds_and_by_no_more_than_its_margin(points, count, seed):
     rng, points, rows = np.random.default_rng(seed), read_only(points), np.arange(len(points), dtype=np.int32)
     packed, earlier = pack_centers(some_centers(points, count, seed), points.dtype), None
-    store, labels = BoundStore(count, 32, -(-count // 32)), np.full(len(points), -1, np.int32)
+    store, labels = BoundStore(count, 32, -(-count // 32), Allowance()), np.full(len(points), -1, np.int32)
 
     def any_limit(bounds, rows, labels, moves):
         return rng.choice([-1, 0, np.inf, *rng.choice(np.nan_to_num(moves, posinf=0), 2)])
 
     for _ in range(8):
         with mock.patch.object(sweep, "far_limit", any_limit if seed % 4 else sweep.far_limit):
-            bounds = store.follow(packed, earlier, arrays_of(points, labels), rows)
+            bounds = store.follow(packed, earlier, arrays_of(points, labels), Suspects(labels, rows))
         margins = np.empty(len(points), np.float32)
         places = unproven(points, rows, labels, packed, bounds, margins, 2)
         labels[places], margins[places] = assign(points, places, packed, margins[places], 2, bounds), 0
@@ -173,19 +174,21 @@ def test_bounds_keep_a_label_only_where_it_holds_and_by_no_more_than_its_margin(
 @pytest.mark.parametrize(("growth", "jumps"), [(1.001, 0), (1, 32)])
 def test_bounds_spare_most_rows_after_small_moves_or_a_few_long_ones(growth, jumps):
     points, rows, margins = read_only(mixture(4000, 128, 64, 1)), np.arange(4000, dtype=np.int32), np.empty(4000, "f")
-    before, store = pack_centers(points[:512] * 0.9 + np.zeros(128), points.dtype), BoundStore(512, 32, 16)
+    before, store = pack_centers(points[:512] * 0.9 + np.zeros(128), points.dtype), BoundStore(512, 32, 16, Allowance())
     arrays = arrays_of(points, np.full(4000, -1, np.int32))
-    arrays.labels[:] = assign(points, rows, before, margins, 1, store.follow(before, None, arrays, rows))
+    arrays.labels[:] = assign(
+        points, rows, before, margins, 1, store.follow(before, None, arrays, Suspects(arrays.labels, rows))
+    )
     centers = before.centers * growth
     centers[: 16 * jumps : 16] = points[len(points) - jumps :]  # one in each group
     after = repacked(before, centers)
-    bounds = store.follow(after, before, arrays, rows)
+    bounds = store.follow(after, before, arrays, Suspects(arrays.labels, rows))
 
     assert len(unproven(points, rows, arrays.labels, after, bounds, margins, 1)) < 600
 
 
 def test_a_sweeper_with_bounds_and_no_points_probes_none():
-    sweeper, centers = CpuSweeper(256, 64), np.random.default_rng(0).normal(size=(256, 64))
+    sweeper, centers = CpuSweeper(256, 64, Allowance()), np.random.default_rng(0).normal(size=(256, 64))
     arrays = arrays_of(read_only(np.empty((0, 64), np.float32)), np.empty(0, np.int32))
 
     assert [sweeper.sweep(arrays, centers * growth) for growth in (1, 1.01, 1.02)] == [0, 0, 0]

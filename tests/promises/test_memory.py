@@ -3,13 +3,14 @@
 import ctypes
 import multiprocessing
 import sys
+import threading
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from evermeans import StreamingKMeans
+from evermeans import StreamingKMeans, load
 
 from support.samples import mixture
 
@@ -89,3 +90,33 @@ def test_repeated_calls_do_not_grow_the_process():
         model.fit(points).predict(points)
         sizes.append(resident("VmRSS:"))
     assert sizes[199] - sizes[19] < 10e6
+
+
+def private_peak_of_a_mapped_fit(path):
+    StreamingKMeans(8).fit(mixture(5000, 4, 8, 3)).assignments()  # compiling is not the model's memory
+    ctypes.CDLL(None).malloc_trim(0)
+    sizes, has_ended = [resident("RssAnon:")], threading.Event()
+
+    def watch():
+        while not has_ended.wait(0.002):
+            sizes.append(resident("RssAnon:"))
+
+    (watcher := threading.Thread(target=watch)).start()
+    model = StreamingKMeans(8, memory="16MiB", disk="2GiB").fit(np.load(path, mmap_mode="r"))
+    listed = len(model.assignments())
+    model.save(path.with_suffix(""))
+    merged = load(path.with_suffix("")).merge(model)
+    has_ended.set()
+    watcher.join()
+    return listed, merged.n_rows_, max(sizes) - sizes[0]
+
+
+@pytest.mark.slow
+def test_fitting_listing_saving_and_merging_rows_on_disk_take_little_memory(tmp_path):
+    np.save(tmp_path / "rows.npy", mixture(10_000_000, 4, 8, 3))
+    np.save(small := tmp_path / "small.npy", mixture(10**6, 4, 8, 3))
+    private_peak_of_a_mapped_fit(small)  # so that the kernels are in the cache on disk
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        listed, merged, peak = pool.submit(private_peak_of_a_mapped_fit, tmp_path / "rows.npy").result()
+    assert (listed, merged) == (10**7, 2 * 10**7)
+    assert peak < 100e6  # where the rows alone take 160 MB, and the list 200

@@ -3,6 +3,7 @@
 import copy
 import pickle
 import shutil
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +26,7 @@ from evermeans import NGAC, InputError, StreamingKMeans, load
 
 from support import naive
 from support.samples import SEEDS, assert_ids_hold, clusters_of, fingerprint
+from support.small_limits import ON_DISK
 
 FEATURES = {
     "plain": {},
@@ -51,13 +53,16 @@ COLUMNS = ["x", "y", "z"]
 
 class Machine(RuleBasedStateMachine):
     name = "plain"
+    is_on_disk = False  # whether the model that stops has next to no memory
 
     @initialize(seed=SEEDS)
     def begin(self, seed):
         self.folder, self.now, self.seed = Path(tempfile.mkdtemp()), 0, seed
         self.steady, self.stopping, self.table, self.latest = self.new(), self.new(), {}, -1
         self.weights = []  # of the rows given, by number
-        self.learn(seed, 2, False)
+        if self.is_on_disk:
+            self.stopping.set_params(**ON_DISK)
+        self.learn(seed, 2000 if self.is_on_disk else 2, False)
 
     def teardown(self):
         shutil.rmtree(self.folder)
@@ -70,6 +75,10 @@ class Machine(RuleBasedStateMachine):
     def is_keyed(self):
         return "key" in FEATURES[self.name]
 
+    @property
+    def keys(self):
+        return 2000 if self.is_on_disk else 200
+
     def batch(self, seed, rows):
         rng = np.random.default_rng(seed)
         points = rng.normal(size=(rows, 3)) + rng.normal(0, 6, (2, 3))[rng.integers(2, size=rows)]
@@ -78,7 +87,7 @@ class Machine(RuleBasedStateMachine):
         if "missing" in FEATURES[self.name] and rows > 2:
             points[1, 1] = np.nan
         self.now += rows
-        tags = {"id": rng.integers(200, size=rows), "at": self.now - rng.integers(rows + 1, size=rows)}
+        tags = {"id": rng.integers(self.keys, size=rows), "at": self.now - rng.integers(rows + 1, size=rows)}
         return pa.table(dict(zip(COLUMNS, points.T, strict=True)) | tags)
 
     def note(self, batch, weights):
@@ -142,7 +151,7 @@ class Machine(RuleBasedStateMachine):
     @precondition(lambda self: self.is_keyed)
     @rule(seed=SEEDS, count=st.sampled_from([1, 20, 200]))
     def remove(self, seed, count):
-        keys = np.random.default_rng(seed).permutation(200)[:count]
+        keys = np.random.default_rng(seed).permutation(self.keys)[:count]
         with self.ids_checked():
             self.steady.remove(keys), self.stopping.remove(keys.tolist())
         assert self.steady.report_.drift == 1
@@ -197,3 +206,14 @@ class Machine(RuleBasedStateMachine):
 def test_stopping_changes_no_bit(name):
     machine = type("Machine", (Machine,), {"name": name})
     run_state_machine_as_test(machine, settings=settings(max_examples=6, stateful_step_count=20))
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, features in FEATURES.items() if "memory" not in features and name != "ngac"]
+)
+@pytest.mark.skipif(sys.platform != "linux", reason="only there do rows go to disk")
+@pytest.mark.usefixtures("small_limits")
+@pytest.mark.slow
+def test_nor_does_keeping_the_rows_on_disk(name):
+    machine = type("Machine", (Machine,), {"name": name, "is_on_disk": True})
+    run_state_machine_as_test(machine, settings=settings(max_examples=8, stateful_step_count=25))

@@ -127,13 +127,13 @@ def test_the_default_shrinks_to_fit_a_container_and_a_chosen_size_does_not(tmp_p
     (tmp_path / "v1").write_text("400000\n"), (tmp_path / "v2").write_text("max\n")
     monkeypatch.setattr(budget, "_cgroup_limits", lambda: [tmp_path / name for name in ("v1", "v2", "none")])
     points = mixture(20_000, 4, 3, 9)
-    assert not StreamingKMeans(3).partial_fit(points).exact_
+    assert not StreamingKMeans(3, disk=0).partial_fit(points).exact_
     assert StreamingKMeans(3, memory="1GiB").partial_fit(points).exact_
 
 
 def test_a_keyed_model_refuses_to_fold_and_names_the_size_it_needs():
     table = pa.table({"id": np.arange(5000), "x": np.arange(5000.0)})
-    model = StreamingKMeans(3, key="id", memory="50kB").partial_fit(table[:100])
+    model = StreamingKMeans(3, key="id", memory="50kB", disk=0).partial_fit(table[:100])
     with pytest.raises(ParameterError, match="never folds") as refusal:
         model.partial_fit(table)
 

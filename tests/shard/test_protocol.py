@@ -1,14 +1,11 @@
 """Every kind of shard that needs no cluster. tests/distributed runs the same suite on real Ray."""
 
-from functools import partial
-
 import pytest
 
 from evermeans.distributed.actors import ActorPool
 from evermeans.distributed.shard import RayShard
 from evermeans.shard.local import LocalShard
 from evermeans.shard.table import PointTable
-from evermeans.shard.transfer import empty_table
 
 from support.pretend_ray import pretend_ray
 from support.shard_suite import WIDTH, NaiveSweeper, ShardSuite
@@ -30,4 +27,4 @@ class TestRayShardInThisProcess(ShardSuite):
     @pytest.fixture(params=[1, 3, 5], ids=["one actor", "three", "more than the rows fill"])
     def new_shard(self, request, monkeypatch):
         pretend_ray(monkeypatch)
-        return lambda layout: RayShard(ActorPool(request.param, 1), 1, partial(empty_table, layout, WIDTH))
+        return lambda layout: RayShard(ActorPool(request.param, 1), 1, layout, WIDTH)

@@ -1,5 +1,6 @@
 """Saved states: what a checkpoint writes, who may write, and what damage and failing disks do."""
 
+import copy
 import errno
 import json
 import os
@@ -14,12 +15,13 @@ import pyarrow as pa
 import pytest
 
 from evermeans import NotFittedError, ParameterError, StateError, StreamingKMeans, load
+from evermeans.state import column_files
 from evermeans.state import folder as state_folder
-from evermeans.state import segments
 from evermeans.state.folder import StateFolder
 
 from support.pretend_ray import pretend_ray
 from support.samples import column, feed, fingerprint, mixture
+from support.small_limits import lower_limits
 
 POINTS = mixture(40_000, 8, 4, 5)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs modes, flock and syncing of folders")
@@ -31,6 +33,10 @@ def contents(folder):
 
 def size(files):
     return sum(map(len, files.values()))
+
+
+def files_of(folder):
+    return [entry["name"] for entry in state_folder.entries_of(StateFolder(folder).manifest())]
 
 
 def customers(numbers, version=0):
@@ -58,7 +64,7 @@ def test_a_checkpoint_writes_about_what_was_added(tmp_path):
 
 @pytest.mark.parametrize("options", [{"key": "id"}, {"window": 3000, "columns": ["x"]}], ids=str)
 def test_the_folder_stays_within_twice_the_models_size(tmp_path, options, monkeypatch):
-    monkeypatch.setattr(segments, "SEGMENT_BYTES", 2**16)
+    monkeypatch.setattr(column_files, "MOST_BYTES", 2**16)
     model, rng = StreamingKMeans(4, **options).fit(customers(range(6000))), np.random.default_rng(0)
     model.partial_fit(customers([0])).save(tmp_path / "fresh")
     for version in range(1, 60):
@@ -99,7 +105,7 @@ def test_a_model_without_rows_predicts_and_holds_nothing_of_one(tmp_path):
 
 def test_predicting_needs_none_of_the_rows_files(tmp_path):
     (model := StreamingKMeans(4).fit(POINTS)).save(tmp_path)
-    for path in tmp_path.glob("*.arrow"):
+    for path in tmp_path.glob("*-*-*.*"):
         if "-model-" not in path.name:
             path.unlink()
     np.testing.assert_array_equal(load(tmp_path, rows=False).predict(POINTS), model.labels_)
@@ -142,16 +148,23 @@ def test_a_reader_always_sees_a_whole_checkpoint(tmp_path):
     assert found.n_samples_seen_ == 6100
 
 
+def flipped(data):
+    middle = len(data) // 2
+    return data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
+
+
 DAMAGE = {
     "cut off": lambda path: path.write_bytes(path.read_bytes()[:-9]),
     "emptied": lambda path: path.write_bytes(b""),
     "missing": Path.unlink,
-    "flipped": lambda path: path.write_bytes(path.read_bytes().replace(b"1", b"0", 2)),
+    "flipped": lambda path: path.write_bytes(flipped(path.read_bytes())),
 }
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("kind", ["manifest", "model", "learning", "last", "rows", "gone", "ids"])
+@pytest.mark.parametrize(
+    "kind", ["manifest", "model", "learning", "last", "rows", "labels", "ids", "offsets", "keys", "points"]
+)
 def test_a_damaged_state_is_refused_by_file_and_left_alone(tmp_path, run, kind, damage):
     model, folder = StreamingKMeans(2, key="id"), tmp_path / "state"
     for table in customers(range(50)), customers([3], 1):
@@ -174,12 +187,17 @@ def rewrite(folder, change):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda outer: outer.update(format=4), "format 4.*Upgrade"),
+        (lambda outer: outer.update(format=5), "format 5.*Upgrade"),
         (lambda outer: outer["state"]["parts"]["model"].update(name="../x"), "not a state's"),
         (lambda outer: outer["state"]["model"]["columns"].update(width=4), "damaged"),
         (lambda outer: outer["state"]["model"]["parameters"].update(n_clusters=1), "number of centres"),
         (lambda outer: outer["state"]["lanes"][0]["layout"].update(points="object"), "wrong columns"),
-        (lambda outer: outer["state"]["lanes"][0].update(segments=[], points=0), "do not add up"),
+        (lambda outer: outer["state"]["lanes"][0]["counts"].update(points=99), "do not add up"),
+        (lambda outer: outer["state"]["lanes"][0].update(labels=[]), "do not add up"),
+        (
+            lambda outer: outer["state"]["lanes"][0]["columns"]["points"]["files"][0].update(start=8),
+            "follow one another",
+        ),
         (lambda outer: outer["state"].update(kind="os.system"), "damaged"),
     ],
 )
@@ -191,8 +209,14 @@ def test_a_manifest_is_not_trusted_for_having_the_right_checksum(tmp_path, chang
 
 
 @pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize("is_on_disk", [False, True])
 @pytest.mark.slow
-def test_each_write_fsync_and_rename_may_fail_and_a_whole_checkpoint_is_left(tmp_path, monkeypatch, is_first):
+def test_each_write_fsync_and_rename_may_fail_and_a_whole_checkpoint_is_left(
+    tmp_path, monkeypatch, is_first, is_on_disk
+):
+    start = StreamingKMeans(2, key="id", memory=16_000).fit(customers(range(1500 if is_on_disk else 20)))
+    if is_on_disk:
+        lower_limits(monkeypatch.setattr)
     calls = failing = 0
 
     def fallible(function):
@@ -208,14 +232,15 @@ def test_each_write_fsync_and_rename_may_fail_and_a_whole_checkpoint_is_left(tmp
         (os, "fsync"),
         (os, "replace"),
         (state_folder._SummedFile, "write"),
+        (column_files, "_sums_of"),  # between a file's two writes
         (Path, "open"),
         (os, "open"),
     ):
         monkeypatch.setattr(owner, name, fallible(getattr(owner, name)))
     for step in range(1, 1000):
-        model, folder, failing = StreamingKMeans(2, key="id").fit(customers(range(20))), tmp_path / str(step), 0
+        model, folder, failing = copy.deepcopy(start), tmp_path / str(step), 0
         old = None if is_first else model.save(folder) or fingerprint(model)
-        new, calls, failing = fingerprint(model.partial_fit(customers([3, 30], 1))), 0, step
+        new, calls, failing = fingerprint(model.remove("customer-5-").partial_fit(customers([3, 30], 1))), 0, step
         try:
             model.save(folder)
             break
@@ -224,7 +249,7 @@ def test_each_write_fsync_and_rename_may_fail_and_a_whole_checkpoint_is_left(tmp
         assert (fingerprint(load(folder)) if "model" in (StateFolder(folder).manifest() or {}) else None) in (old, new)
         model.save(folder)
         assert fingerprint(load(folder)) == new
-        assert len(contents(folder)) <= 8
+        assert contents(folder).keys() == {"manifest.json", "evermeans.lock", *files_of(folder)}
     assert step > calls > 30
 
 
@@ -300,7 +325,7 @@ def test_a_folder_that_cannot_be_synced_or_given_modes_is_still_saved_to(tmp_pat
     model = StreamingKMeans(2).fit(column(0, 9))
 
     with (folder := StateFolder(tmp_path / "state")).locked():
-        model.inner.stage(folder).publish(frees_cache=True)
+        model.inner.stage(folder, is_last=False).publish()
 
     assert fingerprint(load(folder.path)) == fingerprint(model)
 
@@ -342,7 +367,7 @@ def test_a_state_of_every_format_opens_whole_and_goes_on(tmp_path):
         assert model.partial_fit(pa.table(expected["next"]), batch_id="first").report_.duplicate
         model.partial_fit(pa.table(expected["next"])).save(folder)
         assert load(folder).n_samples_seen_ == expected["seen"] + 2
-    assert len(list(tmp_path.iterdir())) >= 11
+    assert len(list(tmp_path.iterdir())) >= 13
 
 
 def test_a_long_history_is_thinned_and_still_adds_up():

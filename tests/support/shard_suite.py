@@ -8,7 +8,7 @@ from evermeans.data.block import ABSENT, Block
 from evermeans.data.projection import FeatureStats, Projection
 from evermeans.kernels.nearest.labels import GONE, UNLABELLED
 from evermeans.shard.protocol import Shard
-from evermeans.shard.results import Added, Slicing
+from evermeans.shard.results import Added, FoldPlan, Slicing
 
 from support import naive
 from support.samples import mixture
@@ -21,6 +21,7 @@ OTHER_CENTERS = POINTS[4:8].astype(np.float64)
 LABELS = naive.nearest(POINTS, CENTERS)
 PLAIN = {"points": "float32"}
 CAN_LEAVE = PLAIN | {"rows": "int64"}
+EVERY_ROW = range(10 * ROWS)
 NO_ROWS = np.empty(0, np.int64)
 
 
@@ -42,7 +43,7 @@ def settled(shard, *blocks):
 
 def assert_clusters(shard, rows, centers=CENTERS, points=POINTS, weights=WEIGHTS):
     """Just these rows are in clusters, each in the nearest, and the sums are exactly theirs."""
-    labels, listed = naive.nearest(points[rows], centers), shard.assignments(centers)
+    labels, listed = naive.nearest(points[rows], centers), shard.assignments(centers, EVERY_ROW)
     np.testing.assert_array_equal(listed.rows[listed.labels >= 0], rows)
     np.testing.assert_array_equal(listed.labels[listed.labels >= 0], labels)
     squared = naive.squared_distances(points[rows], centers).min(axis=1)
@@ -74,7 +75,7 @@ class ShardSuite:
             shard.sweep(centers)
             assert_clusters(shard, np.arange(ROWS), centers)
         shard.unlabel()
-        assert (shard.assignments(CENTERS).labels == -1).all()
+        assert (shard.assignments(CENTERS, EVERY_ROW).labels == -1).all()
 
     def test_rows_can_be_brought_to_unit_length(self, new_shard):
         shard = new_shard(PLAIN)
@@ -89,17 +90,17 @@ class ShardSuite:
 
     def test_a_rollback_forgets_all_since_the_commit_and_may_be_repeated(self, new_shard):
         shard = settled(new_shard(CAN_LEAVE), block(0, 500))
-        before = shard.counts, shard.point_bytes()
+        before = shard.counts, shard.footprint().size
         shard.add([block(500)], None, False)
         shard.sweep(OTHER_CENTERS)
         assert shard.take_back(7) == 1
         shard.hold(np.array([3, 400]))
         shard.halve_weights(3)
-        shard.fold(OTHER_CENTERS, None, 50, 0, None)
-        assert shard.point_bytes() < before[1]
+        shard.fold(FoldPlan(OTHER_CENTERS, None, 50, 0, None))
+        assert shard.footprint().size < before[1]
         for _ in range(2):
             shard.roll_back()
-            assert (shard.counts, shard.point_bytes()) == before
+            assert (shard.counts, shard.footprint().size) == before
             assert_clusters(shard, np.arange(500))
 
     def test_changes_are_those_since_the_commit(self, new_shard):
@@ -216,10 +217,10 @@ class ShardSuite:
         masses, means, _ = shard.moments.means()
         errors = shard.moments.scatters()
 
-        assert shard.fold(CENTERS, Slicing("ordinals", 300, 3), 60, 0, None).rows == ROWS - 2
+        assert shard.fold(FoldPlan(CENTERS, Slicing("ordinals", 300, 3), 60, 0, None)).rows == ROWS - 2
         points, rows, summaries, held, _ = shard.counts
         assert (points <= 60 * shard.places, rows, summaries, held) == (True, ROWS, points - 2, 2)
-        assert shard.assignments(CENTERS).rows.tolist() == [5, 700]
+        assert shard.assignments(CENTERS, EVERY_ROW).rows.tolist() == [5, 700]
         np.testing.assert_allclose(shard.moments.means()[0], masses)
         np.testing.assert_allclose(shard.moments.means()[1], means)
         np.testing.assert_allclose(shard.moments.scatters(), errors)
@@ -245,9 +246,9 @@ class ShardSuite:
         for found in shard.updated_stats(stats), shard.feature_stats(nothing):
             np.testing.assert_allclose(found.variances, variances)
 
-        labels = shard.assignments(CENTERS).labels
+        labels = shard.assignments(CENTERS, EVERY_ROW).labels
         shard.reproject(thirds, 1.0)
-        np.testing.assert_array_equal(shard.assignments(CENTERS).labels, labels)
+        np.testing.assert_array_equal(shard.assignments(CENTERS, EVERY_ROW).labels, labels)
         shard.sweep(CENTERS)
         assert_clusters(shard, rows, points=inputs / 3)
 
@@ -266,7 +267,7 @@ class ShardSuite:
 
     def test_each_place_writes_its_own_rows(self, new_shard):
         shard = settled(new_shard(PLAIN), block(weights=ABSENT))
-        places, rows = zip(*shard.write(rows_in), strict=True)
+        places, rows = zip(*shard.in_each_place(rows_in), strict=True)
         assert places == tuple(range(shard.places))
         np.testing.assert_array_equal(np.sort(np.concatenate(rows)), np.arange(ROWS))
 
@@ -276,7 +277,7 @@ class NaiveSweeper:
 
     nbytes = 0
 
-    def __init__(self, _clusters, _width):
+    def __init__(self, _clusters, _width, _allowance):
         pass
 
     def sweep(self, arrays, centers):

@@ -82,13 +82,13 @@ class KeyedUpkeep:
                 self._ledger.forget(name)
         keys_before = model.n_rows_ + model.report_.held if model.columns_ else 0
         most_removed = DEFAULT_MAX_REMOVED if job.max_removed is None else job.max_removed
-        self._whole_table = WholeTable(job.reader.screen, keys_before, most_removed)
+        self._whole_table = WholeTable(job.reader.screen, keys_before, most_removed, model.inner.listing_quota)
 
     def _keys_gone_from(self, whole_table: WholeTable) -> pa.Array:
         inputs = self._job.inputs
         source = inputs[0].name if len(inputs) == 1 else ""
         with self._saver.all_or_nothing():  # what has yet to be saved of a broken export never is
-            keys = whole_table.keys_to_remove(self._keyed_model.assignments(), self._removals, source)
+            keys = whole_table.keys_to_remove(self._keyed_model.assignments(stream=True), self._removals, source)
             self._saver.has_unchecked_keys = False
         return keys
 

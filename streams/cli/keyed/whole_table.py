@@ -1,6 +1,7 @@
 """Finds what --snapshot removes: the keys that the input lacks or skips, unless that looks like a broken export."""
 
 import logging
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -8,8 +9,9 @@ import pyarrow as pa
 
 from evermeans.data import keys
 from evermeans.errors import InputError
-from evermeans.kernels.runtime.arrays import Flags
 from evermeans.report import Report
+from evermeans.shard.allowance import Allowance, Quota
+from evermeans.shard.growable import GrowingArray
 from evermeans.shard.key_index import KeyColumn
 from evermeans.streams.pipeline.bad_rows import Screen
 from evermeans.streams.pipeline.batches import InputBatch
@@ -18,14 +20,17 @@ FEW_KEYS = 10  # may always go, whatever their share
 
 
 class WholeTable:
-    """This gathers the keys of an input that is the whole table. The model had `keys_before` keys before it."""
+    """This gathers the keys of an input that is the whole table. The model had `keys_before` keys before it.
 
-    def __init__(self, screen: Screen, keys_before: int, most_removed: float) -> None:
+    Past the `quota`, they go to disk.
+    """
+
+    def __init__(self, screen: Screen, keys_before: int, most_removed: float, quota: Quota) -> None:
         self._screen = screen
         self._keys_before = keys_before
         self._most_removed = most_removed
-        self._seen = KeyColumn()
-        self._are_skipped: list[Flags] = []  # for each row that has been seen
+        self._seen = KeyColumn(allowance := Allowance(quota))
+        self._are_skipped = GrowingArray(bool, allowance=allowance)  # for each row that has been seen
 
     def see(self, batch: InputBatch) -> InputBatch:
         """Note the batch's keys, and return it without the rows that the model would skip.
@@ -34,7 +39,8 @@ class WholeTable:
         """
         self._seen.extend(batch.keys)
         are_skipped = [part.checked.are_skipped() & part.usable for part in batch.parts]
-        self._are_skipped += are_skipped
+        for skipped in are_skipped:
+            self._are_skipped.extend(len(skipped), skipped)
         if not any(skipped.any() for skipped in are_skipped):
             return batch
         pairs = zip(batch.parts, are_skipped, strict=True)
@@ -44,25 +50,31 @@ class WholeTable:
         """Tell whether that increment has put new keys among those of an earlier table."""
         return self._keys_before > 0 and report.rows > report.replaced
 
-    def keys_to_remove(self, assignments: pa.Table, named: list[pa.Array], source: str) -> pa.Array:
+    def keys_to_remove(self, assignments: pa.RecordBatchReader, named: list[pa.Array], source: str) -> pa.Array:
         """Return the keys that go, once the input has been read to its end. `named` go as well, by --remove."""
         if not len(self._seen):
             raise InputError("the input has no rows, and --snapshot would remove every key.", source=source)
-        present = assignments[0].combine_chunks().cast(pa.large_string())
-        last_rows = self._seen.find(present)
-        is_lacking = last_rows < 0
-        is_skipped = np.concatenate(self._are_skipped)[last_rows] & ~is_lacking
         listed = KeyColumn()
         for some in named:
             listed.extend(some)
-        is_named = (listed.find(present) >= 0) if named else np.zeros(len(present), bool)
-        reasons = {
-            "not in the input": is_lacking,
-            "skipped for missing values": is_skipped,
-            "given to --remove": is_named,
-        }
-        self._check(reasons, source)
-        going = keys.pick(present, is_lacking | is_skipped)
+        parts, reasons, leaving, total = [pa.nulls(0, pa.large_string())], Counter[str](), 0, 0
+        for batch in assignments:
+            present = batch[0].cast(pa.large_string())
+            last_rows = self._seen.find(present)
+            is_lacking = last_rows < 0
+            is_skipped = self._are_skipped.view()[last_rows] & ~is_lacking
+            is_named = (listed.find(present) >= 0) if named else np.zeros(len(present), bool)
+            flags = {
+                "not in the input": is_lacking,
+                "skipped for missing values": is_skipped,
+                "given to --remove": is_named,
+            }
+            reasons.update({reason: int(some.sum()) for reason, some in flags.items()})
+            leaving += int((is_lacking | is_skipped | is_named).sum())
+            total += len(present)
+            parts.append(keys.pick(present, is_lacking | is_skipped))
+        self._check(leaving, self._keys_before or total, reasons, source)
+        going = pa.concat_arrays(parts)
         if len(going) and self._screen.keyless_row:
             logging.getLogger("evermeans").warning(
                 f"{self._screen.keyless_row}, so --snapshot removes nothing. {len(going):,} keys would have gone"
@@ -70,13 +82,10 @@ class WholeTable:
             return going[:0]
         return going
 
-    def _check(self, reasons: dict[str, Flags], source: str) -> None:
+    def _check(self, count: int, total: int, reasons: Counter[str], source: str) -> None:
         """Refuse to remove more than the allowed share of the keys."""
-        going = np.logical_or.reduce(list(reasons.values()))
-        count = int(going.sum())
-        total = self._keys_before or len(going)
         if min(count, total) > max(FEW_KEYS, self._most_removed * total):
-            why = ", ".join(f"{flags.sum():,} {reason}" for reason, flags in reasons.items() if flags.any())
+            why = ", ".join(f"{some:,} {reason}" for reason, some in reasons.items() if some)
             cause = (
                 f"--snapshot would remove {count:,} of the {total:,} keys ({why}), so nothing is removed. "
                 f"Check the export or, if they are meant to go, give a --max-removed above {self._most_removed:g}."

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -261,13 +262,19 @@ def test_a_signal_saves_what_a_pipe_has_brought_and_a_second_writer_is_refused(r
     assert (process.returncode, load("state").n_rows_) == (-number, 3)
 
 
-@pytest.mark.parametrize("options", ["", "--key id --snapshot"])
-def test_a_run_that_is_killed_and_run_again_ends_with_the_same_centres(run, options):
+@pytest.mark.parametrize(
+    "options", ["", "--key id --snapshot", pytest.param("--key id --memory 16kB", marks=pytest.mark.slow)]
+)
+@pytest.mark.usefixtures("small_limits")
+def test_a_run_that_is_killed_and_run_again_ends_with_the_same_centres(run, monkeypatch, options):
     frame = pd.DataFrame(mixture(40_000, 3, 5, 2).round(3)).add_prefix("x").rename_axis("id")
     arguments = f"fit -k 5 a.csv --batch-rows 1000 {options} --state "
     clean, rng = run(arguments + "clean", {"a.csv": frame.to_csv()}).output, np.random.default_rng(0)
     # It checkpoints as often as it can, and says when it has started, so that the kills fall among the writes.
     eager = "import evermeans.streams.resume.autosave as c; c.LEAST_SECONDS = c.SPACING = 0; import evermeans.__main__"
+    if "--memory" in options:  # and with nearly every row on disk, and a state that has all its caches
+        monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), os.pathsep)
+        eager = f"import support.small_limits as s; s.lower_limits(); {eager}"
     for kill in range(KILLS):
         with subprocess.Popen(
             [sys.executable, "-c", eager, *(arguments + str(kill)).split()],
