@@ -6,7 +6,7 @@ import platform
 from pathlib import Path
 
 QUICK = ["embeddings", "increments", "predict", "cold", "one_pass", "threads", "quality", "hard_rows", "pca", "startup"]
-SECTIONS = [*QUICK, "endless", "throughput", "formats", "footprint", "state", "cluster", "many_centers"]
+SECTIONS = [*QUICK, "endless", "throughput", "formats", "footprint", "state", "past_memory", "cluster", "many_centers"]
 
 parser = argparse.ArgumentParser(prog="python -m bench")
 parser.add_argument("--data", type=Path, help="a folder of the public sets, as NAME.csv.gz")

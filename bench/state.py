@@ -11,11 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
-from sklearn.cluster import KMeans
 
-from bench.measuring import EVERMEANS, as_table, fed, mixture, print_header, print_row, race, shell
+from bench.measuring import EVERMEANS, as_table, mixture, print_header, print_row, race, shell
 from bench.throughput import PEER_SCRIPT
-from evermeans import StreamingKMeans, load
+from evermeans import load
 
 PARSE_SCRIPT = """
 import sys, pyarrow as pa, pyarrow.csv
@@ -99,23 +98,6 @@ def checkpoints(folder):
         print_row(title, f"{own:.2f} s", f"{other:.2f} s ({other / own:.1f}x)")
 
 
-def loading(folder):
-    points = mixture(10_100_000, 16, 32, 1)
-    fed(StreamingKMeans(32), np.split(points[:10_000_000], 10)).save(folder / "state")
-    centers = load(folder / "state", rows=False).cluster_centers_
-    pyarrow.parquet.write_table(as_table(points), folder / "rows.parquet")
-
-    def refit():
-        rows = pyarrow.parquet.read_table(folder / "rows.parquet").to_pandas().to_numpy()
-        return KMeans(32, init=centers, n_init=1, tol=0).fit(rows)
-
-    (own, other), _ = race(lambda: load(folder / "state").partial_fit(points[10_000_000:]), refit, rounds=5, pause=0.2)
-    print_header("mixture(10M, d=16, k=32, spread=1), and 1% more", "load and increment", "Parquet and a warm refit")
-    print_row("files in the page cache", f"{own:.2f} s", f"{other:.2f} s ({other / own:.1f}x)")
-
-
 def run(_setup):
-    for step in checkpoints, loading:
-        with tempfile.TemporaryDirectory() as folder:
-            step(Path(folder))
-        print()
+    with tempfile.TemporaryDirectory() as folder:
+        checkpoints(Path(folder))
